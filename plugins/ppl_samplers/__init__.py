@@ -1,0 +1,1 @@
+"""The built-in samplers. They use only what `ppl` offers to any plugin."""

@@ -1,0 +1,50 @@
+"""Array expressions: what a model is traced into, and what a plugin may read and build."""
+
+from ppl.graph import dispatch, ops
+from ppl.graph.arrays import add_all, broadcast, pick, positions, reshape, scatter, take, total
+from ppl.graph.data import Array, Shape, as_array
+from ppl.graph.expr import (
+    Expr,
+    as_expr,
+    const,
+    dependants,
+    evaluate,
+    fingerprint,
+    substitute,
+    variable,
+    variables,
+    walk,
+)
+from ppl.graph.gradient import gradient
+from ppl.graph.reductions import logsumexp, softmax
+from ppl.graph.scan import scan
+
+__all__ = [
+    "Array",
+    "Expr",
+    "Shape",
+    "add_all",
+    "as_array",
+    "as_expr",
+    "broadcast",
+    "const",
+    "dependants",
+    "dispatch",
+    "evaluate",
+    "fingerprint",
+    "gradient",
+    "logsumexp",
+    "ops",
+    "pick",
+    "positions",
+    "reshape",
+    "scan",
+    "scatter",
+    "softmax",
+    "substitute",
+    "take",
+    "total",
+    "variable",
+    "variables",
+    "walk",
+]

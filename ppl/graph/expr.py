@@ -1,0 +1,345 @@
+"""Immutable array expressions with static shapes. Equal nodes are one node."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ppl.errors import ModelError
+from ppl.graph.data import Array, Shape, as_array
+
+type Gradient = Callable[[Expr, Expr, Sequence[bool]], Sequence[Expr | None]]
+type Rule = Callable[[Expr], Expr | None]
+
+OPS: dict[str, Op] = {}
+NUMPY: dict[str, Callable[..., Any]] = {}  # what each NumPy or SciPy function does to expressions
+RULES: dict[str, list[Rule]] = {}  # simplifications by op name, tried on each new node
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A call to `void f(double **buffers, int64 *sizes)`: arguments, then result, then scratch."""
+
+    address: int
+    sizes: Sequence[int] = ()
+    scratch: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One row of the table of operations.
+
+    `evaluate(node, *values)` is its NumPy meaning. `gradient(node, adjoint, wanted)` gives the
+    adjoint of each wanted argument, or None for zero. For an elementwise op, `native` is an LLVM
+    instruction, `"llvm.name"`, `"libm.name"`, `"scipy.name"`, or a function that returns the
+    address of a C function of doubles. For any other op it maps the node to a `Routine`. An op
+    with `expand` is compiled as that expression of its arguments instead.
+    """
+
+    name: str
+    evaluate: Callable[..., Any]
+    gradient: Gradient | None = None
+    native: Any = None
+    expand: Callable[..., Expr] | None = None
+    elementwise: bool = False
+
+    def __post_init__(self) -> None:
+        OPS[self.name] = self
+
+    def __call__(self, *operands: Any) -> Expr:
+        """Apply an elementwise op, with NumPy's broadcasting."""
+        args = [as_expr(operand) for operand in operands]
+        return make(self, args, common_shape(*(arg.shape for arg in args)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _op_named, (self.name,)
+
+
+def _op_named(name: str) -> Op:
+    return OPS[name]
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    """The shape that these broadcast to."""
+    distinct = set(shapes) - {()}
+    if len(distinct) <= 1:
+        return distinct.pop() if distinct else ()
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(shape) for shape in shapes if shape)
+        raise ModelError(
+            f"Shapes {listed} do not match. Index a per-group value by each row's group, as in "
+            "a[group], or add an axis, as in a[:, None]."
+        ) from None
+
+
+def _method(name: str, swap: bool = False) -> Callable[..., Expr]:
+    def method(self: Expr, *args: Any, **options: Any) -> Expr:
+        result: Expr = NUMPY[name](*args, self) if swap else NUMPY[name](self, *args, **options)
+        return result
+
+    return method
+
+
+class Expr:
+    """An array that depends on unknowns. Use it as you would a NumPy array.
+
+    `value` is the array itself where that is already known, otherwise None. As `==` builds a
+    comparison, compare nodes with `is`, and collect them in sets and dicts rather than lists.
+    """
+
+    __slots__ = ("__weakref__", "args", "op", "params", "shape", "size", "value")
+    __pandas_priority__ = 5000
+
+    def __init__(self, op: Op, args: tuple[Expr, ...], shape: Shape, params: Any) -> None:
+        self.op, self.args, self.shape, self.params = op, args, shape, params
+        self.size = math.prod(shape)
+        self.value: Array | None = None
+
+    __add__, __radd__ = _method("add"), _method("add", swap=True)
+    __sub__, __rsub__ = _method("subtract"), _method("subtract", swap=True)
+    __mul__, __rmul__ = _method("multiply"), _method("multiply", swap=True)
+    __truediv__, __rtruediv__ = _method("divide"), _method("divide", swap=True)
+    __floordiv__, __rfloordiv__ = _method("floor_divide"), _method("floor_divide", swap=True)
+    __mod__, __rmod__ = _method("remainder"), _method("remainder", swap=True)
+    __pow__, __rpow__ = _method("power"), _method("power", swap=True)
+    __matmul__, __rmatmul__ = _method("matmul"), _method("matmul", swap=True)
+    __and__ = __rand__ = _method("logical_and")
+    __or__ = __ror__ = _method("logical_or")
+    __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("absolute")
+    __invert__, __getitem__ = _method("logical_not"), _method("getitem")
+    __lt__, __le__ = _method("less"), _method("less_equal")
+    __gt__, __ge__ = _method("greater"), _method("greater_equal")
+    __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    sum, mean, prod, cumsum = _method("sum"), _method("mean"), _method("prod"), _method("cumsum")
+    max, min, std, var = _method("max"), _method("min"), _method("std"), _method("var")
+    all, any, clip, dot = _method("all"), _method("any"), _method("clip"), _method("dot")
+    ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
+
+    def reshape(self, *shape: Any) -> Expr:
+        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape)
+
+    @property
+    def T(self) -> Expr:
+        return _method("transpose")(self)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Expr]:
+        return (self[i] for i in range(len(self)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if "out" in options:
+            raise ModelError("A NumPy array cannot hold an unknown: write a = a + b, not a += b.")
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return _dispatch(name, args, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return _dispatch(function.__name__, args, options)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        advice = (
+            "to a NumPy array. Join unknowns with np.stack([a, b]), index data by an unknown with "
+            "ppl.constant(data)[z], and wrap any other function in ppl.blackbox"
+        )
+        return np.array(self._known(advice), dtype=dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(
+            self._known(
+                "to True or False, as `if`, `and`, `or` and `max` need. Use np.where(condition, "
+                "a, b), &, | and np.maximum, or wrap the function in ppl.blackbox"
+            )
+        )
+
+    def __float__(self) -> float:
+        return float(self._known("to a number. Use NumPy's functions: np.exp, not math.exp"))
+
+    def __index__(self) -> int:
+        return int(
+            self._known("to a Python integer. To index data by it, write ppl.constant(data)[z]")
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise ModelError("An expression cannot be changed in place. Use np.where or np.stack.")
+
+    def _known(self, advice: str) -> Array:
+        if self.value is None:
+            raise ModelError(f"`{self}` depends on an unknown, so it cannot be converted {advice}.")
+        return self.value
+
+    def __repr__(self) -> str:
+        return str(NUMPY["array2string"](self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_rows, (_to_rows([self]),)  # flat, since a long chain would overflow the stack
+
+
+def _dispatch(name: str, args: Any, options: Any) -> Any:
+    if name not in NUMPY:
+        raise ModelError(
+            f"ppl cannot apply {name}() to an unknown. Write it with the functions listed in "
+            "docs/models.md, or wrap it in ppl.blackbox."
+        )
+    try:
+        return NUMPY[name](*args, **options)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"In {name}() on an unknown: {error}") from error
+
+
+CONST = Op("const", lambda node: node.value)
+VARIABLE = Op("variable", lambda node: node._known("to a value: none was given"))
+
+_nodes: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
+_lock = threading.Lock()
+
+
+def _intern(key: Hashable, node: Expr) -> Expr:
+    with _lock:
+        return _nodes.setdefault(key, node)
+
+
+def const(values: Any) -> Expr:
+    """A node for an array that nobody will write to again."""
+    array = np.asarray(values, dtype=np.float64, order="C")
+    content = array.tobytes() if array.size < 8 else hashlib.sha256(array).digest()
+    node = Expr(CONST, (), array.shape, content)
+    node.value = array.view()
+    node.value.flags.writeable = False
+    return _intern((array.shape, content), node)
+
+
+def variable(name: Hashable, shape: Shape = ()) -> Expr:
+    """An input of the graph."""
+    return make(VARIABLE, (), shape, name)
+
+
+def as_expr(value: Any, name: str = "data") -> Expr:
+    """An expression from a number, data, or nested lists that hold expressions."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, float | int):
+        return const(value)
+    if holds_expr(value):
+        return _method("stack")(value)
+    return const(as_array(value, name))
+
+
+def holds_expr(value: Any) -> bool:
+    """Whether this is an expression, or a nested list with one in it."""
+    return any(map(holds_expr, value)) if isinstance(value, list | tuple) else type(value) is Expr
+
+
+def make(op: Op, args: Iterable[Expr], shape: Shape, params: Hashable = None) -> Expr:
+    """The node for an op: folded if its arguments are known, simplified if a rule applies."""
+    node = Expr(op, tuple(args), shape, params)
+    key = (op, shape, params, *map(id, node.args))
+    if (existing := _nodes.get(key)) is not None:
+        return existing
+    if node.args and node.size == 0:
+        return const(np.zeros(shape))
+    for rule in RULES.get(op.name, ()):
+        if (simpler := rule(node)) is not None:
+            return simpler
+    if node.args and all(arg.value is not None for arg in node.args):
+        with np.errstate(all="ignore"):
+            value = op.evaluate(node, *(arg.value for arg in node.args))
+        if op.name != "broadcast":  # which stays a node, so that it takes no memory
+            return const(np.reshape(value, shape))
+        node.value = value
+    return _intern(key, node)
+
+
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """Every node that the roots depend on, arguments first, in an order fixed by structure."""
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack += [(arg, False) for arg in reversed(node.args) if arg not in seen]
+    return order
+
+
+def dependants(roots: Iterable[Expr], sources: Iterable[Expr]) -> set[Expr]:
+    """The sources, and the nodes under the roots that depend on one."""
+    found = set(sources)
+    for node in walk(roots):
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def variables(roots: Iterable[Expr]) -> list[Expr]:
+    """The inputs that the roots depend on."""
+    return [node for node in walk(roots) if node.op is VARIABLE]
+
+
+def with_args(node: Expr, args: Sequence[Expr]) -> Expr:
+    """The same operation on other arguments of the same shapes."""
+    same = all(new is old for new, old in zip(args, node.args, strict=True))
+    return node if same else make(node.op, args, node.shape, node.params)
+
+
+def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
+    """The roots with some nodes replaced by others of the same shape."""
+    new: dict[Expr, Expr] = {}
+    for node in walk(roots):
+        known = replacements.get(node)
+        new[node] = with_args(node, [new[arg] for arg in node.args]) if known is None else known
+    return [new[root] for root in roots]
+
+
+def evaluate(roots: Sequence[Expr], inputs: Mapping[Expr, Any]) -> list[Array]:
+    """The roots' values by NumPy: the meaning that native code must reproduce."""
+    values: dict[Expr, Array] = {}
+    with np.errstate(all="ignore"):
+        for node in walk(roots):
+            args = (values[arg] for arg in node.args)
+            value = inputs[node] if node in inputs else node.op.evaluate(node, *args)
+            values[node] = np.asarray(value, dtype=np.float64).reshape(node.shape)
+    return [values[root] for root in roots]
+
+
+def fingerprint(roots: Sequence[Expr]) -> str:
+    """A digest of structure and data that is the same in every process."""
+    rows = [(op.name, *row) for op, _, *row in _to_rows(roots)]
+    return hashlib.sha256(repr(rows).encode()).hexdigest()
+
+
+def _to_rows(roots: Sequence[Expr]) -> list[tuple[Any, ...]]:
+    number = {node: i for i, node in enumerate(walk(roots))}
+    return [
+        (n.op, n.value if n.op is CONST else None, [number[a] for a in n.args], n.shape, n.params)
+        for n in number
+    ]
+
+
+def _from_rows(rows: list[tuple[Any, ...]]) -> Expr:
+    nodes: list[Expr] = []
+    for op, value, args, shape, params in rows:
+        nodes.append(
+            const(value) if op is CONST else make(op, [nodes[i] for i in args], shape, params)
+        )
+    return nodes[-1]

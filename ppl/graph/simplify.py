@@ -1,0 +1,260 @@
+"""Local rewrites, tried on every node as it is made: cheaper forms, and numerically stable ones."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl.graph import ops
+from ppl.graph.arrays import (
+    BROADCAST,
+    MAX,
+    SCATTER,
+    SUM,
+    TAKE,
+    broadcast,
+    kept_shape,
+    parts_of,
+    positions,
+    reshape,
+    take,
+    total,
+)
+from ppl.graph.expr import OPS, RULES, Expr, Op, Rule, const, make
+
+
+def rule(*targets: Op) -> Callable[[Callable[..., Expr | None]], Rule]:
+    """Register a function of (node, *arguments) that returns a better form, or None."""
+
+    def register(function: Callable[..., Expr | None]) -> Rule:
+        def apply(node: Expr) -> Expr | None:
+            if node.op.elementwise and all(arg.op.name == "const" for arg in node.args):
+                return None  # about to be folded
+            result = function(node, *node.args)
+            return None if result is None else broadcast(result, node.shape)
+
+        for op in targets:
+            RULES.setdefault(op.name, []).append(apply)
+        return apply
+
+    return register
+
+
+def number(x: Expr) -> float | None:
+    """The value of a known scalar."""
+    return None if x.value is None or x.shape else float(x.value)
+
+
+def is_positive(x: Expr, depth: int = 8) -> bool:
+    """Whether the structure shows that x > 0, underflow aside."""
+    if x.value is not None:
+        return bool(np.all(x.value > 0))
+    if x.op in (ops.exp, ops.expit, ops.softplus):
+        return True
+    if x.op in (TAKE, BROADCAST, SUM, ops.sqrt, ops.square, ops.power):
+        return depth > 0 and is_positive(x.args[0], depth - 1)
+    if x.op in (ops.add, ops.multiply, ops.divide):
+        return depth > 0 and all(is_positive(arg, depth - 1) for arg in x.args)
+    return False
+
+
+def is_truth(x: Expr) -> bool:
+    """Whether x is the result of a comparison."""
+    return str(x.op.native).startswith("fcmp") or x.op in (ops.logical_and, ops.logical_or)
+
+
+@rule(*(op for op in OPS.values() if op.elementwise and op is not BROADCAST))
+def _compute_before_broadcasting(node: Expr, *args: Expr) -> Expr | None:
+    if any(arg.op is BROADCAST for arg in args):
+        return node.op(*(arg.args[0] if arg.op is BROADCAST else arg for arg in args))
+    return None
+
+
+@rule(BROADCAST)
+def _broadcast(node: Expr, x: Expr) -> Expr | None:
+    return x.args[0] if x.op is BROADCAST else None
+
+
+@rule(ops.add)
+def _add(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    for x, y in ((a, b), (b, a)):
+        if number(y) == 0:
+            return x
+        if y.op is ops.negative:
+            return x - y.args[0]
+    return None
+
+
+@rule(ops.subtract)
+def _subtract(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    if number(a) == 0:
+        return -b
+    if number(a) == 1 and b.op is ops.expit:
+        return ops.expit(-b.args[0])
+    if b.op is ops.negative:
+        return a + b.args[0]
+    return a if number(b) == 0 else None
+
+
+@rule(ops.negative, ops.absolute, ops.square)
+def _sign(node: Expr, x: Expr) -> Expr | None:
+    if x.op is ops.negative:
+        return x.args[0] if node.op is ops.negative else node.op(x.args[0])
+    return x.args[0] if node.op is ops.square and x.op is ops.sqrt and is_positive(x) else None
+
+
+@rule(ops.multiply)
+def _multiply(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    for x, y in ((a, b), (b, a)):
+        if number(y) in (1, -1):
+            return x if number(y) == 1 else -x
+    return None
+
+
+@rule(ops.times)
+def _times(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    if number(a) == 0:
+        return a
+    never_zero = a.value is not None and a.value.all()
+    finite = b.op is ops.expit or (b.value is not None and np.isfinite(b.value).all())
+    return a * b if never_zero or finite else None
+
+
+@rule(ops.divide)
+def _divide(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    if number(a) == 1 and b.op is ops.add:
+        for one, other in (b.args, b.args[::-1]):
+            if number(one) == 1 and other.op is ops.exp and not _is_decay(other):
+                return ops.expit(-other.args[0])
+    return a if number(b) == 1 else None
+
+
+def _is_decay(x: Expr) -> bool:
+    """Whether x is exp(-|.|), which the stable forms are themselves made of."""
+    return x.args[0].op is ops.negative and x.args[0].args[0].op is ops.absolute
+
+
+@rule(ops.power)
+def _power(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    n = number(b)
+    if n is None:
+        return ops.exp(b * ops.log(a)) if is_positive(a) else None
+    if n in (0, 1):
+        return a if n else const(1.0)
+    if abs(n) == 0.5:
+        return ops.sqrt(a) if n > 0 else 1 / ops.sqrt(a)
+    if n.is_integer() and abs(n) <= 16:
+        return 1 / a**-n if n < 0 else a * a ** (n - 1) if n % 2 else ops.square(a ** (n / 2))
+    return None
+
+
+@rule(ops.log)
+def _log(node: Expr, x: Expr) -> Expr | None:
+    if x.op is ops.exp:
+        return x.args[0]
+    if x.op is ops.expit:
+        return -ops.softplus(-x.args[0])
+    if x.op is ops.ndtr:
+        return ops.log_ndtr(x.args[0])
+    if x.op is ops.sqrt:
+        return 0.5 * ops.log(x.args[0])
+    if x.op is TAKE and (x.args[0].size <= x.size or is_positive(x)):
+        return take(ops.log(x.args[0]), x.args[1])
+    if x.op is ops.add:
+        for one, other in (x.args, x.args[::-1]):
+            if number(one) == 1:
+                return ops.log1p(other)
+    if x.op is ops.subtract and number(x.args[0]) == 1:
+        return ops.log1p(-x.args[1])
+    if x.op in (ops.multiply, ops.divide) and is_positive(x):
+        a, b = map(ops.log, x.args)
+        return a + b if x.op is ops.multiply else a - b
+    return None
+
+
+@rule(ops.log1p)
+def _log1p(node: Expr, x: Expr) -> Expr | None:
+    if x.op is ops.exp and not _is_decay(x):
+        return ops.softplus(x.args[0])
+    if x.op is ops.negative and (p := x.args[0]).op is TAKE and p.args[0].size <= p.size:
+        return take(ops.log1p(-p.args[0]), p.args[1])
+    if x.op is ops.negative and (p := x.args[0]).op in (ops.expit, ops.ndtr):
+        return ops.log(p.op(-p.args[0]))
+    return None
+
+
+@rule(ops.less, ops.less_equal)
+def _compare(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    if number(a) == 0 and is_positive(b):
+        return const(1.0)
+    probability = a.args[0] if a.op is TAKE else a
+    if node.op is ops.less_equal and number(b) == 1 and probability.op in (ops.expit, ops.ndtr):
+        return const(1.0)
+    return None
+
+
+@rule(ops.logical_and)
+def _and(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    for x, y in ((a, b), (b, a)):
+        if y.value is not None and y.value.all() and is_truth(x):
+            return x
+    return None
+
+
+@rule(ops.where)
+def _where(node: Expr, test: Expr, a: Expr, b: Expr) -> Expr | None:
+    if a is b or (test.value is not None and test.value.all()):
+        return a
+    return b if test.value is not None and not test.value.any() else None
+
+
+@rule(TAKE)
+def _take(node: Expr, x: Expr, index: Expr) -> Expr | None:
+    if x.size == 1 and x.shape == ():
+        return x if not node.shape else broadcast(x, node.shape)
+    if x.op is BROADCAST and x.args[0].size == 1:
+        return reshape(x.args[0], ())
+    if index.value is None or x.op.name == "const":
+        return None
+    at = index.value.astype(np.intp)
+    if x.size == node.size and np.array_equal(at.ravel(), np.arange(x.size)):
+        if x.shape == node.shape:
+            return x
+        if x.op in (SUM, MAX, SCATTER):  # these write flat results, of any shape
+            return make(x.op, x.args, node.shape, x.params)
+    if x.op is BROADCAST:
+        return take(x.args[0], np.broadcast_to(positions(x.args[0].shape), x.shape).flat[at])
+    if x.op is TAKE:
+        return take(x.args[0], take(x.args[1], at))
+    if x.op is SCATTER and node.size == 1 and len(x.args) < 64:
+        if any(place.value is None for _, place in parts_of(x)):
+            return None
+        found = [
+            take(values, hit)
+            for values, place in parts_of(x)
+            for hit in np.flatnonzero(place.value == at.item())[:2]
+        ]
+        return found[0] if len(found) == 1 else None
+    return None
+
+
+@rule(SCATTER)
+def _scatter(node: Expr, values: Expr, index: Expr, *others: Expr) -> Expr | None:
+    """A permutation is better read than written."""
+    if others or index.value is None or index.size != node.size:
+        return None
+    inverse = np.full(node.size, -1)
+    inverse[index.value.astype(np.intp).ravel()] = np.arange(node.size)
+    return take(values, inverse.reshape(node.shape)) if inverse.min() >= 0 else None
+
+
+@rule(SUM)
+def _sum(node: Expr, x: Expr) -> Expr | None:
+    if x.op is ops.negative:
+        return -make(SUM, x.args, node.shape, node.params)
+    if x.op is not BROADCAST:
+        return None
+    inner = reshape(x.args[0], (1,) * (x.ndim - x.args[0].ndim) + x.args[0].shape)
+    repeats = np.prod([x.shape[axis] // inner.shape[axis] for axis in node.params])
+    kept = tuple(1 if axis in node.params else n for axis, n in enumerate(inner.shape))
+    summed = reshape(total(inner, node.params), kept if node.size > 1 else ()) * repeats
+    return reshape(broadcast(summed, kept_shape(node)), node.shape)

@@ -1,0 +1,80 @@
+"""Numba, set up for sampler loops: compiled once per installation, and free of the GIL."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def jit[F: Callable[..., Any]](function: F) -> F:
+    """`numba.njit` with a disk cache, no GIL, and NumPy's rules for division by zero.
+
+    Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
+    """
+    import numba
+
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})(
+        function
+    )
+    with contextlib.suppress(RuntimeError):  # no source file, or nowhere to write: no cache
+        compiled._cache = _cache_class()(function)
+    return compiled  # type: ignore[no-any-return]
+
+
+def c_function(signature: str) -> Callable[[Callable[..., Any]], Callable[[], int]]:
+    """Decorate a function into one that returns its C address, compiling it on first use."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[[], int]:
+        @functools.cache
+        def compiled() -> Any:
+            from numba.core import ccallback, sigutils
+
+            options = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+            result = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)
+            result._cache = jit(function)._cache  # type: ignore[attr-defined]
+            result.compile()
+            return result
+
+        return lambda: int(compiled().address)
+
+    return decorate
+
+
+@functools.cache
+def _cache_class() -> Any:
+    from numba.core.caching import FunctionCache
+
+    class Cache(FunctionCache):  # type: ignore[misc]
+        def _index_key(self, *args: Any) -> Any:
+            # Numba alone would miss edits to the files of the functions that this one calls.
+            return super()._index_key(*args), _stamps(self._py_func.__module__)
+
+        def load_overload(self, *args: Any) -> Any:
+            found = super().load_overload(*args)
+            if found is None:
+                _explain_wait()
+            return found
+
+    return Cache
+
+
+@functools.cache
+def _stamps(module: str) -> tuple[float, ...]:
+    """When the module, and each one whose compiled functions it imports, last changed."""
+    names = vars(sys.modules[module]) if module in sys.modules else {}
+    sources = {
+        item.py_func.__module__ for item in names.values() if type(item).__name__ == "CPUDispatcher"
+    }
+    own = [
+        os.path.join(os.path.dirname(__file__), "native", "bridge.py"),
+        names.get("__file__", ""),
+    ]
+    stamps = [os.path.getmtime(path) for path in own if os.path.exists(path)]
+    return (*stamps, *(stamp for name in sorted(sources - {module}) for stamp in _stamps(name)))
+
+
+@functools.cache
+def _explain_wait() -> None:
+    print("ppl: compiling a sampler's loops. This happens once per installation.", file=sys.stderr)
