@@ -2,6 +2,7 @@
 
 from ppl.graph import dispatch, ops
 from ppl.graph.arrays import add_all, broadcast, pick, positions, reshape, scatter, take, total
+from ppl.graph.blackbox import blackbox
 from ppl.graph.data import Array, Shape, as_array
 from ppl.graph.expr import (
     Expr,
@@ -26,6 +27,7 @@ __all__ = [
     "add_all",
     "as_array",
     "as_expr",
+    "blackbox",
     "broadcast",
     "const",
     "dependants",

@@ -6,7 +6,7 @@ import hashlib
 import math
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -30,6 +30,7 @@ class Routine:
     address: int
     sizes: Sequence[int] = ()
     scratch: int = 0
+    owner: Any = None  # what must stay alive for the address to be valid
 
 
 @dataclass(frozen=True, eq=False)
@@ -266,8 +267,11 @@ def make(op: Op, args: Iterable[Expr], shape: Shape, params: Hashable = None) ->
     return _intern(key, node)
 
 
-def walk(roots: Iterable[Expr]) -> list[Expr]:
-    """Every node that the roots depend on, arguments first, in an order fixed by structure."""
+def walk(roots: Iterable[Expr], skip: Container[Expr] = ()) -> list[Expr]:
+    """Every node that the roots depend on, arguments first, in an order fixed by structure.
+
+    The walk does not enter the nodes in `skip`.
+    """
     order: list[Expr] = []
     seen: set[Expr] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -275,7 +279,7 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
         node, finished = stack.pop()
         if finished:
             order.append(node)
-        elif node not in seen:
+        elif node not in seen and node not in skip:
             seen.add(node)
             stack.append((node, True))
             stack += [(arg, False) for arg in reversed(node.args) if arg not in seen]

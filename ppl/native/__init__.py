@@ -1,0 +1,5 @@
+"""From a graph to fused, vectorised machine code."""
+
+from ppl.native.kernel import Frame, Kernel
+
+__all__ = ["Frame", "Kernel"]

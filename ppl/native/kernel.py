@@ -1,0 +1,166 @@
+"""A graph compiled to one function: `double kernel(double *x, double *out, frame *)`."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import ModelError
+from ppl.graph.blackbox import raise_pending
+from ppl.graph.data import Array, as_array
+from ppl.graph.expr import Expr, variables
+from ppl.native import memory
+from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
+from ppl.native.link import host_lanes, link
+from ppl.native.memory import Memory, address_of, aligned
+from ppl.native.program import Program
+
+_KERNEL = """
+define double @kernel(ptr %x, ptr %out, ptr %frame) nounwind "min-legal-vector-width"="512" {{
+{body}
+}}
+{declarations}
+"""
+
+# Runs any kernel on `count` points.
+_BATCH = f"""
+define void @kernel(ptr %x, ptr %out, ptr %frame, ptr %values, i64 %count) nounwind {{
+entry:
+  %function = load ptr, ptr %frame
+  %x.size.at = getelementptr i64, ptr %frame, i64 {memory.INPUT_SIZE}
+  %out.size.at = getelementptr i64, ptr %frame, i64 {memory.OUTPUT_SIZE}
+  %x.size = load i64, ptr %x.size.at
+  %out.size = load i64, ptr %out.size.at
+  br label %point
+point:
+  %i = phi i64 [0, %entry], [%i.next, %point]
+  %x.i = phi ptr [%x, %entry], [%x.next, %point]
+  %out.i = phi ptr [%out, %entry], [%out.next, %point]
+  %value = call double %function(ptr %x.i, ptr %out.i, ptr %frame)
+  %value.at = getelementptr double, ptr %values, i64 %i
+  store double %value, ptr %value.at
+  %x.next = getelementptr double, ptr %x.i, i64 %x.size
+  %out.next = getelementptr double, ptr %out.i, i64 %out.size
+  %i.next = add i64 %i, 1
+  %more = icmp slt i64 %i.next, %count
+  br i1 %more, label %point, label %end
+end:
+  ret void
+}}
+"""
+
+
+@functools.cache
+def _batch() -> tuple[Any, Any]:
+    library = link(_BATCH)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(library["kernel"]), library
+
+
+def _laid_out(nodes: Sequence[Expr], start: Place) -> list[tuple[Expr, Place]]:
+    offsets = np.cumsum([0] + [node.size for node in nodes]).tolist()
+    return [(node, start + offset) for node, offset in zip(nodes, offsets, strict=False)]
+
+
+def write(
+    inputs: Sequence[Expr],
+    outputs: Sequence[Expr],
+    log_density: Expr | None,
+    given: Sequence[Expr],
+    lanes: int,
+) -> tuple[str, Memory]:
+    """A kernel's LLVM text, and the memory that it expects."""
+    code = Code()
+    x, out, frame = (Place(Value(code, POINTER, 1, name)) for name in ("%x", "%out", "%frame"))
+    layout = Memory(code, frame)
+    places = dict(_laid_out(given, Place((frame + memory.GIVEN).load(kind=POINTER))))
+    places |= _laid_out(inputs, x)
+    result = code.local(code.literal(0.0))
+    results = _laid_out(outputs, out) + ([] if log_density is None else [(log_density, result)])
+    if missing := [node for node in variables(node for node, _ in results) if node not in places]:
+        raise ModelError(f"`{missing[0]}` has no value here. Does it belong to another model?")
+    Program(layout, places, lanes).run(results)
+    value, count = result.load(), frame + memory.NAN_COUNT
+    is_nan = value.differs(value)
+    count.store(count.load(kind=INTEGER) + is_nan.cast("zext", INTEGER))
+    code.lines.append(f"ret {is_nan.choose(-np.inf, value)}")
+    body, declarations = "\n".join(code.locals + code.lines), "\n".join(code.declarations.values())
+    return _KERNEL.format(body=body, declarations=declarations), layout
+
+
+class Kernel:
+    """Native code from the flat `inputs` to a log density and the flat `outputs`.
+
+    `given` are further inputs, read from an array that each frame points to. A log density that
+    is NaN comes back as -inf, and is counted in the frame.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Expr],
+        outputs: Sequence[Expr] = (),
+        *,
+        log_density: Expr | None = None,
+        given: Sequence[Expr] = (),
+    ) -> None:
+        text, layout = write(inputs, outputs, log_density, given, host_lanes())
+        self.input_size, self.output_size, self.given_size = (
+            sum(node.size for node in nodes) for nodes in (inputs, outputs, given)
+        )
+        self.library, self.pool, self.borrowed = link(text), layout.filled_pool(), layout.borrowed
+        self.frame_size = layout.frame_size
+
+    def __call__(self, x: Any, given: Any = ()) -> tuple[Array, Array]:
+        """The log density and the outputs, at a point or at each of a batch of points."""
+        return Frame(self, as_array(given))(x)
+
+
+class Frame:
+    """A kernel with a workspace, for one thread at a time. It reads `given` where that lies."""
+
+    def __init__(self, kernel: Kernel, given: Array) -> None:
+        if (
+            given.shape != (kernel.given_size,)
+            or given.dtype != float
+            or not given.flags.c_contiguous
+        ):
+            raise ModelError(f"Expected {kernel.given_size} given values, as a flat float64 array.")
+        self.kernel, self.given = kernel, given
+        self.header = aligned(kernel.frame_size).view(np.int64)
+        self.header[memory.FUNCTION] = kernel.library["kernel"]
+        self.header[memory.POOL] = address_of(kernel.pool)
+        self.header[memory.GIVEN] = address_of(given)
+        self.header[memory.INPUT_SIZE] = kernel.input_size
+        self.header[memory.OUTPUT_SIZE] = kernel.output_size
+        self.address = address_of(self.header)
+        # A single point goes through these, since asking NumPy for an address is slow.
+        self.x, self.out = np.empty(kernel.input_size), np.empty(kernel.output_size)
+        function = ctypes.CFUNCTYPE(ctypes.c_double)(kernel.library["kernel"])
+        pointers = map(ctypes.c_void_p, (address_of(self.x), address_of(self.out), self.address))
+        self.run = functools.partial(function, *pointers)
+
+    @property
+    def nan_count(self) -> int:
+        return int(self.header[memory.NAN_COUNT])
+
+    def __call__(self, x: Any) -> tuple[Any, Array]:
+        if type(x) is not np.ndarray or x.dtype != float:
+            x = as_array(x, "x")
+        if x.shape == self.x.shape:
+            self.x[:] = x
+            result = self.run(), self.out.copy()
+        elif x.shape[-1:] == self.x.shape:
+            x = np.require(x, requirements="CA")
+            result = np.empty(x.shape[:-1]), np.empty((*x.shape[:-1], self.out.size))
+            values, out = result
+            if values.size:
+                _batch()[0](
+                    address_of(x), address_of(out), self.address, address_of(values), values.size
+                )
+        else:
+            raise ModelError(
+                f"Expected a point of {self.x.size} values, or rows of them, not shape {x.shape}."
+            )
+        raise_pending()
+        return result

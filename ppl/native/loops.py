@@ -1,0 +1,217 @@
+"""Write one fused loop in vector instructions.
+
+A loop runs over rows, and along each row a vector at a time. The last vector of a row is moved
+back to end with the row, and its repeated lanes are left out of sums, so nothing outside an array
+is ever touched.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppl.graph.arrays import MAX, TAKE, kept_shape, positions
+from ppl.graph.data import Array, Shape
+from ppl.graph.expr import Expr
+from ppl.native import maths
+from ppl.native.ir import INTEGER, REAL, Place, Value
+from ppl.native.schedule import LOG_PRODUCT, Loop, Part
+
+if TYPE_CHECKING:
+    from ppl.native.program import Program
+
+type Key = Expr | tuple[Shape, Shape]  # an index array, or a shape broadcast to another
+
+
+class LoopWriter:
+    def __init__(self, program: Program, loop: Loop) -> None:
+        self.program, self.code, self.loop = program, program.code, loop
+        keys = dict.fromkeys(key for member in loop.members for key in _keys(member))
+        size = math.prod(loop.shape)
+        self.columns = loop.shape[-1] if keys else size
+        self.rows = size // self.columns
+        self.indices = {key: _index(key).reshape(self.rows, self.columns) for key in keys}
+        self.steps = {key: _step(index) for key, index in self.indices.items()}
+        self.width = self._width()
+        self.values: dict[Expr, Value] = {}
+        self.row_starts: dict[Key, Value | int] = {}
+        self.lane_positions: dict[Key, list[Value]] = {}
+        self.running: dict[Part, list[Place]] = {}
+
+    def _width(self) -> int:
+        lanes = self.program.lanes
+        nodes = [member for member in self.loop.members if isinstance(member, Expr)]
+        by_lane = None in self.steps.values() or any(maths.is_call(node.op) for node in nodes)
+        if by_lane and self.columns > lanes:
+            return min(lanes, 4)
+        if self.columns <= 2 * lanes:
+            return self.columns
+        # Two registers at a time hide the wait for each result, and double the code to compile.
+        return 2 * lanes if self.columns >= 32 * lanes else lanes
+
+    def write(self) -> None:
+        parts = [member for member in self.loop.members if isinstance(member, Part)]
+        whole = [part for part in parts if part.index is None and part.target.size == 1]
+        by_row = [p for p in parts if any(self.steps[key] == 0 for key in _keys(p))]
+        self._prepare(whole)
+        with self.code.repeat(self.rows) as row:
+            self.row_starts = {key: self._row_start(key, row) for key in self.indices}
+            for part in by_row:
+                self._begin(part)
+            with self.code.repeat(self.columns, self.width) as column:
+                self._vector(row, column)
+            for part in by_row:
+                place = self.program.accumulator(part.target) + self.row_starts[_keys(part)[0]]
+                place.store(_combine(part, place.load(), self._end(part)))
+        for part in whole:
+            self.program.registers[part.target] = self._end(part)
+
+    def _prepare(self, whole: list[Part]) -> None:
+        for member in self.loop.members:
+            if member in self.loop.stored and isinstance(member, Expr):
+                self.program.allocate(member)
+            elif isinstance(member, Part) and any(member is part for part in whole):
+                self._begin(member)
+            elif isinstance(member, Part):
+                self.program.accumulator(member.target)
+
+    def _row_start(self, key: Key, row: Value) -> Value | int:
+        starts = self.indices[key][:, 0]
+        if self.rows == 1 or self.steps[key] is None:
+            return int(starts[0])
+        if np.ptp(np.diff(starts)) == 0:
+            return row * int(starts[1] - starts[0]) + int(starts[0])  # type: ignore[no-any-return]
+        return (self.program.memory.data(starts) + row).load(kind=INTEGER)
+
+    def _vector(self, row: Value, column: Value) -> None:
+        self.column, self.fresh = column, None
+        if self.columns % self.width:
+            last = self.columns - self.width
+            self.column = (column < last).choose(column, column.like(last))
+            listed = ", ".join(f"i64 {lane}" for lane in range(self.width))
+            lane = Value(self.code, INTEGER, self.width, f"<{listed}>")
+            self.fresh = lane > (column - self.column - 1).splat(self.width)
+        self.flat = row * self.columns + self.column if self.rows > 1 else self.column
+        for member in self.loop.members:
+            if isinstance(member, Part):
+                self._contribute(member)
+                continue
+            if member.op is TAKE:
+                value = self._gather(self.program.place(member.args[0]), member.args[1])
+            else:
+                args = [self._operand(arg, member) for arg in member.args]
+                value = maths.apply(member.op, args, self.program.memory.pointer_to)
+            self.values[member] = value
+            if member in self.loop.stored:
+                (self.program.places[member] + self.flat).store(value)
+
+    def _operand(self, node: Expr, reader: Expr) -> Value:
+        if 1 < node.size < reader.size:
+            return self._gather(self.program.place(node), (node.shape, reader.shape))
+        if node not in self.values:
+            if node.size == 1:
+                self.values[node] = self.program.scalar(node).splat(self.width)
+            else:
+                self.values[node] = (self.program.place(node) + self.flat).load(self.width)
+        return self.values[node]
+
+    def _positions(self, key: Key) -> list[Value]:
+        """Each lane's position under an irregular or unknown index."""
+        if key not in self.lane_positions:
+            if key in self.indices:
+                table = self.program.memory.data(self.indices[key]) + self.flat
+                lanes = [(table + lane).load(kind=INTEGER) for lane in range(self.width)]
+            else:
+                assert isinstance(key, Expr)
+                lanes = self._operand(key, key).real().cast("fptosi", INTEGER).lanes()
+            self.lane_positions[key] = lanes
+        return self.lane_positions[key]
+
+    def _gather(self, source: Place, key: Key) -> Value:
+        step = self.steps.get(key)
+        if step is None:
+            return self.code.vector([(source + at).load() for at in self._positions(key)])
+        start = source + self.row_starts[key]
+        return (start + self.column).load(self.width) if step else start.load().splat(self.width)
+
+    def _contribute(self, part: Part) -> None:
+        value = self._operand(part.values, part.values).real()
+        overwrites = self.program.overwrites.get(part.target) and part not in self.running
+        if self.fresh is not None and not overwrites:
+            value = self.fresh.choose(value, _neutral(part))
+        if part in self.running:
+            self._run_on(part, value)
+            return
+        key = _keys(part)[0] if part.index is None else part.index
+        target = self.program.accumulator(part.target)
+        if self.steps.get(key) == 1:
+            writes = [(target + self.row_starts[key] + self.column, value)]
+        else:
+            pairs = zip(self._positions(key), value.lanes(), strict=True)
+            writes = [(target + at, lane) for at, lane in pairs]
+        for place, new in writes:
+            place.store(new if overwrites else _combine(part, place.load(new.width), new))
+
+    def _begin(self, part: Part) -> None:
+        starts = [_neutral(part)] + [0.0] * (part.target.op is LOG_PRODUCT)
+        self.running[part] = [
+            self.code.local(self.code.literal(x, REAL, self.width)) for x in starts
+        ]
+
+    def _run_on(self, part: Part, value: Value) -> None:
+        running, *logs = self.running[part]
+        value = _combine(part, running.load(self.width), value)
+        if logs and part.values.size > 500 * self.width:  # the product could overflow
+            large = value > 2.0**512
+            value = large.choose(value * 2.0**-512, value)
+            logs[0].store(logs[0].load(self.width) + large.choose(512 * math.log(2), 0.0))
+        running.store(value)
+
+    def _end(self, part: Part) -> Value:
+        value, *logs = (place.load(self.width) for place in self.running[part])
+        if logs:
+            value = maths.log(value) + logs[0]
+        suffix = f"v{self.width}f64"
+        if part.target.op is MAX:
+            return self.code.call(f"llvm.vector.reduce.fmaximum.{suffix}", value)
+        zero = self.code.literal(-0.0)
+        return self.code.call(f"llvm.vector.reduce.fadd.{suffix}", zero, value, flags="reassoc")
+
+
+def _keys(member: Expr | Part) -> list[Key]:
+    """The known index patterns through which a member reads or writes."""
+    if isinstance(member, Part):
+        if member.index is None:
+            return (
+                [(kept_shape(member.target), member.values.shape)] if member.target.size > 1 else []
+            )
+        return [] if member.index.value is None else [member.index]
+    if member.op is TAKE:
+        return [] if member.args[1].value is None else [member.args[1]]
+    return [(arg.shape, member.shape) for arg in member.args if 1 < arg.size < member.size]
+
+
+def _index(key: Key) -> Array:
+    if isinstance(key, Expr):
+        return np.asarray(key).astype(np.int64)
+    return np.broadcast_to(positions(key[0]), key[1])
+
+
+def _step(index: Array) -> int | None:
+    """0 if each row repeats one position, 1 if it runs through consecutive ones."""
+    step = int(index[0, 1] - index[0, 0])
+    return step if step in (0, 1) and (np.diff(index) == step).all() else None
+
+
+def _neutral(part: Part) -> float:
+    return {MAX: -math.inf, LOG_PRODUCT: 1.0}.get(part.target.op, 0.0)
+
+
+def _combine(part: Part, a: Value, b: Value) -> Value:
+    if part.target.op is MAX:
+        return a.code.intrinsic("llvm.maximum", a, b)
+    operation: Callable[[Value], Value] = a.__mul__ if part.target.op is LOG_PRODUCT else a.__add__
+    return operation(b)

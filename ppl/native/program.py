@@ -1,0 +1,139 @@
+"""Write a scheduled graph: its scalar steps, its calls and its recurrences."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ppl.graph.arrays import MAX, SCATTER, TAKE, parts_of
+from ppl.graph.expr import CONST, Expr, Routine
+from ppl.graph.scan import SCAN, Body
+from ppl.native import maths
+from ppl.native.ir import INTEGER, Place, Value
+from ppl.native.loops import LoopWriter
+from ppl.native.memory import Memory
+from ppl.native.schedule import Loop, Part, lower, schedule, view_offset
+
+_BLOCK = 64  # LLVM's time is superlinear in the length of a block, and of a value's life
+_LONG = 600  # so a program with more steps than this passes scalars between blocks in memory
+
+
+class Program:
+    """One graph being written. It knows which nodes are in registers, and which in memory."""
+
+    def __init__(self, memory: Memory, inputs: Mapping[Expr, Place], lanes: int) -> None:
+        self.memory, self.code, self.lanes = memory, memory.code, lanes
+        self.places = dict(inputs)
+        self.registers: dict[Expr, Value] = {}
+        self.destinations: dict[Expr, Place] = {}
+        self.overwrites: dict[Expr, bool] = {}
+
+    def run(self, outputs: Sequence[tuple[Expr, Place]]) -> None:
+        """Compute each output into its place, which no input may share."""
+        roots = lower([node for node, _ in outputs])
+        for root, (_, place) in zip(roots, outputs, strict=True):
+            self.destinations.setdefault(root, place)
+        steps = schedule(roots)
+        for count, step in enumerate(steps):
+            if len(steps) > _LONG and count % _BLOCK == 0:
+                for node in self.registers:
+                    self.place(node)
+                self.registers.clear()
+                self.code.new_block()
+            self._step(step)
+        for root, (_, place) in zip(roots, outputs, strict=True):
+            if root.size and self.place(root) is not place:
+                self.code.copy(place, self.place(root), root.size)
+
+    def allocate(self, node: Expr) -> Place:
+        self.places[node] = self.destinations.get(node) or self.memory.workspace(node.size)
+        return self.places[node]
+
+    def place(self, node: Expr) -> Place:
+        """Where a computed node is in memory."""
+        if node in self.places:
+            return self.places[node]
+        if node.op is CONST and node.value is not None:
+            self.places[node] = self.memory.data(node.value)
+        else:
+            self.allocate(node).store(self.registers[node])
+        return self.places[node]
+
+    def scalar(self, node: Expr) -> Value:
+        if node in self.registers:
+            return self.registers[node]
+        if node.op is CONST and node.value is not None:
+            return self.memory.number(node.value.item())
+        return self.places[node].load()
+
+    def accumulator(self, target: Expr) -> Place:
+        """The memory of a reduction or scatter, cleared on first use unless all of it is set."""
+        if target not in self.places:
+            most, least = 2, 0
+            if target.op is SCATTER and all(i.value is not None for _, i in parts_of(target)):
+                index = np.concatenate([np.ravel(np.asarray(i)) for _, i in parts_of(target)])
+                hits = np.bincount(index.astype(np.intp), minlength=target.size)
+                most, least = hits.max(), hits.min()
+            self.overwrites[target] = most == 1
+            place = self.allocate(target)
+            if (most, least) != (1, 1):
+                self.code.fill(place, -np.inf if target.op is MAX else 0.0, target.size)
+        return self.places[target]
+
+    def _position(self, index: Expr) -> Value | int:
+        if index.value is not None:
+            return int(index.value.item())
+        return self.scalar(index).real().cast("fptosi", INTEGER)
+
+    def _step(self, step: Expr | Part | Loop) -> None:
+        if isinstance(step, Loop):
+            LoopWriter(self, step).write()
+        elif isinstance(step, Part):
+            assert step.index is not None
+            place = self.accumulator(step.target) + self._position(step.index)
+            value = self.scalar(step.values).real()
+            place.store(value if self.overwrites[step.target] else place.load() + value)
+        elif (offset := view_offset(step)) is not None:
+            self.places[step] = self.place(step.args[0]) + offset
+        elif step.op is TAKE:
+            self.registers[step] = (self.place(step.args[0]) + self._position(step.args[1])).load()
+        elif step.op.elementwise:
+            args = [self.scalar(arg) for arg in step.args]
+            self.registers[step] = maths.apply(step.op, args, self.memory.pointer_to)
+        elif step.op is SCAN:
+            self._scan(step)
+        else:
+            self._call(step, step.op.native(step))
+
+    def _call(self, node: Expr, routine: Routine) -> None:
+        buffers = [*map(self.place, node.args), self.allocate(node)]
+        buffers.append(self.memory.workspace(routine.scratch))
+        table = self.memory.workspace(len(buffers))
+        for i, buffer in enumerate(buffers):
+            (table + i).store(buffer.pointer())
+        sizes = self.memory.data(np.array(routine.sizes, np.int64))
+        function = self.memory.pointer_to(routine.address)
+        self.memory.borrowed.append(routine.owner)
+        self.code.call(function, table.pointer(), sizes.pointer(), kind="void")
+
+    def _scan(self, node: Expr) -> None:
+        """The carries take turns in two buffers, so a step never overwrites what it reads."""
+        body: Body = node.params
+        n, m = len(body.carries), len(body.xs)
+        args, result = [self.place(arg) for arg in node.args], self.allocate(node)
+        size = body.offsets[n]
+        pair = self.memory.workspace(2 * size)
+        for carry, offset, arg in zip(body.carries, body.offsets, args, strict=False):
+            self.code.copy(pair + offset, arg, carry.size)
+        with self.code.repeat(body.steps) as count:
+            t = body.steps - 1 - count if body.backward else count
+            old, new = pair + (count & 1) * size, pair + (1 - (count & 1)) * size
+            places = [old + offset for offset in body.offsets[:n]]
+            places += [arg + t * x.size for arg, x in zip(args[n:], body.xs, strict=False)]
+            outputs = [(x, new + at) for x, at in zip(body.updates, body.offsets, strict=False)]
+            outputs += [
+                (y, result + at + t * y.size)
+                for y, at in zip(body.ys, body.offsets[n:], strict=False)
+            ]
+            inputs = dict(zip(body.inputs, places + args[n + m :], strict=True))
+            Program(self.memory, inputs, self.lanes).run(outputs)
+        self.code.copy(result, pair + body.steps % 2 * size, size)
