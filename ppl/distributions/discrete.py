@@ -1,0 +1,287 @@
+"""Distributions on the integers."""
+
+from functools import reduce
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ppl.distributions.family import (
+    ABOVE_ZERO,
+    COUNT,
+    FINITE,
+    NOT_NEGATIVE,
+    NUMBER,
+    PROBABILITY,
+    WEIGHTS,
+    WHOLE,
+    Family,
+    Rule,
+    derived,
+)
+from ppl.distributions.special import (
+    log1mexp,
+    log_beta_tail,
+    log_choose,
+    log_gamma_tail,
+    log_rising,
+    log_sum,
+)
+from ppl.distributions.supports import COUNTS, Support, every
+from ppl.distributions.variates import Code
+from ppl.errors import ModelError
+from ppl.graph import Array, Expr, Shape, as_expr, broadcast, logsumexp, ops, positions, take
+from ppl.graph.expr import common_shape
+from ppl.graph.reductions import slices
+
+FEW = 8  # so many categories or components are written out one by one, to join the loop over rows
+
+
+class Trials(Family):
+    """A family with a chance of success `p`, which may be given as `logits`."""
+
+    rules: ClassVar = {"n": COUNT, "p": PROBABILITY, "logits": NUMBER}
+    logits: Expr | None = None
+    p: Any = derived(lambda self: 1 / (1 + np.exp(-self.logits)))
+
+    def _log_chances(self) -> tuple[Expr, Expr]:
+        """Of success, and of failure."""
+        if self.logits is None:
+            return ops.log(self.p), ops.log1p(-self.p)
+        return -ops.softplus(-self.logits), -ops.softplus(self.logits)
+
+
+class Bernoulli(Trials):
+    """1 with probability `p`, or expit(logits), and otherwise 0."""
+
+    support = Support(0.0, 1.0, discrete=True)
+
+    def __init__(self, p: Any = None, *, logits: Any = None) -> None:
+        self._set(**self._either(p=p, logits=logits))
+
+    def _logp(self, x: Expr) -> Expr:
+        if self.logits is not None or self.p.op is ops.expit:
+            logits = self.p.args[0] if self.logits is None else self.logits
+            return -ops.softplus((1 - 2 * x) * logits)
+        if self.p.op is ops.ndtr:
+            return ops.log_ndtr((2 * x - 1) * self.p.args[0])
+        success, failure = self._log_chances()
+        return ops.times(x, success) + ops.times(1 - x, failure)
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        return self._log_chances()[0 if upper else 1]
+
+    def _recipe(self) -> Any:
+        return Code.BERNOULLI, self.p
+
+
+class Binomial(Trials):
+    """The successes in `n` trials, each with probability `p` or expit(logits)."""
+
+    n: Expr
+    support: Any = derived(lambda self: Support(0.0, self.n, discrete=True))
+
+    def __init__(self, n: Any, p: Any = None, *, logits: Any = None) -> None:
+        self._set(n=n, **self._either(p=p, logits=logits))
+
+    def _logp(self, x: Expr) -> Expr:
+        success, failure = self._log_chances()
+        return ops.times(x, success) + ops.times(self.n - x, failure) + log_choose(self.n, x)
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        success, failure = self._log_chances()
+        return log_beta_tail(x + 1, self.n - x, success - failure, not upper)
+
+    def _recipe(self) -> Any:
+        return Code.BINOMIAL, self.n, self.p
+
+
+class Poisson(Family):
+    """Poisson with mean `rate`."""
+
+    rules: ClassVar = {"rate": NOT_NEGATIVE}
+    support = COUNTS
+    rate: Expr
+
+    def __init__(self, rate: Any) -> None:
+        self._set(rate=rate)
+
+    def _logp(self, x: Expr) -> Expr:
+        return ops.times(x, ops.log(self.rate)) - self.rate - ops.gammaln(x + 1)
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        return log_gamma_tail(x + 1, ops.log(self.rate), not upper)
+
+    def _recipe(self) -> Any:
+        return Code.POISSON, self.rate
+
+
+class NegativeBinomial(Family):
+    """Counts with this mean, and variance mean + mean² / concentration."""
+
+    rules: ClassVar = {"mean": NOT_NEGATIVE, "concentration": ABOVE_ZERO}
+    support = COUNTS
+    mean: Expr
+    concentration: Expr
+
+    def __init__(self, *, mean: Any, concentration: Any) -> None:
+        self._set(mean=mean, concentration=concentration)
+
+    def _logp(self, x: Expr) -> Expr:
+        r = self.concentration
+        by_mean = ops.times(x, ops.log(self.mean)) - (x + r) * ops.log1p(self.mean * (1 / r))
+        return by_mean + log_rising(r, x) - ops.gammaln(x + 1)
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        r = self.concentration
+        return log_beta_tail(r, x + 1, ops.log(r) - ops.log(self.mean), upper)
+
+    def _recipe(self) -> Any:
+        return Code.NEGATIVE_BINOMIAL, self.mean, self.concentration
+
+
+class BetaBinomial(Family):
+    """Binomial(n, p), with p drawn from Beta(alpha, beta)."""
+
+    rules: ClassVar = {"n": COUNT, "alpha": ABOVE_ZERO, "beta": ABOVE_ZERO}
+    n: Expr
+    alpha: Expr
+    beta: Expr
+    support: Any = derived(lambda self: Support(0.0, self.n, discrete=True))
+
+    def __init__(self, n: Any, alpha: Any, beta: Any) -> None:
+        self._set(n=n, alpha=alpha, beta=beta)
+
+    def _logp(self, x: Expr) -> Expr:
+        n, a, b = self.n, self.alpha, self.beta
+        binomial = log_choose(n, x) - x * ops.log1p(b / a) - (n - x) * ops.log1p(a / b)
+        return binomial + log_rising(a, x) + log_rising(b, n - x) - log_rising(a + b, n)
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        if self.n.value is not None:
+            return _summed_tail(self, x, upper, self.n.value.max(initial=0))
+        if x.value is None:
+            raise ModelError(f"The distribution function of {self} needs a known n or a known x.")
+        below = _summed_tail(self, x, False, x.value[np.isfinite(x.value)].max(initial=0))
+        return log1mexp(below) if upper else below
+
+    def _recipe(self) -> Any:
+        return Code.BETA_BINOMIAL, self.n, self.alpha, self.beta
+
+
+def _summed_tail(dist: Family, x: Expr, upper: bool, last: float) -> Expr:
+    """A tail as the sum of its masses, among those of 0 to `last`."""
+    k = np.arange(last + 1).reshape(-1, *[1] * max(x.ndim, len(dist.shape)))
+    terms = ops.where(x < k if upper else x >= k, dist.logp(as_expr(k)), -np.inf)
+    return as_expr(logsumexp(terms, axis=0))
+
+
+class DiscreteUniform(Family):
+    """Each integer from `lower` to `upper`, inclusive, equally likely."""
+
+    rules: ClassVar = {"lower": WHOLE, "upper": WHOLE}
+    lower: Expr
+    upper: Expr
+    support: Any = derived(lambda self: Support(self.lower, self.upper, discrete=True))
+
+    def __init__(self, lower: Any, upper: Any) -> None:
+        self._set(lower=lower, upper=upper)
+        self._require(self.lower <= self.upper, "upper", "at least lower")
+
+    def _valid(self) -> list[Expr]:
+        return [*super()._valid(), self.lower <= self.upper]
+
+    def _logp(self, x: Expr) -> Expr:
+        return broadcast(-ops.log(self.upper - self.lower + 1), common_shape(x.shape, self.shape))
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        return ops.log(self.upper - x if upper else x - self.lower + 1) + self._logp(x)
+
+    def _recipe(self) -> Any:
+        return Code.DISCRETE_UNIFORM, self.lower, self.upper
+
+
+def choose(table: Expr, k: Expr) -> Expr:
+    """Entry k along the last axis of the table, with k broadcast against the other axes."""
+    n = table.shape[-1]
+    if table.size > n and n <= FEW:
+        columns = enumerate(slices(table, -1))
+        return reduce(lambda rest, j: ops.where(k == j[0], j[1], rest), columns, as_expr(0.0))
+    return take(table, ops.position(k, n) + n * positions(table.shape[:-1]))
+
+
+def draw_category(weights: Array, rng: np.random.Generator, shape: Shape) -> Array:
+    """Labels with chances in proportion to the weights along the last axis."""
+    edges = np.cumsum(weights, axis=-1)
+    u = rng.random(shape) * edges[..., -1]
+    if edges.ndim == 1:
+        return np.asarray(np.searchsorted(edges[:-1], u, side="right"))
+    return np.asarray((edges[..., :-1] <= u[..., None]).sum(-1))
+
+
+class Categorical(Family):
+    """A label from 0 to K - 1, with probabilities `p` or softmax(logits) along the last axis."""
+
+    rules: ClassVar = {"p": WEIGHTS, "logits": NUMBER}
+    ranks: ClassVar = {"p": 1, "logits": 1}
+    logits: Expr | None = None
+    p: Any = derived(lambda self: np.exp(self.logits - logsumexp(self.logits, keepdims=True)))
+
+    def __init__(self, p: Any = None, *, logits: Any = None) -> None:
+        self._set(**self._either(p=p, logits=logits))
+        if self.logits is not None and self.logits.value is not None:
+            top = self.logits.value.max(-1)
+            self._require(np.isfinite(top), "logits", "below inf, and not all -inf")
+
+    @derived
+    def support(self) -> Support:  # type: ignore[override]
+        table = self.p if self.logits is None else self.logits
+        return Support(0.0, table.shape[-1] - 1.0, discrete=True)
+
+    def _logp(self, x: Expr) -> Expr:
+        if self.logits is None:
+            return (
+                ops.log(choose(self.p, x)) if x.ndim < self.p.ndim else choose(ops.log(self.p), x)
+            )
+        if self.logits.shape[-1] <= FEW:
+            return choose(self.logits, x) - log_sum(slices(self.logits, -1))
+        return ops.subtract(choose(self.logits, x), logsumexp(self.logits))
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        return _summed_tail(self, x, upper, self.support.upper)
+
+    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
+        if self.logits is None:
+            return draw_category(self.p, rng, shape)
+        return draw_category(np.exp(self.logits - self.logits.max(-1, keepdims=True)), rng, shape)
+
+
+class OrderedLogistic(Family):
+    """How many of the increasing `cutpoints` lie below `eta` plus standard logistic noise."""
+
+    rules: ClassVar = {
+        "eta": FINITE,
+        "cutpoints": Rule("finite and increasing", lambda c: [every(c[..., :-1] <= c[..., 1:])]),
+    }
+    ranks: ClassVar = {"cutpoints": 1}
+    eta: Expr
+    cutpoints: Expr
+    support: Any = derived(lambda self: Support(0.0, self.cutpoints.shape[-1], discrete=True))
+
+    def __init__(self, eta: Any, cutpoints: Any) -> None:
+        self._set(eta=eta, cutpoints=cutpoints)
+
+    def _logp(self, x: Expr) -> Expr:
+        # expit(b) - expit(a) = expit(b) expit(-a) (1 - exp(a - b)), which does not cancel.
+        end = np.full((*self.cutpoints.shape[:-1], 1), np.inf)
+        a = as_expr(np.concatenate([-end, self.cutpoints], axis=-1))
+        b = as_expr(np.concatenate([self.cutpoints, end], axis=-1))
+        sides = ops.softplus(choose(a, x) - self.eta) + ops.softplus(self.eta - choose(b, x))
+        return choose(log1mexp(a - b), x) - sides
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        gap = choose(self.cutpoints, x) - self.eta
+        return -ops.softplus(gap if upper else -gap)
+
+    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
+        latent = np.asarray(self.eta + rng.logistic(size=shape))
+        return np.asarray((self.cutpoints < latent[..., None]).sum(-1))

@@ -1,0 +1,222 @@
+"""What the built-in distributions share: validation, guards, and numbers in, numbers out."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ppl.distributions.base import Distribution
+from ppl.distributions.supports import Simplex
+from ppl.distributions.variates import Code, variates
+from ppl.errors import ModelError
+from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops
+from ppl.graph.data import element, subscript
+from ppl.graph.expr import common_shape
+from ppl.graph.reductions import plain
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a parameter must be: in words, and as tests."""
+
+    wording: str
+    tests: Callable[[Expr], Iterable[Expr]] = lambda x: ()
+    finite: bool = True
+
+
+FINITE = Rule("finite")
+NUMBER = Rule("a number", finite=False)
+ABOVE_ZERO = Rule("positive and finite", lambda x: [x > 0])
+NOT_NEGATIVE = Rule("finite and not negative", lambda x: [x >= 0])
+PROBABILITY = Rule("between 0 and 1", lambda p: [p >= 0, p <= 1])
+WHOLE = Rule("a whole number", lambda n: [n == ops.floor(n)])
+COUNT = Rule("a whole number, 0 or more", lambda n: [n >= 0, n == ops.floor(n)])
+WEIGHTS = Rule("non-negative and sum to 1 along the last axis", Simplex().conditions)
+
+
+class derived[T]:
+    """A property that gives way to an attribute: a parameter that was given in another form."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self.function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: Any, owner: Any = None) -> T:
+        return self if instance is None else self.function(instance)  # type: ignore[return-value]
+
+
+def guard(value: Expr, tests: Iterable[Expr]) -> Expr:
+    """The value where every test passes, and -inf elsewhere."""
+    for test in tests:
+        value = ops.where(test, value, -np.inf)
+    return value
+
+
+class Family(Distribution):
+    """A built-in distribution.
+
+    A subclass lists the `rules` for its parameters and writes, for valid parameters and values
+    inside the support: `_logp(x)`; `_tail(x, upper)`, the log probability above x or up to it; and
+    either `_recipe()`, a row of the table of variates, or `_sample(rng, shape)`.
+    """
+
+    rules: ClassVar[Mapping[str, Rule]] = {}
+
+    def logp(self, x: Any) -> Any:
+        self, value = self._symbolic(), as_expr(x, "x")
+        event = self.shape[len(self.shape) - self.event_ndim :] if self.event_ndim else ()
+        if value.shape[value.ndim - len(event) :] != event:
+            raise ModelError(f"{self} needs values whose shape ends in {event}, not {value.shape}.")
+        tests = [*self._conditions(value), *self._valid()]
+        if value.value is not None and np.isinf(value.value).any():
+            tests.append((abs(value) < np.inf).all(tuple(range(-self.event_ndim, 0))))
+        return plain(guard(self._logp(value), tests), x)
+
+    def logcdf(self, x: Any) -> Any:
+        return plain(self._symbolic()._whole_tail(as_expr(x, "x"), upper=False), x)
+
+    def logsf(self, x: Any) -> Any:
+        return plain(self._symbolic()._whole_tail(as_expr(x, "x"), upper=True), x)
+
+    def sample(self, rng: np.random.Generator, shape: Any = None) -> Any:
+        if not self.proper:
+            raise ModelError(f"{self} is improper, so it has no draws. Use a proper distribution.")
+        own = self.shape
+        shape = own if shape is None else np.broadcast_shapes(shape)
+        fits = len(own) <= len(shape) and all(
+            n == m or (n == 1 and i >= self.event_ndim)
+            for i, (n, m) in enumerate(zip(own[::-1], shape[::-1], strict=False))
+        )
+        if not fits:
+            raise ModelError(f"{self} has shape {own}, which does not broadcast to {shape}.")
+        known = self._rebuild(self._known)
+        try:
+            with np.errstate(all="ignore"):
+                draws = np.asarray(known._sample(rng, shape))
+        except ModelError:
+            raise
+        except ValueError as error:
+            raise ModelError(f"Cannot draw from {self}: {error}. Check its parameters.") from None
+        return (draws.astype(np.int64, copy=False) if self._is_discrete() else draws)[()]
+
+    def native_draw(self) -> tuple[int, tuple[Expr, ...]] | None:
+        self = self._symbolic()
+        if (recipe := self._recipe()) is None:
+            return None
+        code, first, *others = recipe
+        for test in self._valid():
+            first = ops.where(test, first, np.nan)
+        return int(code), tuple(map(as_expr, (first, *others)))
+
+    @property
+    def shape(self) -> Shape:
+        shapes = [(np.shape(value), rank) for _, value, rank in self._slots()]
+        batch = common_shape(*(shape[: max(len(shape) - rank, 0)] for shape, rank in shapes))
+        return batch + self._event_shape()
+
+    def _set(self, **parameters: Any) -> None:
+        """Store the parameters that were given, and refuse known ones that break a rule."""
+        family = type(self).__name__
+        for name, given in parameters.items():
+            if isinstance(given, Distribution):
+                raise ModelError(
+                    f"{family}'s {name} is the distribution {given}. To make it an unknown, "
+                    f"pass ppl.prior('{name}', {given})."
+                )
+            value = vars(self)[name] = as_expr(given, f"{family}'s {name}")
+            if value.ndim < self._rank(name) or 0 in value.shape[value.ndim - self._rank(name) :]:
+                kind = "vector" if self._rank(name) == 1 else "matrix"
+                raise ModelError(f"{family}'s {name} must be a {kind}, not of shape {value.shape}.")
+            if value.value is not None:
+                rule = self.rules[name]
+                real = np.isfinite(value.value) if rule.finite else ~np.isnan(value.value)
+                for test in (real, *rule.tests(value)):
+                    self._require(test, name, rule.wording)
+        _ = self.shape  # raises if the parameters do not broadcast
+
+    def _require(self, test: Any, name: str, wording: str) -> None:
+        """Raise if a test of a parameter is known to fail."""
+        passed = test.value if isinstance(test, Expr) else test
+        if passed is not None and not passed.all():
+            at, value = element(passed == 0), getattr(self, name).value
+            if value.ndim < passed.ndim or value.shape[: passed.ndim] != passed.shape:
+                value = np.broadcast_to(value, passed.shape)
+            raise ModelError(
+                f"{type(self).__name__}'s {name} must be {wording}, but {subscript(name, at)} is "
+                f"{np.array2string(np.asarray(value[at]), threshold=8).rstrip('.')}."
+            )
+
+    def _either(self, **forms: Any) -> dict[str, Any]:
+        """The one form, of two, in which a parameter was given."""
+        given = {name: value for name, value in forms.items() if value is not None}
+        if len(given) != 1:
+            raise ModelError(f"{type(self).__name__} needs exactly one of {' and '.join(forms)}.")
+        return given
+
+    def _known(self, name: str, value: Any, rank: int) -> Any:
+        if isinstance(value, Expr) and value.value is None:
+            raise ModelError(
+                f"Cannot draw from {self}: its {name} depends on an unknown. Inside a model, "
+                "use ppl.prior."
+            )
+        return value.value if isinstance(value, Expr) else value
+
+    def _keep(self, old: Any, new: Any) -> Any:
+        return new  # arrays stay arrays, since drawing needs no graph
+
+    def _symbolic(self) -> Any:
+        return self if all(type(v) is Expr for v in vars(self).values()) else self.map(as_expr)
+
+    def _valid(self) -> list[Expr]:
+        """The tests that the parameters must pass."""
+        given = vars(self).keys()
+        rules = ((rule, getattr(self, name)) for name, rule in self.rules.items() if name in given)
+        return [test for rule, value in rules for test in rule.tests(value)]
+
+    def _conditions(self, x: Expr) -> list[Expr]:
+        return self.support.conditions(x)
+
+    def _is_discrete(self) -> bool:
+        return self.support.discrete
+
+    def _whole_tail(self, x: Expr, upper: bool) -> Expr:
+        if self.event_ndim or not self.proper:
+            raise ModelError(
+                f"{self} has no distribution function: it is not univariate and proper."
+            )
+        support = self.support
+        x = ops.floor(x) if support.discrete else x
+        before = x < support.lower if support.discrete or self.mixed else x <= support.lower
+        value = ops.where(before | (x == -np.inf), 0 if upper else -np.inf, self._tail(x, upper))
+        value = ops.where(x >= support.upper, -np.inf if upper else 0, value)
+        value = guard(value, [*self._valid(), x == x])
+        return broadcast(value, common_shape(value.shape, self.shape))
+
+    def _event_shape(self) -> Shape:
+        return ()
+
+    def _logp(self, x: Expr) -> Expr:
+        raise NotImplementedError
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        raise NotImplementedError
+
+    def _recipe(self) -> tuple[Code, *tuple[Any, ...]] | None:
+        return None
+
+    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
+        code, *parameters = self._recipe() or ()
+        a, b, c = (*parameters, 0.0, 0.0)[:3]
+        return np.asarray(variates(code, a, b, c, rng, shape))
+
+    def __repr__(self) -> str:
+        shown = []
+        for i, (name, slot) in enumerate(inspect.signature(type(self)).parameters.items()):
+            if (value := vars(self).get(name)) is not None:
+                text = str(as_expr(value) if isinstance(value, np.ndarray) else value)
+                bare = slot.kind is not slot.KEYWORD_ONLY and i == len(shown)
+                shown.append(text if bare else f"{name}={text}")
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,0 +1,96 @@
+"""Logarithms of special functions, in forms that stay accurate at extreme arguments."""
+
+import importlib
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ppl.graph import Expr, as_expr, ops
+from ppl.graph.expr import Op
+
+LOG_2, LOG_PI, LOG_ROOT_2PI = math.log(2), math.log(math.pi), 0.5 * math.log(2 * math.pi)
+
+
+def log1mexp(x: Expr) -> Expr:
+    """log(1 - exp(x)), for x <= 0."""
+    return ops.where(x > -LOG_2, ops.log(-ops.expm1(ops.minimum(x, 0))), ops.log1p(-ops.exp(x)))
+
+
+def log_difference(a: Expr, b: Expr) -> Expr:
+    """log(exp(a) - exp(b)), or -inf unless a > b."""
+    return ops.where(a <= b, -np.inf, a + log1mexp(b - a))
+
+
+def log_sum(terms: Sequence[Expr]) -> Expr:
+    """log(sum(exp(terms))), elementwise, so that it joins the loop around it."""
+    if len(terms) <= 2:
+        return reduce(ops.logaddexp, terms)
+    top = ops.fixed(reduce(ops.maximum, terms))
+    mass = reduce(ops.add, (ops.exp(term - top) for term in terms))
+    return ops.where(abs(top) == np.inf, top, ops.log(mass) + top)
+
+
+def log_rising(r: Expr, k: Any) -> Expr:
+    """log(Γ(r + k) / (Γ(r) r^k)), which tends to zero as r grows."""
+    direct = ops.gammaln(r + k) - ops.gammaln(r) - k * ops.log(r)
+    series = (r + k - 0.5) * ops.log1p(k * (1 / r)) - k + (_stirling(r + k) - _stirling(r))
+    return ops.where(r < 50, direct, series)
+
+
+def _stirling(z: Expr) -> Expr:
+    """What Stirling's formula leaves out of log Γ(z)."""
+    w = ops.square(1 / z)
+    return (1 / 12 - w * (1 / 360 - w * (1 / 1260 - w * (1 / 1680)))) * (1 / z)
+
+
+def log_choose(n: Expr, k: Expr) -> Expr:
+    """The log of the binomial coefficient."""
+    return ops.where((k == 0) | (k == n), 0, -ops.log1p(n) - ops.betaln(n - k + 1, k + 1))
+
+
+def log_beta_tail(a: Any, b: Any, log_odds: Expr, upper: bool) -> Expr:
+    """The log probability that a Beta(a, b) variate is below, or above, expit(log_odds).
+
+    A continued fraction gives the tail on the side of the centre where the point lies. The other
+    tail is then large, and is found as the complement.
+    """
+    a, b = as_expr(a), as_expr(b)
+    above = log_odds > ops.log1p(a) - ops.log1p(b)
+    small, large = ops.minimum(a, b), ops.where(a <= b, b, a)
+    log_beta = ops.gammaln(small) - small * ops.log(large) - log_rising(large, small)
+    front = -a * ops.softplus(-log_odds) - b * ops.softplus(log_odds) - log_beta
+    mirrored = (ops.where(above, *pair) for pair in ((b, a), (a, b), (-log_odds, log_odds)))
+    near = front + _FRACTION(*mirrored, 0)
+    return ops.where(above == float(upper), near, log1mexp(near))
+
+
+def log_gamma_tail(a: Expr, log_x: Expr, upper: bool) -> Expr:
+    """The log probability that a Gamma(a) variate is below, or above, exp(log_x)."""
+    b = 1e50  # b times the odds of a Beta(a, b) variate tends to Gamma(a), with error O(x / b)
+    return log_beta_tail(a, b, log_x - math.log(b), upper)
+
+
+def _compiled() -> Any:
+    return importlib.import_module("ppl.distributions.fraction")
+
+
+def _fraction_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
+    a, b, t, _ = node.args
+    by_odds = ops.exp(-node) - (a * ops.expit(-t) - b * ops.expit(t))
+    slopes = _FRACTION_SLOPE(a, b, t, 1), _FRACTION_SLOPE(a, b, t, 2), by_odds
+    return [*(ops.times(adjoint, slope) for slope in slopes), None]
+
+
+_FRACTION, _FRACTION_SLOPE = (
+    Op(
+        name,
+        lambda node, *args: _compiled().evaluate(*args),
+        gradient,
+        native=lambda: _compiled().address(),
+        elementwise=True,
+    )
+    for name, gradient in (("beta_fraction", _fraction_gradient), ("beta_fraction_slope", None))
+)
