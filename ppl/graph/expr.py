@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -267,10 +268,14 @@ def make(op: Op, args: Iterable[Expr], shape: Shape, params: Hashable = None) ->
     return _intern(key, node)
 
 
-def walk(roots: Iterable[Expr], skip: Container[Expr] = ()) -> list[Expr]:
+def walk(
+    roots: Iterable[Expr],
+    skip: Container[Expr] = (),
+    below: Callable[[Expr], Sequence[Expr]] = attrgetter("args"),
+) -> list[Expr]:
     """Every node that the roots depend on, arguments first, in an order fixed by structure.
 
-    The walk does not enter the nodes in `skip`.
+    The walk does not enter the nodes in `skip`, and follows only the arguments that `below` gives.
     """
     order: list[Expr] = []
     seen: set[Expr] = set()
@@ -282,7 +287,7 @@ def walk(roots: Iterable[Expr], skip: Container[Expr] = ()) -> list[Expr]:
         elif node not in seen and node not in skip:
             seen.add(node)
             stack.append((node, True))
-            stack += [(arg, False) for arg in reversed(node.args) if arg not in seen]
+            stack += [(arg, False) for arg in reversed(below(node)) if arg not in seen]
     return order
 
 

@@ -165,7 +165,10 @@ def _log(node: Expr, x: Expr) -> Expr | None:
                 return ops.log1p(other)
     if x.op is ops.subtract and number(x.args[0]) == 1:
         return ops.log1p(-x.args[1])
-    if x.op in (ops.multiply, ops.divide) and is_positive(x):
+    # With positive data as one side, as in exposure * rate, the other may have any sign.
+    if x.op in (ops.multiply, ops.divide) and (
+        is_positive(x) or any(a.shape and a.value is not None and is_positive(a) for a in x.args)
+    ):
         a, b = map(ops.log, x.args)
         return a + b if x.op is ops.multiply else a - b
     return None
