@@ -147,6 +147,15 @@ def _power(node: Expr, a: Expr, b: Expr) -> Expr | None:
     return None
 
 
+def _unscaled(x: Expr) -> Expr | None:
+    """u, if x is u times or over positive data, as in exposure * rate."""
+    pairs = {ops.multiply: (x.args, x.args[::-1]), ops.divide: (x.args,)}.get(x.op, ())
+    for u, data in pairs:
+        if data.shape and data.value is not None and is_positive(data):
+            return u
+    return None
+
+
 @rule(ops.log)
 def _log(node: Expr, x: Expr) -> Expr | None:
     if x.op is ops.exp:
@@ -165,10 +174,7 @@ def _log(node: Expr, x: Expr) -> Expr | None:
                 return ops.log1p(other)
     if x.op is ops.subtract and number(x.args[0]) == 1:
         return ops.log1p(-x.args[1])
-    # With positive data as one side, as in exposure * rate, the other may have any sign.
-    if x.op in (ops.multiply, ops.divide) and (
-        is_positive(x) or any(a.shape and a.value is not None and is_positive(a) for a in x.args)
-    ):
+    if x.op in (ops.multiply, ops.divide) and (is_positive(x) or _unscaled(x) is not None):
         a, b = map(ops.log, x.args)
         return a + b if x.op is ops.multiply else a - b
     return None
@@ -189,6 +195,8 @@ def _log1p(node: Expr, x: Expr) -> Expr | None:
 def _compare(node: Expr, a: Expr, b: Expr) -> Expr | None:
     if number(a) == 0 and is_positive(b):
         return const(1.0)
+    if number(a) == 0 and (u := _unscaled(b)) is not None:
+        return node.op(a, u)
     probability = a.args[0] if a.op is TAKE else a
     if node.op is ops.less_equal and number(b) == 1 and probability.op in (ops.expit, ops.ndtr):
         return const(1.0)
