@@ -1,0 +1,1 @@
+"""Side-by-side benchmarks of ppl and its peers. Run `python -m benchmarks --help`."""

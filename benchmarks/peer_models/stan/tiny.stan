@@ -1,0 +1,6 @@
+parameters {
+  real mu;
+}
+model {
+  mu ~ std_normal();
+}
