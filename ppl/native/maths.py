@@ -30,7 +30,8 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def exp(x: Value) -> Value:
     """exp(x) = 2^k exp(r), with |r| <= log(2) / 2."""
-    x = (x < -746.0).choose(-746.0, x)
+    zero = x < -746.0  # kept out of the arithmetic, since processors underflow slowly
+    x = zero.choose(0.0, x)
     x = (x > 710.0).choose(710.0, x)
     shifted = x * (1 / math.log(2)) + _ROUND
     k = shifted - _ROUND
@@ -41,7 +42,7 @@ def exp(x: Value) -> Value:
     half = biased >> 1
     for exponent in (half, biased - half):
         result = result * (exponent << 52).cast("bitcast", REAL)
-    return result
+    return zero.choose(0.0, result)  # type: ignore[no-any-return]
 
 
 def log(x: Value) -> Value:
