@@ -32,7 +32,8 @@ _LINEAR = (*_SUMS, ops.multiply, ops.times, ops.divide, ops.where, TAKE, SUM)
 def reduced_sum(term: Expr) -> Expr:
     """Return a scalar equal to `term.sum()`, as cheap as possible to evaluate and differentiate.
 
-    The two differ by rounding, and where `term` is NaN through `0 * inf` or `inf - inf`.
+    The two differ by rounding, where `term` is NaN through `0 * inf` or `inf - inf`, and where
+    the square of a residual or of its scale is beyond the range of a float.
     """
     if term.size == 1:
         return _reduce_inner_sums(reshape(term, ()), depth=4)

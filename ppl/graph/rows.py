@@ -20,7 +20,7 @@ FEW_ROWS = 32  # below this, the data is not looked at
 # A shape that depends on the data's values means compiling anew for each data set, so it has to
 # save at least this many arithmetic operations.
 WORTHWHILE = 1000
-STREAMS = 16  # sorted rows are read from this many places in turn
+STREAMS = 8  # rows in runs longer than this are read from this many places in turn
 
 
 def is_leaf(node: Expr) -> bool:
@@ -183,7 +183,7 @@ def _own_loop(nodes: list[Expr], rows: Array) -> _Loop:
     if cost * dropped < WORTHWHILE or not (free or dropped >= 3 * rows.size):
         rows = np.arange(atom.size)
     indices = (read(leaf, atom.shape, rows) for leaf in unknown)
-    if free and worthwhile and any(2 * np.count_nonzero(np.diff(i)) < i.size for i in indices):
+    if free and worthwhile and any(np.mean(i[1:] != i[:-1]) < 1 / STREAMS for i in indices):
         # The gradient adds into a[group] row by row, and additions to one element have to queue.
         order = positions((STREAMS, math.ceil(rows.size / STREAMS))).T.ravel()
         rows = rows[order[order < rows.size]]
