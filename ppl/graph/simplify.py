@@ -115,7 +115,7 @@ def _times(node: Expr, a: Expr, b: Expr) -> Expr | None:
     if number(a) == 0:
         return a
     never_zero = a.value is not None and a.value.all()
-    finite = b.op is ops.expit or (b.value is not None and np.isfinite(b.value).all())
+    finite = b.value is not None and np.isfinite(b.value).all()
     return a * b if never_zero or finite else None
 
 
