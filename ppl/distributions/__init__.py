@@ -1,6 +1,7 @@
 """Distributions and their supports, written as graph expressions."""
 
 from ppl.distributions.base import Distribution
+from ppl.distributions.bounded import Censored, Truncated
 from ppl.distributions.discrete import (
     Bernoulli,
     BetaBinomial,
@@ -11,6 +12,8 @@ from ppl.distributions.discrete import (
     OrderedLogistic,
     Poisson,
 )
+from ppl.distributions.mixtures import Mixture, ZeroInflated
+from ppl.distributions.multivariate import Dirichlet, LKJCholesky, Multinomial, MvNormal
 from ppl.distributions.positive import (
     Beta,
     Exponential,
@@ -34,6 +37,8 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Censored",
+    "Dirichlet",
     "DiscreteUniform",
     "Distribution",
     "Exponential",
@@ -44,15 +49,21 @@ __all__ = [
     "HalfNormal",
     "HalfStudentT",
     "InverseGamma",
+    "LKJCholesky",
     "Laplace",
     "LogNormal",
     "Logistic",
+    "Mixture",
+    "Multinomial",
+    "MvNormal",
     "NegativeBinomial",
     "Normal",
     "OrderedLogistic",
     "Poisson",
     "StudentT",
     "Support",
+    "Truncated",
     "Uniform",
     "Weibull",
+    "ZeroInflated",
 ]

@@ -34,11 +34,13 @@ class Distribution:
     For one of your own, store the parameters as attributes and write `logp` in NumPy. Set
     `support` unless it is the real line. `logcdf`, `logsf` and `sample` are optional. Parameters
     broadcast against each other, apart from as many last axes as `ranks` gives for each name
-    (by default `event_ndim`, the number of axes in one value).
+    (by default `event_ndim`, the number of axes in one value). Attributes named in `settings` are
+    not parameters, and are left as they are.
     """
 
     event_ndim: int = 0
     ranks: ClassVar[Mapping[str, int]] = {}
+    settings: ClassVar[tuple[str, ...]] = ()
     support: Support = REAL
     proper: bool = True
     mixed: bool = False  # whether a continuous support holds point masses
@@ -71,7 +73,7 @@ class Distribution:
     def shape(self) -> Shape:
         """The batch shape, then the event shape."""
         if self.event_ndim == 0:
-            return np.shape(self.logp(variable("x")))
+            return as_expr(self.logp(variable("x"))).shape
         return common_shape(*(value.shape for value in self.parameters.values()))
 
     @property
@@ -138,12 +140,13 @@ class Distribution:
         support, x = self.support, as_expr(data)
         fix = "Correct the data, mark it missing with NaN, or choose another distribution"
         tests = [(abs(x) == np.inf, "it is infinite")]
+        lower, upper = as_expr(support.lower), as_expr(support.upper)
         for bound, beyond, side in (
-            (as_expr(support.lower), np.less, "below the lower"),
-            (as_expr(support.upper), np.greater, "above the upper"),
+            (lower, x < lower, "below the lower"),
+            (upper, x > upper, "above the upper"),
         ):
             shown = "" if bound.shape else f", {bound}"
-            tests.append((beyond(x, bound), f"it is {side} bound of the support{shown}"))
+            tests.append((beyond, f"it is {side} bound of the support{shown}"))
         if support.discrete:
             tests.append((ops.floor(x) < x, "it is not a whole number"))
         for test, reason in tests:
@@ -190,7 +193,8 @@ class Distribution:
 
         result = copy.copy(self)
         for name, value in vars(self).items():
-            vars(result)[name] = visit(prefix + name, value, self._rank(name) + extra)
+            if name not in self.settings:
+                vars(result)[name] = visit(prefix + name, value, self._rank(name) + extra)
         return result
 
     def _keep(self, old: Any, new: Any) -> Any:

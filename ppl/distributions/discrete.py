@@ -233,7 +233,7 @@ class Categorical(Family):
             self._require(np.isfinite(top), "logits", "below inf, and not all -inf")
 
     @derived
-    def support(self) -> Support:  # type: ignore[override]
+    def support(self) -> Support:
         table = self.p if self.logits is None else self.logits
         return Support(0.0, table.shape[-1] - 1.0, discrete=True)
 

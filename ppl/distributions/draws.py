@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions.variates import variates
-from ppl.jit import jit
+from ppl.caching import jit
 
 _variates = jit(variates)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.distributions.base import Distribution
 from ppl.distributions.supports import Simplex
-from ppl.distributions.variates import Code, variates
+from ppl.distributions.variates import variates
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops
 from ppl.graph.data import element, subscript
@@ -177,7 +177,11 @@ class Family(Distribution):
         return [test for rule, value in rules for test in rule.tests(value)]
 
     def _conditions(self, x: Expr) -> list[Expr]:
-        return self.support.conditions(x)
+        support = self.support
+        tests = support.conditions(x)
+        if support.elementwise and self.event_ndim:
+            return [test.all(tuple(range(-self.event_ndim, 0))) for test in tests]
+        return tests
 
     def _is_discrete(self) -> bool:
         return self.support.discrete
@@ -204,16 +208,15 @@ class Family(Distribution):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         raise NotImplementedError
 
-    def _recipe(self) -> tuple[Code, *tuple[Any, ...]] | None:
+    def _recipe(self) -> Any:
         return None
 
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
-        code, *parameters = self._recipe() or ()
-        a, b, c = (*parameters, 0.0, 0.0)[:3]
+        code, a, b, c = (*self._recipe(), 0.0, 0.0)[:4]
         return np.asarray(variates(code, a, b, c, rng, shape))
 
     def __repr__(self) -> str:
-        shown = []
+        shown: list[str] = []
         for i, (name, slot) in enumerate(inspect.signature(type(self)).parameters.items()):
             if (value := vars(self).get(name)) is not None:
                 text = str(as_expr(value) if isinstance(value, np.ndarray) else value)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ppl.graph import Array
-from ppl.jit import c_function, jit
+from ppl.caching import c_function, jit
 
 STEP = 1e-20  # relative size of the imaginary step that gives a derivative
 

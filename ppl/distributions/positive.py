@@ -140,7 +140,7 @@ class Exponential(Rated):
         self._set(**self._either(rate=rate, scale=scale))
 
     def _logp(self, x: Expr) -> Expr:
-        return ops.log(self.rate) - x * self.rate
+        return ops.log(self.rate) - ops.multiply(x, self.rate)
 
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return ops.multiply(-x, self.rate) if upper else log1mexp(-x * self.rate)
@@ -159,7 +159,7 @@ class Gamma(Rated):
 
     def _logp(self, x: Expr) -> Expr:
         constant = self.alpha * ops.log(self.rate) - ops.gammaln(self.alpha)
-        return ops.times(self.alpha - 1, ops.log(x)) - x * self.rate + constant
+        return ops.times(self.alpha - 1, ops.log(x)) - ops.multiply(x, self.rate) + constant
 
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return log_gamma_tail(self.alpha, ops.log(x) + ops.log(self.rate), upper)

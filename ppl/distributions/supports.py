@@ -153,6 +153,18 @@ class Simplex(Support):
 
 
 @dataclass(frozen=True)
+class Composition(Support):
+    """Vectors of counts that sum to `upper`, along the last axis."""
+
+    lower: Any = 0.0
+    discrete: bool = True
+    elementwise: ClassVar[bool] = False
+
+    def conditions(self, x: Expr) -> list[Expr]:
+        return [every(test) for test in (*super().conditions(x), _last_sum(x) == self.upper)]
+
+
+@dataclass(frozen=True)
 class Ordered(Support):
     """Vectors that increase along the last axis, between two bounds."""
 
@@ -224,7 +236,7 @@ class CorrelationFactor(Support):
         log_sech = math.log(2) - 0.5 * (ops.softplus(2 * u) + ops.softplus(-2 * u))
         log_rest = square(log_sech, 0) @ np.triu(np.ones((n, n)), 1)  # each row's unused length
         uses = below[0] - below[1] + 1  # twice for tanh, and once for each later entry of the row
-        return square(ops.tanh(u), 1) * ops.exp(log_rest), uses * log_sech
+        return square(ops.tanh(u), 1) * ops.exp(log_rest), log_sech * uses
 
     def _unconstrain(self, x: Expr) -> Expr:
         below = (..., *np.tril_indices(x.shape[-1], -1))

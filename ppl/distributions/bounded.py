@@ -1,0 +1,194 @@
+"""Distributions cut off at bounds: by truncation, or by censoring."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ppl.distributions.base import Distribution, Fault
+from ppl.distributions.family import NUMBER, Family, derived
+from ppl.distributions.special import LOG_2, log_difference
+from ppl.distributions.supports import Support
+from ppl.distributions.variates import TINY
+from ppl.distributions.wrapping import Wrapper, highest, lowest
+from ppl.errors import ModelError
+from ppl.graph import Array, Expr, Shape, as_expr, evaluate, ops, variable
+
+
+def just_below(dist: Distribution, x: Expr) -> Expr:
+    """The point y with P(X <= y) = P(X < x)."""
+    if dist.support.discrete:
+        return ops.ceil(x) - 1
+    return ops.where(x > 0, x * (1 - 2**-52), x * (1 + 2**-52)) - TINY if dist.mixed else x
+
+
+def log_mass(dist: Family, lower: Expr | None, upper: Expr | None) -> Expr:
+    """log P(lower < X <= upper), from whichever tail is the smaller there."""
+    if lower is None:
+        return as_expr(0.0 if upper is None else dist.logcdf(upper))
+    if upper is None:
+        return as_expr(dist.logsf(lower))
+    left = dist.logcdf(lower)
+    from_left = log_difference(dist.logcdf(upper), left)
+    return ops.where(left < -LOG_2, from_left, log_difference(dist.logsf(lower), dist.logsf(upper)))
+
+
+class Bounded(Wrapper):
+    """A univariate distribution with a `lower` bound, an `upper` bound, or both."""
+
+    rules: ClassVar = {"lower": NUMBER, "upper": NUMBER}
+    lower: Expr | None = None
+    upper: Expr | None = None
+    _advice: ClassVar[str]
+
+    def __init__(self, dist: Distribution, *, lower: Any = None, upper: Any = None) -> None:
+        bounds = {"lower": lower, "upper": upper}
+        self._wrap(dist, **{name: bound for name, bound in bounds.items() if bound is not None})
+        if lower is None and upper is None:
+            raise ModelError(f"{type(self).__name__} needs lower=, upper=, or both.")
+        for test in self._in_order():
+            self._require(test, "upper", "above lower")
+
+    def _ends(self) -> tuple[Any, Any]:
+        lower, upper = self.lower, self.upper
+        return -np.inf if lower is None else lower, np.inf if upper is None else upper
+
+    def _in_order(self) -> list[Expr]:
+        if self.lower is None or self.upper is None:
+            return []
+        return [self.lower < self.upper]
+
+    def _valid(self) -> list[Expr]:
+        return [*super()._valid(), *self._in_order()]
+
+    def _faults(self, data: Array) -> Iterator[Fault]:
+        lower, upper = self._ends()
+        for beyond in (ops.less(data, lower), ops.less(upper, data)):
+            if beyond.value is not None:
+                yield beyond.value != 0, f"it is beyond its {self._advice}"
+        yield from super()._faults(data)
+
+
+class Truncated(Bounded):
+    """`dist`, given that its value lies from `lower` to `upper` inclusive."""
+
+    _advice = "truncation bound. Correct the data, or widen the bound"
+
+    def __init__(self, dist: Distribution, *, lower: Any = None, upper: Any = None) -> None:
+        super().__init__(dist, lower=lower, upper=upper)
+        mass = self._log_mass().value
+        if mass is not None and not np.all(mass > -np.inf):
+            raise ModelError(f"{self} has no probability between its bounds. Widen them.")
+
+    @derived
+    def support(self) -> Support:
+        inner, (lower, upper) = self.dist.support, self._ends()
+        if inner.discrete:
+            lower, upper = np.ceil(lower), np.floor(upper)
+        return Support(highest(lower, inner.lower), lowest(upper, inner.upper), inner.discrete)
+
+    def _in_order(self) -> list[Expr]:
+        return [] if self.dist.support.discrete else super()._in_order()  # one integer is enough
+
+    def _start(self) -> Expr | None:
+        return None if self.lower is None else just_below(self.dist, self.lower)
+
+    def _log_mass(self) -> Expr:
+        return log_mass(self.inner, self._start(), self.upper) if self.proper else as_expr(0.0)
+
+    def _valid(self) -> list[Expr]:
+        return [*super()._valid(), self._log_mass() > -np.inf]
+
+    def _logp(self, x: Expr) -> Expr:
+        return ops.subtract(self.inner.logp(x), self._log_mass())
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        ends = (x, self.upper) if upper else (self._start(), x)
+        return log_mass(self.inner, *ends) - self._log_mass()
+
+    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
+        """By rejection, and by inversion for the elements where that keeps failing."""
+        lower, upper = (np.broadcast_to(end, shape).ravel() for end in self._ends())
+        x = np.array(self.inner.sample(rng, shape), float).ravel()
+        left = np.flatnonzero((x < lower) | (x > upper))
+        for _ in range(100):
+            if not left.size:
+                return x.reshape(shape)
+            x[left] = again = self.inner.select(shape, left).sample(rng, left.shape)
+            left = left[(again < lower[left]) | (again > upper[left])]
+        x[left] = _invert(self.select(shape, left), -rng.standard_exponential(left.size))
+        return x.reshape(shape)
+
+    def _own_faults(self, data: Array) -> Iterator[Fault]:
+        return self.dist._own_faults(data)
+
+
+def _invert(dist: Distribution, log_p: Array) -> Array:
+    """The least x with logcdf(x) >= log_p, by bisection on the bits of a float."""
+    x = variable("x", log_p.shape)
+    logcdf = dist.logcdf(x)
+    if np.any(evaluate([logcdf], {x: np.full(x.shape, np.inf)})[0] != 0):
+        raise ValueError("it has no probability between its bounds")
+    high = np.full(x.shape, np.inf).view(np.int64)
+    low = -high
+
+    def number(bits: Array) -> Array:
+        return np.asarray(np.copysign(abs(bits).view(float), bits))
+
+    for _ in range(65):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        value = evaluate([logcdf], {x: number(middle)})[0]
+        reached = np.where(np.isnan(value), middle > 0, value >= log_p)  # NaN is from overflow
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return number(high)
+
+
+class Censored(Bounded):
+    """`dist`, with a value beyond `lower` or `upper` recorded as that bound."""
+
+    mixed: Any = derived(lambda self: not self.dist.support.discrete)
+    _advice = "censoring bound. Record a censored value as the bound itself"
+
+    def __init__(self, dist: Distribution, *, lower: Any = None, upper: Any = None) -> None:
+        super().__init__(dist, lower=lower, upper=upper)
+        for name in self.rules:
+            if dist.support.discrete and (bound := getattr(self, name)) is not None:
+                self._require(bound == ops.floor(bound), name, f"a whole number for {dist}")
+
+    @derived
+    def support(self) -> Support:
+        inner, (lower, upper) = self.dist.support, self._ends()
+        least, most = (lowest(highest(end, lower), upper) for end in (inner.lower, inner.upper))
+        return Support(least, most, inner.discrete)
+
+    def _logp(self, x: Expr) -> Expr:
+        value = self.inner.logp(x)
+        if self.lower is not None:
+            value = ops.where(x == self.lower, self.inner.logcdf(self.lower), value)
+        if self.upper is not None:
+            beyond = self.inner.logsf(just_below(self.dist, self.upper))
+            value = ops.where(x == self.upper, beyond, value)
+        return as_expr(value)
+
+    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
+        return np.asarray(np.clip(self.inner.sample(rng, shape), *self._ends()))
+
+    def check(self, name: str, data: Array) -> None:
+        super().check(name, data)
+        lower, upper = self._ends()
+        x = as_expr(data)
+        censored = ((x == lower) | (x == upper) | (x != x)).value
+        if censored is not None and censored.all() and not np.isnan(data).all():
+            warnings.warn(
+                f"Every value of {name} is censored. A value counts as censored when it equals its "
+                "bound, so give the others an infinite one: upper=np.where(event, np.inf, time).",
+                stacklevel=2,
+            )
+
+    def _own_faults(self, data: Array) -> Iterator[Fault]:
+        (lower, upper), inner = self._ends(), self.dist.support
+        at_lower = ops.equal(data, lower) & ops.less(inner.lower, lower)
+        at_upper = ops.equal(data, upper) & ops.less(upper, inner.upper)
+        if (censored := (at_lower | at_upper).value) is not None:
+            yield from ((mask & (censored == 0), why) for mask, why in self.dist._own_faults(data))

@@ -1,0 +1,189 @@
+"""Native code for the operations in `linalg`. Importing this module loads Numba.
+
+Each routine works on a stack of C-ordered matrices, which LAPACK sees transposed. Its sizes are
+the stack's length, its dimensions and flags, and the addresses of the LAPACK functions it calls.
+"""
+
+import math
+from typing import Any
+
+from numba import carray, types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+from ppl.caching import c_function, jit
+
+SMALL = 20  # up to this order, plain loops beat the cost of a call to LAPACK
+N, T, U, LEFT = map(ord, "NTUL")
+routine = c_function("void(CPointer(CPointer(float64)), CPointer(int64))")
+
+
+def address_of(name: str) -> int:
+    """Where SciPy keeps a BLAS or LAPACK function."""
+    library = "blas" if name in ("dgemm", "dtrsm") else "lapack"
+    return int(get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def fortran(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call with everything by reference. Return the last argument, if it is an integer (info)."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers, info = [], None
+        for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True):
+            if isinstance(kind, types.Array):
+                pointers.append(context.make_array(kind)(context, builder, value).data)
+            elif isinstance(kind, types.Integer):
+                info = cgutils.alloca_once_value(builder, builder.trunc(value, cgutils.int32_t))
+                pointers.append(info)
+            else:
+                pointers.append(cgutils.alloca_once_value(builder, value))
+        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [p.type for p in pointers])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), pointers)
+        return builder.load(info)
+
+    return types.int32(address, arguments), write
+
+
+@jit
+def _dot(a: Any, b: Any, length: int) -> Any:
+    total = 0.0
+    for i in range(length):
+        total += a[i] * b[i]
+    return total
+
+
+@jit
+def _factor(a: Any, factor: Any, tolerance: float, potrf: int) -> bool:
+    n, asymmetric = len(a), False
+    for i in range(n):
+        for j in range(i + 1):
+            factor[i, j] = a[i, j]
+            asymmetric |= abs(a[i, j] - a[j, i]) > tolerance * (a[i, i] + a[j, j])
+        factor[i, i + 1 :] = 0
+    if n > SMALL:
+        failed = asymmetric or fortran(potrf, (U, n, factor, n, 0)) != 0
+        for i in range(n):
+            failed |= not factor[i, i] < math.inf
+        return not failed
+    for j in range(n):
+        pivot = factor[j, j] - _dot(factor[j], factor[j], j)
+        if not 0 < pivot < math.inf:
+            return False
+        factor[j, j] = math.sqrt(pivot)
+        scale = 1 / factor[j, j]
+        for i in range(j + 1, n):
+            factor[i, j] = (factor[i, j] - _dot(factor[i], factor[j], j)) * scale
+    return not asymmetric
+
+
+@routine
+def cholesky(buffers: Any, sizes: Any) -> None:
+    """Lower factors; all NaN for a matrix that is not symmetric and positive definite."""
+    count, n, tolerance, potrf = sizes[0], sizes[1], 1 / sizes[2], sizes[3]
+    a, result = carray(buffers[0], (count, n, n)), carray(buffers[1], (count, n, n))
+    for k in range(count):
+        if not _factor(a[k], result[k], tolerance, potrf):
+            result[k] = math.nan
+
+
+@routine
+def cholesky_inverse(buffers: Any, sizes: Any) -> None:
+    """The inverse of L Lᵀ, given L."""
+    count, n, potri = sizes[0], sizes[1], sizes[2]
+    for k in range(count):
+        factor, x = carray(buffers[0], (count, n, n))[k], carray(buffers[1], (count, n, n))[k]
+        if n > SMALL:
+            for i in range(n):
+                for j in range(i + 1):
+                    x[i, j] = factor[i, j]
+            if fortran(potri, (U, n, x, n, 0)):
+                x[:] = math.nan
+            for i in range(n):
+                for j in range(i):
+                    x[j, i] = x[i, j]
+            continue
+        for i in range(n - 1, -1, -1):  # Lᵀ X = L⁻¹, whose upper triangle is just 1 / diag(L)
+            scale = 1 / factor[i, i]
+            for j in range(n - 1, i - 1, -1):
+                total = scale if i == j else 0.0
+                for m in range(i + 1, n):
+                    total -= factor[m, i] * x[m, j]
+                x[i, j] = x[j, i] = total * scale
+
+
+@jit
+def _copy(target: Any, source: Any) -> None:
+    for i in range(target.size):
+        target.flat[i] = source.flat[i]
+
+
+@routine
+def solve_lower(buffers: Any, sizes: Any) -> None:
+    """Each of m rows, multiplied by the inverse of a lower triangle or of its transpose."""
+    count, n, m, transposed, trsm = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
+    factors, result = carray(buffers[0], (count, n, n)), carray(buffers[2], (count, m, n))
+    _copy(result, carray(buffers[1], (count, m, n)))
+    for k in range(count):
+        factor = factors[k]
+        if m > 1 and m * n > 2 * SMALL:
+            fortran(trsm, (LEFT, U, N if transposed else T, N, n, m, 1.0, factor, n, result[k], n))
+            continue
+        for row in range(m):
+            x = result[k, row]
+            if transposed:
+                for i in range(n - 1, -1, -1):
+                    x[i] = value = x[i] / factor[i, i]
+                    for j in range(i):
+                        x[j] -= value * factor[i, j]
+            else:
+                for i in range(n):
+                    x[i] = (x[i] - _dot(factor[i], x, i)) / factor[i, i]
+
+
+@routine
+def solve(buffers: Any, sizes: Any) -> None:
+    """Each of m rows, multiplied by the inverse of a matrix or of its transpose."""
+    count, n, m, transposed = sizes[0], sizes[1], sizes[2], sizes[3]
+    getrf, getrs = sizes[4], sizes[5]
+    a, result = carray(buffers[0], (count, n, n)), carray(buffers[2], (count, m, n))
+    scratch = carray(buffers[3], (n + 1, n))
+    lu, pivots = scratch[:n], scratch[n]
+    _copy(result, carray(buffers[1], (count, m, n)))
+    for k in range(count):
+        _copy(lu, a[k])
+        if fortran(getrf, (n, n, lu, n, pivots, 0)):
+            result[k] = math.nan
+        else:
+            fortran(getrs, (N if transposed else T, n, m, lu, n, pivots, result[k], n, 0))
+
+
+@routine
+def slogdet(buffers: Any, sizes: Any) -> None:
+    """The determinant's sign, and the log of its size."""
+    count, n, getrf = sizes[0], sizes[1], sizes[2]
+    a, result = carray(buffers[0], (count, n, n)), carray(buffers[1], (count, 2))
+    scratch = carray(buffers[2], (n + 1, n))
+    lu, pivots = scratch[:n], scratch[n].view(types.int32)
+    for k in range(count):
+        _copy(lu, a[k])
+        sign, size = 0.0 if fortran(getrf, (n, n, lu, n, pivots, 0)) else 1.0, 0.0
+        for i in range(n):
+            sign = -sign if (lu[i, i] < 0) != (pivots[i] != i + 1) else sign
+            size += math.log(abs(lu[i, i]))
+        result[k, 0], result[k, 1] = sign, size
+
+
+@routine
+def product(buffers: Any, sizes: Any) -> None:
+    """An m by n product over `inner` terms, of matrices that may each be stored transposed."""
+    count, m, n, inner, flip_a, flip_b = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5]
+    a, b = carray(buffers[0], (count, m * inner)), carray(buffers[1], (count, inner * n))
+    result = carray(buffers[2], (count, m * n))
+    a_form, a_row = (T, m) if flip_a else (N, inner)
+    b_form, b_row = (T, inner) if flip_b else (N, n)
+    for k in range(count):
+        fortran(
+            sizes[6],
+            (b_form, a_form, n, m, inner, 1.0, b[k], b_row, a[k], a_row, 0.0, result[k], n),
+        )
