@@ -1,0 +1,61 @@
+"""Probabilistic models in plain Python, compiled to native code, with samplers as plugins."""
+
+from ppl import distributions, graph
+from ppl.caching import jit
+from ppl.distributions import *  # noqa: F403
+from ppl.dsl import (
+    Model,
+    Observed,
+    Target,
+    Term,
+    Unknown,
+    constant,
+    deterministic,
+    dim,
+    factor,
+    index,
+    model,
+    observe,
+    prior,
+)
+from ppl.errors import ConvergenceWarning, ModelError, SamplingError
+from ppl.graph import blackbox, logsumexp, scan, softmax
+from ppl.sampling.contract import Chain, Draws, Run
+from ppl.sampling.registry import hookimpl, samplers, steps, use
+from ppl.sampling.run import sample
+from ppl.sampling.start import find_start
+
+__all__ = [
+    "Chain",
+    "ConvergenceWarning",
+    "Draws",
+    "Model",
+    "ModelError",
+    "Observed",
+    "Run",
+    "SamplingError",
+    "Target",
+    "Term",
+    "Unknown",
+    "blackbox",
+    "constant",
+    "deterministic",
+    "dim",
+    "factor",
+    "find_start",
+    "graph",
+    "hookimpl",
+    "index",
+    "jit",
+    "logsumexp",
+    "model",
+    "observe",
+    "prior",
+    "sample",
+    "samplers",
+    "scan",
+    "softmax",
+    "steps",
+    "use",
+]
+__all__ += distributions.__all__

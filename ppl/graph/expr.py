@@ -313,10 +313,13 @@ def with_args(node: Expr, args: Sequence[Expr]) -> Expr:
 
 def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
     """The roots with some nodes replaced by others of the same shape."""
-    new: dict[Expr, Expr] = {}
-    for node in walk(roots):
-        known = replacements.get(node)
-        new[node] = with_args(node, [new[arg] for arg in node.args]) if known is None else known
+    return rebuild(roots, dict(replacements))
+
+
+def rebuild(roots: Sequence[Expr], new: dict[Expr, Expr]) -> list[Expr]:
+    """`substitute`, which keeps every node that it meets in `new` for the next call."""
+    for node in walk(roots, skip=new):
+        new[node] = with_args(node, [new[arg] for arg in node.args])
     return [new[root] for root in roots]
 
 

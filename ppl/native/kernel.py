@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.graph.blackbox import raise_pending
+from ppl.graph.blackbox import pending, raise_pending
 from ppl.graph.data import Array, as_array
 from ppl.graph.expr import Expr, variables
 from ppl.native import memory
@@ -16,6 +16,8 @@ from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
 from ppl.native.link import host_lanes, link
 from ppl.native.memory import Memory, address_of, aligned
 from ppl.native.program import Program
+
+_FLOAT = np.dtype(np.float64)
 
 _KERNEL = """
 define double @kernel(ptr %x, ptr %out, ptr %frame) nounwind "min-legal-vector-width"="512" {{
@@ -81,10 +83,16 @@ def write(
     if missing := [node for node in variables(node for node, _ in results) if node not in places]:
         raise ModelError(f"`{missing[0]}` has no value here. Does it belong to another model?")
     Program(layout, places, lanes).run(results)
-    value, count = result.load(), frame + memory.NAN_COUNT
-    is_nan = value.differs(value)
-    count.store(count.load(kind=INTEGER) + is_nan.cast("zext", INTEGER))
-    code.lines.append(f"ret {is_nan.choose(-np.inf, value)}")
+    value = result.load()
+    code.lines += [
+        f"br {value.equals(value)}, label %number, label %nan",
+        "number:",
+        f"ret {value}",
+        "nan:",
+    ]
+    count = Place((frame + memory.NAN_COUNTER).load(kind=POINTER))
+    count.store(count.load(kind=INTEGER) + 1)
+    code.lines.append(f"ret {code.literal(-np.inf)}")
     body, declarations = "\n".join(code.locals + code.lines), "\n".join(code.declarations.values())
     return _KERNEL.format(body=body, declarations=declarations), layout
 
@@ -93,7 +101,7 @@ class Kernel:
     """Native code from the flat `inputs` to a log density and the flat `outputs`.
 
     `given` are further inputs, read from an array that each frame points to. A log density that
-    is NaN comes back as -inf, and is counted in the frame.
+    is NaN comes back as -inf, and is counted.
     """
 
     def __init__(
@@ -113,54 +121,55 @@ class Kernel:
 
     def __call__(self, x: Any, given: Any = ()) -> tuple[Array, Array]:
         """The log density and the outputs, at a point or at each of a batch of points."""
-        return Frame(self, as_array(given))(x)
+        return Frame(self, as_array(given), np.zeros(1, np.int64))(x)
 
 
 class Frame:
     """A kernel with a workspace, for one thread at a time. It reads `given` where that lies."""
 
-    def __init__(self, kernel: Kernel, given: Array) -> None:
+    def __init__(self, kernel: Kernel, given: Array, nan_counter: Array) -> None:
         if (
             given.shape != (kernel.given_size,)
             or given.dtype != float
             or not given.flags.c_contiguous
         ):
             raise ModelError(f"Expected {kernel.given_size} given values, as a flat float64 array.")
-        self.kernel, self.given = kernel, given
+        self.kernel, self.given, self.nan_counter = kernel, given, nan_counter
         self.header = aligned(kernel.frame_size).view(np.int64)
         self.header[memory.FUNCTION] = kernel.library["kernel"]
         self.header[memory.POOL] = address_of(kernel.pool)
         self.header[memory.GIVEN] = address_of(given)
+        self.header[memory.NAN_COUNTER] = address_of(nan_counter)
         self.header[memory.INPUT_SIZE] = kernel.input_size
         self.header[memory.OUTPUT_SIZE] = kernel.output_size
         self.address = address_of(self.header)
         # A single point goes through these, since asking NumPy for an address is slow.
         self.x, self.out = np.empty(kernel.input_size), np.empty(kernel.output_size)
-        function = ctypes.CFUNCTYPE(ctypes.c_double)(kernel.library["kernel"])
+        # Handing over the GIL takes longer than a small kernel does.
+        small = kernel.frame_size + kernel.pool.size < 20_000 and not kernel.borrowed
+        prototype = ctypes.PYFUNCTYPE if small else ctypes.CFUNCTYPE
+        function = prototype(ctypes.c_double)(kernel.library["kernel"])
         pointers = map(ctypes.c_void_p, (address_of(self.x), address_of(self.out), self.address))
         self.run = functools.partial(function, *pointers)
 
-    @property
-    def nan_count(self) -> int:
-        return int(self.header[memory.NAN_COUNT])
-
-    def __call__(self, x: Any) -> tuple[Any, Array]:
-        if type(x) is not np.ndarray or x.dtype != float:
+    def __call__(self, x: Any, out: Array | None = None) -> tuple[Any, Array]:
+        if type(x) is not np.ndarray or x.dtype != _FLOAT:
             x = as_array(x, "x")
         if x.shape == self.x.shape:
             self.x[:] = x
-            result = self.run(), self.out.copy()
+            value, result = self.run(), self.out.copy()
         elif x.shape[-1:] == self.x.shape:
             x = np.require(x, requirements="CA")
-            result = np.empty(x.shape[:-1]), np.empty((*x.shape[:-1], self.out.size))
-            values, out = result
-            if values.size:
-                _batch()[0](
-                    address_of(x), address_of(out), self.address, address_of(values), values.size
-                )
+            value, result = np.empty(x.shape[:-1]), np.empty((*x.shape[:-1], self.out.size))
+            if value.size:
+                arrays = address_of(x), address_of(result), self.address, address_of(value)
+                _batch()[0](*arrays, value.size)
         else:
             raise ModelError(
                 f"Expected a point of {self.x.size} values, or rows of them, not shape {x.shape}."
             )
-        raise_pending()
-        return result
+        if pending.error is not None:
+            raise_pending()
+        if out is not None:
+            np.copyto(out, result)
+        return value, result

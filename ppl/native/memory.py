@@ -8,8 +8,19 @@ from ppl.graph.data import Array
 from ppl.native.ir import POINTER, Code, Place, Value
 
 # A frame starts with these 64-bit integers. Its workspace follows.
-FUNCTION, POOL, GIVEN, NAN_COUNT, INPUT_SIZE, OUTPUT_SIZE = range(6)
+FUNCTION, POOL, GIVEN, NAN_COUNTER, INPUT_SIZE, OUTPUT_SIZE = range(6)
 HEADER = 8
+
+# The kernels that every target has, by the method that runs each. Attached kernels follow them.
+METHODS = (
+    "logp",
+    "logp_and_grad",
+    "log_likelihood",
+    "log_prior",
+    "constrain",
+    "unconstrain",
+    "sites",
+)
 
 _LINE = 8  # doubles in a cache line
 _COPY_LIMIT = 1 << 16  # longer arrays are read where they lie

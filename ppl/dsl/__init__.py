@@ -1,0 +1,23 @@
+"""The model language, and the functions that a model compiles to."""
+
+from ppl.dsl.models import Model
+from ppl.dsl.parts import Observed, Term, Unknown
+from ppl.dsl.target import Target
+from ppl.dsl.tracing import model
+from ppl.dsl.verbs import constant, deterministic, dim, factor, index, observe, prior
+
+__all__ = [
+    "Model",
+    "Observed",
+    "Target",
+    "Term",
+    "Unknown",
+    "constant",
+    "deterministic",
+    "dim",
+    "factor",
+    "index",
+    "model",
+    "observe",
+    "prior",
+]

@@ -1,0 +1,141 @@
+"""The graphs behind a Target, and their kernels, each compiled when it is first needed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from ppl.dsl import centring
+from ppl.dsl.parts import Term, Unknown
+from ppl.errors import ModelError
+from ppl.graph import Expr, add_all, as_expr, dependants, gradient, ops, substitute, total, variable
+from ppl.graph.expr import rebuild
+from ppl.native import Kernel
+
+if TYPE_CHECKING:
+    from ppl.dsl.models import Model
+
+# "exact" is the natural scale without the rounding of discrete slots.
+type Form = Literal["unconstrained", "centred", "natural", "exact", "block", "natural block"]
+
+
+class Density:
+    """The log posterior as a function of some of the unknowns, on one scale."""
+
+    def __init__(self, model: Model, names: tuple[str, ...], form: Form) -> None:
+        transform, centred = form in ("unconstrained", "centred", "block"), form == "centred"
+        self.unknowns = [model.unknowns[name] for name in names]
+        self.transform, self.rounding = transform, form != "exact"
+        whole = "block" not in form
+        found = [centring.site_of(u) for u in self.unknowns] if centred else []
+        self.sites = {site.name: site for site in found if site}
+        # What a kernel reads besides its argument: a state of the model, or the centring.
+        self.given = [] if whole else [u.value for u in model.unknowns.values()]
+        if centred:
+            self.given = [site.weight for site in self.sites.values()]
+            self.given += [site.log_reference for site in self.sites.values()]
+        self.free = [
+            variable(("free", u.name), u.support.free_shape(u.shape) if transform else u.shape)
+            for u in self.unknowns
+        ]
+        own: set[Term] = set(self.unknowns)
+        self.children = [term for term in model.terms if term not in own]
+        if not whole:
+            touched = dependants([t.log_density for t in self.children], self.values)
+            self.children = [term for term in self.children if term.log_density in touched]
+        self._kernels: dict[str, Kernel] = {}
+        self._custom: dict[tuple[int, ...], tuple[Kernel, object]] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def values(self) -> list[Expr]:
+        return [unknown.value for unknown in self.unknowns]
+
+    @cached_property
+    def _transformed(self) -> tuple[dict[Expr, Expr], list[Expr]]:
+        """Each unknown in terms of the free vector, and its prior there, with the Jacobian."""
+        done: dict[Expr, Expr] = {}
+        priors = []
+        for unknown, free in zip(self.unknowns, self.free, strict=True):
+            value, log_density = self._transform(unknown, free)
+            done[unknown.value] = rebuild([value], done)[0]
+            priors += rebuild([log_density], done)
+        return {value: done[value] for value in self.values}, priors
+
+    def _transform(self, unknown: Unknown, free: Expr) -> tuple[Expr, Expr]:
+        if unknown.name in self.sites:
+            return centring.constrain(self.sites[unknown.name], free)
+        if unknown.support.discrete:
+            return ops.rint(free) if self.rounding else free, unknown.total
+        if not self.transform:
+            return free, unknown.total
+        value, log_jacobian = unknown.support.constrain(free, unknown.shape)
+        return as_expr(value), unknown.total + total(as_expr(log_jacobian))
+
+    def of_free(self, exprs: Sequence[Expr]) -> list[Expr]:
+        return substitute(exprs, self._transformed[0])
+
+    @cached_property
+    def log_prior(self) -> Expr:
+        return add_all(self._transformed[1])
+
+    @cached_property
+    def log_likelihood(self) -> Expr:
+        return add_all(self.of_free([term.total for term in self.children]))
+
+    @cached_property
+    def slopes(self) -> list[Expr] | ModelError:
+        try:
+            return gradient(self.log_prior + self.log_likelihood, self.free)
+        except ModelError as error:
+            return error
+
+    def kernel(self, slot: str) -> Kernel:
+        with self._lock:
+            if slot not in self._kernels:
+                self._kernels[slot] = self._compile(slot)
+            return self._kernels[slot]
+
+    def custom_kernel(self, outputs: Sequence[Expr], inputs: Sequence[Expr] | None) -> Kernel:
+        """Each chain asks for the same kernels, so they are kept, with the nodes that key them."""
+        nodes = (*outputs, inputs is None, *(inputs or ()))
+        with self._lock:
+            if (key := tuple(map(id, nodes))) not in self._custom:
+                if inputs is None:
+                    inputs, outputs = self.free, self.of_free(outputs)
+                self._custom[key] = Kernel(inputs, outputs, given=self.given), nodes
+            return self._custom[key][0]
+
+    def _compile(self, slot: str) -> Kernel:
+        if slot == "unconstrain":
+            inverses = [self._inverse(unknown) for unknown in self.unknowns]
+            natural = {
+                value: variable(("natural", i), value.shape) for i, value in enumerate(self.values)
+            }
+            return Kernel(list(natural.values()), substitute(inverses, natural), given=self.given)
+        if slot == "constrain":
+            return self.custom_kernel(self.values, None)
+        if slot == "sites":
+            parts = [
+                centring.description(self.sites[u.name], u.value)
+                for u in self.unknowns
+                if u.name in self.sites
+            ]
+            return self.custom_kernel([x for row in zip(*parts, strict=True) for x in row], None)
+        if slot in ("log_prior", "log_likelihood"):
+            return Kernel(self.free, log_density=getattr(self, slot), given=self.given)
+        slopes = self.slopes if slot == "logp_and_grad" else []
+        if isinstance(slopes, ModelError):
+            raise ModelError(str(slopes))
+        return Kernel(
+            self.free, slopes, log_density=self.log_prior + self.log_likelihood, given=self.given
+        )
+
+    def _inverse(self, unknown: Unknown) -> Expr:
+        if unknown.name in self.sites:
+            return centring.unconstrain(self.sites[unknown.name], unknown.value)
+        return (
+            as_expr(unknown.support.unconstrain(unknown.value)) if self.transform else unknown.value
+        )

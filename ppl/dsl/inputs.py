@@ -1,0 +1,115 @@
+"""Data as users hold it, on its way into a model function."""
+
+import copy
+import dataclasses
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ppl.graph import Expr, as_expr
+
+
+def owned(value: Any) -> Any:
+    """A private copy of an argument, in types whose arithmetic neither wraps round nor rounds.
+
+    A list of numbers becomes an array, so that `2 * x` doubles it rather than repeats it.
+    """
+    if isinstance(value, dict) and type(value) is dict:
+        return {key: owned(item) for key, item in value.items()}
+    if isinstance(value, list | tuple) and type(value) in (list, tuple):
+        if isinstance(value, list) and value and (array := _numbers(value)) is not None:
+            return owned(array)
+        return type(value)(map(owned, value))
+    if _is(value, "pandas", "DataFrame"):
+        wider = {name: kind for name, old in value.dtypes.items() if (kind := _wider(old))}
+        return value.astype(wider).copy()
+    if _is(value, "polars", "DataFrame"):
+        return value.with_columns(map(owned, value.get_columns()))
+    if _is(value, "polars", "Series"):
+        kind = int if value.dtype.is_integer() else float if value.dtype.is_float() else None
+        return (
+            value.cast(kind, strict=False)
+            if kind and value.dtype.__class__.__name__ != "UInt64"
+            else value.clone()
+        )
+    if _is(value, "xarray", "Dataset"):
+        return value.map(owned, keep_attrs=True)
+    if hasattr(value, "dtype") and hasattr(value, "astype"):
+        kind = _wider(value.dtype)
+        fits = getattr(value.dtype, "kind", "") != "u" or not np.size(value) or value.max() < 2**63
+        return value.astype(kind) if kind and fits else copy.deepcopy(value)
+    return copy.deepcopy(value) if dataclasses.is_dataclass(value) else value
+
+
+def _numbers(items: list[Any]) -> Any:
+    """The list as an array, if it is a rectangle of plain numbers, with None for missing ones."""
+    try:
+        array = np.array(items, dtype=object)
+    except ValueError:
+        return None
+    kinds = set(map(type, array.flat))
+    if not all(issubclass(kind, int | float | np.number | np.bool_ | None) for kind in kinds):
+        return None
+    if hasattr(items[0], "to_numpy") or isinstance(items[0], tuple):  # labelled, or labels
+        return None
+    return array.astype(float) if type(None) in kinds else np.array(array.tolist())
+
+
+def _wider(dtype: Any) -> str | None:
+    kind, size = getattr(dtype, "kind", ""), getattr(dtype, "itemsize", 8)
+    name = "float64" if kind == "f" else "int64"
+    if kind == "u" or (kind in ("i", "f") and size < 8):
+        return name if isinstance(dtype, np.dtype) else name.capitalize()  # pandas' nullable types
+    return None
+
+
+def _is(value: Any, library: str, name: str) -> bool:
+    return library in sys.modules and isinstance(value, getattr(sys.modules[library], name))
+
+
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne and or".split()
+_CONTAINERS = {
+    "pandas": ["Series", "DataFrame"],
+    "polars": ["Series", "DataFrame"],
+    "xarray": ["DataArray"],
+    "numpy.ma": ["MaskedArray"],
+}
+_patching = threading.RLock()
+
+
+@contextmanager
+def containers_defer() -> Iterator[None]:
+    """For as long as a model is traced, make `container <op> unknown` an expression.
+
+    These libraries would try to turn the unknown into an array of their own, and offer no
+    protocol to stop them. Operations that involve no unknown are passed through untouched.
+    """
+    classes = [
+        getattr(sys.modules[library], name)
+        for library, names in _CONTAINERS.items()
+        if library in sys.modules
+        for name in names
+    ]
+    methods = [f"__{name}__" for name in _OPERATORS] + ["dot", "__array_ufunc__"]
+    with _patching:
+        saved = [(c, m, vars(c).get(m)) for c in classes for m in methods if getattr(c, m, None)]
+        for owner, method, _ in saved:
+            setattr(owner, method, _deferring(method, getattr(owner, method)))
+        try:
+            yield
+        finally:
+            for owner, method, own in saved:
+                delattr(owner, method) if own is None else setattr(owner, method, own)
+
+
+def _deferring(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        if not any(isinstance(arg, Expr) for arg in args):
+            return original(self, *args, **options)
+        return getattr(as_expr(self), name)(*args, **options)
+
+    return method

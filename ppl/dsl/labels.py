@@ -1,0 +1,115 @@
+"""The labels of a dimension, in a form that a netCDF file can hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import ModelError
+from ppl.graph import Array
+from ppl.graph.data import element, subscript
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Numbers, text or instants. Instants with a time zone are held in UTC."""
+
+    dim: str
+    values: Array
+    time_zone: str | None = None
+
+    @classmethod
+    def of(cls, dim: str, labels: Any) -> Labels:
+        """Labels as given; periods, intervals, tuples and mixtures of types become text."""
+        index = flat_index(dim, labels)
+        if hasattr(index, "categories"):
+            index = index.categories[index.codes]
+        if index.dtype == object:
+            index = index.infer_objects()
+        zone = getattr(index, "tz", None)
+        values = np.asarray(index if zone is None else index.tz_convert(None))
+        if values.dtype == object:
+            kind = index.inferred_type
+            plain = {"date": "datetime64[s]", "boolean": bool, "mixed-integer-float": float}
+            codes, distinct = index.factorize()
+            values = (
+                values.astype(plain[kind])
+                if kind in plain
+                else np.array(list(map(str, distinct)), str)[codes]
+            )
+        return cls(dim, values, None if zone is None else str(zone))
+
+    @cached_property
+    def index(self) -> Any:
+        import pandas as pd
+
+        return pd.Index(self.values)
+
+    def find(self, other: Labels) -> Array:
+        """The position here of each of the other labels, or -1."""
+        text = self.values.dtype.kind == "U" and other.values.dtype.kind != "U"
+        return np.asarray(
+            self.index.get_indexer(other.values.astype(str) if text else other.values)
+        )
+
+    def require_order(self, index: Any, subject: str) -> None:
+        """Refuse data that has these same labels in another order."""
+        if index is None or len(index) != len(self.values) or index.hasnans:
+            return
+        found = self.find(Labels.of(self.dim, index))
+        if np.array_equal(np.sort(found), np.arange(len(found))) and (np.diff(found) < 0).any():
+            raise ModelError(
+                f"{subject} has the labels of dimension {self.dim!r} in another order. Put it in "
+                f"the order {np.array2string(self.values, threshold=6, separator=', ')} with .loc "
+                "or .sel, or pair it by position with .to_numpy()."
+            )
+
+    @staticmethod
+    def axes_of(data: Any) -> list[Any]:
+        """The index along each axis of a pandas or xarray object; None if it only counts rows."""
+        if hasattr(data, "indexes") and hasattr(data, "dims"):
+            return [data.indexes.get(dim) for dim in data.dims]
+        axes = data.axes if hasattr(data, "iloc") else []
+        return [None if type(axis).__name__ == "RangeIndex" else axis for axis in axes]
+
+
+def flat_index(dim: str, labels: Any) -> Any:
+    """Any collection of labels as a flat pandas Index, with none missing."""
+    import pandas as pd
+
+    if isinstance(labels, pd.MultiIndex):
+        return labels.to_flat_index()
+    if isinstance(labels, np.ma.MaskedArray):
+        labels = np.where(np.ma.getmaskarray(labels), None, labels.data)  # type: ignore[call-overload]
+    if not isinstance(labels, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        labels = (
+            np.ravel(labels)
+            if hasattr(labels, "__array__")
+            else [labels]
+            if np.isscalar(labels)
+            else list(labels)
+        )
+    index = pd.Index(labels, tupleize_cols=False)
+    if index.hasnans:
+        place = subscript(dim, element(index.isna()))
+        raise ModelError(f"The label {place} is missing. Drop that row, or give it a label.")
+    return index
+
+
+def distinct(dim: str, values: Any) -> Labels:
+    """The labels that some values declare: a Categorical's own, otherwise sorted."""
+    index = flat_index(dim, values)
+    if hasattr(index, "categories"):
+        return Labels.of(dim, index.categories)
+    if hasattr(getattr(values, "dtype", None), "categories"):  # a polars Enum
+        listed = values.dtype.categories
+        if hasattr(listed, "to_list"):
+            return Labels.of(dim, listed.to_list())
+    found = index.unique()
+    try:
+        return Labels.of(dim, found.sort_values())
+    except TypeError:  # labels of several types
+        return Labels.of(dim, sorted(found, key=str))

@@ -1,0 +1,195 @@
+"""A model: its statements, its labels, and its densities."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl.density import Density, Form
+from ppl.dsl.labels import Labels
+from ppl.dsl.parts import Deterministic, Observed, Term, Unknown
+from ppl.dsl.target import Target
+from ppl.errors import ModelError
+from ppl.graph import Array, Expr, as_array, const, evaluate, fingerprint
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What a `@ppl.model` function returns. It is immutable and can be pickled.
+
+    The mappings are keyed by name, in the order of the statements. A `point` is a dict with a
+    value for each unknown, on its natural scale.
+    """
+
+    name: str
+    unknowns: Mapping[str, Unknown]
+    observed: Mapping[str, Observed]
+    factors: Mapping[str, Term]
+    deterministics: Mapping[str, Deterministic]
+    coords: Mapping[str, Labels]
+    constant_data: Mapping[str, Array]
+    function: Callable[..., Any]
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                vars(self)[name] = MappingProxyType(value)
+
+    @property
+    def terms(self) -> list[Term]:
+        """Every part of the log posterior: priors, then likelihoods, then factors."""
+        return [*self.unknowns.values(), *self.observed.values(), *self.factors.values()]
+
+    def logp(self, point: Mapping[str, Any]) -> float:
+        """The log of prior times likelihood, with normalised densities and no Jacobian."""
+        return float(self._natural.logp(self.flatten(point)))
+
+    def log_prior(self, point: Mapping[str, Any]) -> float:
+        """The log prior density."""
+        return float(self._natural.log_prior(self.flatten(point)))
+
+    def log_likelihood(self, point: Mapping[str, Any]) -> float:
+        """The log likelihood of all the data, with the factors."""
+        return float(self._natural.log_likelihood(self.flatten(point)))
+
+    def grad(self, point: Mapping[str, Any]) -> dict[str, Array]:
+        """The gradient of `logp` for each continuous unknown."""
+        _, slopes = self._natural.logp_and_grad(self.flatten(point))
+        return {
+            name: slopes[self._natural.slices[name]].reshape(unknown.shape)[()]
+            for name, unknown in self.unknowns.items()
+            if not unknown.support.discrete
+        }
+
+    def compile(self, transform: bool = True, *, centring: bool = False) -> Target:
+        """The log posterior as a native function of one flat vector.
+
+        With `transform` the vector is unconstrained and the Jacobian is included; without, it
+        holds the natural values. With `centring`, `target.centring` can be adjusted.
+        """
+        if centring and not transform:
+            raise ModelError("Centring is a transform, so it needs transform=True.")
+        form: Form = "centred" if centring else "unconstrained" if transform else "natural"
+        return Target(self, tuple(self.unknowns), form)
+
+    def flatten(self, point: Mapping[str, Any]) -> Array:
+        """A point as one vector of natural values."""
+        return self.join(point, tuple(self.unknowns))
+
+    def join(self, point: Mapping[str, Any], names: Sequence[str]) -> Array:
+        """The values of some unknowns, end to end."""
+        if not isinstance(point, Mapping):
+            raise ModelError(
+                f"A point is a dict of values for {_listed(names)}, not {type(point).__name__}."
+            )
+        if absent := [name for name in names if name not in point]:
+            raise ModelError(f"The point has no value for {_listed(absent)}.")
+        if extra := [
+            key for key in point if key not in self.unknowns and key not in self.deterministics
+        ]:
+            raise ModelError(
+                f"{_listed(extra)}: not in this model. Its unknowns are {_listed(list(self.unknowns))}."
+            )
+        values = [np.zeros(0)]
+        for name in names:
+            unknown, value = self.unknowns[name], as_array(point[name], name)
+            if value.shape not in ((), unknown.shape):
+                raise ModelError(
+                    f"{name} has shape {unknown.shape}, but was given shape {value.shape}."
+                )
+            for dim, index in zip(unknown.dims, Labels.axes_of(point[name]), strict=False):
+                if dim in self.coords:
+                    self.coords[dim].require_order(index, f"The value of {name}")
+            values.append(np.broadcast_to(value, unknown.shape).ravel())
+        return np.concatenate(values)
+
+    def explain(self, point: Mapping[str, Any]) -> str:
+        """Which terms are not finite at a point, and where. Empty if all are finite."""
+        inputs = {unknown.value: point[name] for name, unknown in self.unknowns.items()}
+        values = evaluate([term.log_density for term in self.terms], inputs)
+        faults = []
+        for term, value in zip(self.terms, values, strict=True):
+            if (bad := ~np.isfinite(value)).any():
+                at = np.argwhere(bad)[0]
+                if isinstance(term, Observed):
+                    at = np.argwhere(term.present)[np.argmax(bad)]
+                place = f"{term.name}{at.tolist() or ''}"
+                law = f" ~ {term.dist}" if isinstance(term, Unknown | Observed) else ""
+                faults.append(f"{place}{law} has log density {value[bad][0]}")
+        return "; ".join(faults[:3])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the structure, data and labels, which a resumed run must match."""
+        roots: list[Expr] = [term.log_density for term in self.terms]
+        roots += [item.value for item in (*self.unknowns.values(), *self.deterministics.values())]  # type: ignore[attr-defined]
+        labels = repr({dim: labels.values.tolist() for dim, labels in self.coords.items()})
+        return fingerprint([*roots, const(np.frombuffer(labels.encode(), np.uint8))])
+
+    @cached_property
+    def _natural(self) -> Target:
+        return Target(self, tuple(self.unknowns), "exact")
+
+    @cached_property
+    def _densities(self) -> dict[Any, Density]:
+        return {}
+
+    def __repr__(self) -> str:
+        rows = [("name", "shape", "role", "definition")]
+        for u in self.unknowns.values():
+            rows.append(
+                (
+                    u.name,
+                    self._extent(u.dims, u.shape),
+                    "prior",
+                    f"{u.dist}{', ordered' * u.ordered}",
+                )
+            )
+        for d in self.deterministics.values():
+            rows.append(
+                (d.name, self._extent(d.dims, d.value.shape), "deterministic", str(d.value))
+            )
+        for o in self.observed.values():
+            missing = 0 if o.to_predict else int((~o.present).sum())
+            role = "to predict" if o.to_predict else "likelihood"
+            rows.append(
+                (
+                    o.name,
+                    self._extent(o.dims, o.shape),
+                    role,
+                    f"{o.dist}{f', {missing} missing' * bool(missing)}",
+                )
+            )
+        for f in self.factors.values():
+            rows.append(
+                (f.name, self._extent((), f.log_density.shape), "factor", str(f.log_density))
+            )
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return "\n  ".join([f"Model {self.name}", *lines])
+
+    def _extent(self, dims: tuple[str, ...], shape: tuple[int, ...]) -> str:
+        names = [f"{dim}: " if dim in self.coords else "" for dim in dims] or [""] * len(shape)
+        return " x ".join(f"{name}{n}" for name, n in zip(names, shape, strict=True)) or "scalar"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # functions and classes from a notebook go by value
+
+        values = [getattr(self, field.name) for field in fields(self)]
+        plain = [dict(value) if isinstance(value, Mapping) else value for value in values]
+        return _unpickle, (cloudpickle.dumps(plain),)
+
+
+def _unpickle(data: bytes) -> Model:
+    return Model(*pickle.loads(data))
+
+
+def _listed(names: Sequence[Any]) -> str:
+    return ", ".join(map(str, names[:12])) + (", ..." if len(names) > 12 else "")

@@ -1,0 +1,213 @@
+"""Run a model function once, and collect its statements into a Model."""
+
+import functools
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import checks
+from ppl.dsl.inputs import containers_defer, owned
+from ppl.dsl.labels import Labels
+from ppl.dsl.models import Model
+from ppl.dsl.parts import Deterministic, Observed, Term, Unknown
+from ppl.errors import ModelError
+from ppl.graph import Array, Expr, Shape, as_array, walk
+from ppl.graph.data import label_watcher
+
+MAX_NODES = 500_000
+RESERVED = ("chain", "draw", "sample")  # ArviZ's own dimensions
+
+
+@dataclass
+class Draft:
+    """The statements so far."""
+
+    arguments: dict[str, Array]
+    fitted: Mapping[str, Labels]  # labels from a fit, which `ppl.index` keeps and adds to
+    statements: dict[str, Term | Deterministic] = field(default_factory=dict)
+    optional: set[str] = field(default_factory=set)  # unknowns that exist only if they are used
+    coords: dict[str, Labels] = field(default_factory=dict)
+    codes: dict[str, Array] = field(default_factory=dict)
+    labelled: list[tuple[Any, Array]] = field(default_factory=list)
+    nodes: dict[Expr, None] = field(default_factory=dict)
+
+    def claim(self, name: Any) -> None:
+        """Refuse a name that a trace could not hold."""
+        if not isinstance(name, str) or not name.strip() or "/" in name or name in (".", ".."):
+            raise ModelError(f"{name!r} cannot be a name: use some text without a '/'.")
+        if name in RESERVED:
+            raise ModelError(f"The name {name!r} is taken by a dimension of every trace.")
+        if name in self.statements or name in self.coords:
+            kind = "dimension" if name in self.coords else "variable"
+            raise ModelError(
+                f"The name {name!r} is already a {kind} of this model. Choose another."
+            )
+
+    def depend(self, name: str, roots: list[Expr]) -> None:
+        """Take in the values that a statement is given."""
+        checks.require_no_nan(name, self.add(roots), self.arguments)
+
+    def add(self, roots: list[Expr]) -> list[Expr]:
+        """Take in some expressions, and return the nodes that are new."""
+        new = walk(roots, skip=self.nodes)
+        self.nodes.update(dict.fromkeys(new))
+        if len(self.nodes) > MAX_NODES:
+            raise ModelError(
+                f"The model has over {MAX_NODES:,} operations. Replace its Python loop with array "
+                "operations or ppl.scan."
+            )
+        return new
+
+    def shape_of(self, dims: Any) -> Shape | None:
+        """The shape that some dimensions imply, if all are declared."""
+        names = _names(dims)
+        known = dims is not None and all(name in self.coords for name in names)
+        return tuple(len(self.coords[name].values) for name in names) if known else None
+
+    def dims_for(self, name: str, shape: Shape, dims: Any) -> tuple[str, ...]:
+        """Check a variable's dimensions against its shape, and declare any that are new."""
+        names = _names(dims)
+        if dims is None:
+            return tuple(f"{name}_dim_{axis}" for axis in range(len(shape)))
+        if len(names) != len(shape):
+            raise ModelError(
+                f"{name} has shape {shape}, which does not fit dims={dims!r}. Name every axis, and "
+                "declare each dimension first with ppl.dim or ppl.index."
+            )
+        if len(set(names)) < len(names) or name in names:
+            raise ModelError(f"{name} and each of its dims {names} need a name of their own.")
+        for dim, length in zip(names, shape, strict=True):
+            if dim not in self.coords:
+                self.claim(dim)
+                self.coords[dim] = Labels(dim, np.arange(length))
+            if (declared := len(self.coords[dim].values)) != length:
+                raise ModelError(
+                    f"{name} has shape {shape}, but dimension {dim!r} has {declared} labels."
+                )
+        return names
+
+
+def _names(dims: Any) -> tuple[str, ...]:
+    return () if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
+
+
+_draft: ContextVar[Draft | None] = ContextVar("draft", default=None)
+
+
+def current(verb: str) -> Draft:
+    if (draft := _draft.get()) is None:
+        raise ModelError(f"ppl.{verb} works only inside a function decorated with @ppl.model.")
+    return draft
+
+
+def model(function: Callable[..., Any]) -> Callable[..., Model]:
+    """Turn a function of data into one that returns a `ppl.Model`."""
+
+    @functools.wraps(function)
+    def build(*args: Any, **options: Any) -> Model:
+        if _draft.get() is not None:
+            raise ModelError(
+                f"{function.__name__} is a model, called inside another. To share statements, put "
+                "them in a plain function without @ppl.model."
+            )
+        result = trace(function, owned(args), owned(options))
+        for item in result.observed.values():
+            if not item.to_predict and (count := int((~item.present).sum())):
+                used = f"{item.name}_missing" in result.unknowns
+                fate = f"inferred as {item.name}_missing" if used else "left out of the likelihood"
+                logging.getLogger("ppl").warning(
+                    f"{item.name}: {count} of {item.present.size} values missing, {fate}."
+                )
+        return result
+
+    return build
+
+
+def trace(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+    fitted: Mapping[str, Labels] | None = None,
+) -> Model:
+    """Call the function on copies of its arguments, so that it can be called again later."""
+    draft = Draft(
+        _numeric(inspect.signature(function).bind(*args, **options).arguments), fitted or {}
+    )
+    with containers_defer():
+        drafting = _draft.set(draft)
+        watching = label_watcher.set(lambda data, values: draft.labelled.append((data, values)))
+        try:
+            function(*owned(args), **owned(options))
+        except ValueError as error:  # NumPy hides our message when it stores into an array
+            if isinstance(error.__cause__, ModelError):
+                raise error.__cause__.with_traceback(error.__traceback__) from None
+            raise
+        finally:
+            _draft.reset(drafting)
+            label_watcher.reset(watching)
+    return _finish(draft, function, (args, options))
+
+
+def _numeric(arguments: Mapping[str, Any]) -> dict[str, Array]:
+    """The arguments, and the columns of tables among them, that are arrays of numbers."""
+    found = {}
+    for name, value in arguments.items():
+        table = isinstance(value, dict) or hasattr(value, "columns") or hasattr(value, "data_vars")
+        keys = dict.fromkeys(getattr(value, "columns", value)) if table else {}
+        for key, item in (
+            {str(key): value[key] for key in keys} if table else {name: value}
+        ).items():
+            if hasattr(item, "__array__") and np.asarray(item).dtype.kind in "biuf":
+                found[key] = as_array(item)
+    return found
+
+
+def _finish(draft: Draft, function: Callable[..., Any], arguments: Any) -> Model:
+    statements = [
+        item
+        for item in draft.statements.values()
+        if not (
+            isinstance(item, Unknown)
+            and item.name in draft.optional
+            and item.value not in draft.nodes
+        )
+    ]
+
+    def of_kind(kind: type) -> dict[str, Any]:
+        return {item.name: item for item in statements if type(item) is kind}
+
+    unknowns, observed = of_kind(Unknown), of_kind(Observed)
+    dims = [dim for item in statements for dim in getattr(item, "dims", ())]
+    for item in statements:
+        for dim in getattr(item, "dims", ()):
+            if dim in draft.statements or (
+                dim in draft.coords and dim.startswith(f"{item.name}_dim_")
+            ):
+                raise ModelError(
+                    f"The name {dim!r} is needed for an axis of {item.name}. Choose another."
+                )
+    terms = {item.name: item.log_density for item in statements if isinstance(item, Term)}
+    checks.require_one_order(draft.labelled, draft.coords, terms)
+    checks.require_indices_in_range(list(draft.nodes), list(unknowns.values()))
+    taken = {*draft.statements, *draft.coords, *dims, *RESERVED}
+    constant = {
+        name: values
+        for name, values in (draft.arguments | draft.codes).items()
+        if name not in taken and name.strip(". ") and "/" not in name
+    }
+    return Model(
+        getattr(function, "__name__", "model"),
+        unknowns,
+        observed,
+        of_kind(Term),
+        of_kind(Deterministic),
+        draft.coords,
+        constant,
+        function,
+        arguments,
+    )

@@ -1,0 +1,246 @@
+"""The statements of the model language."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.distributions import Distribution
+from ppl.dsl.labels import Labels, distinct
+from ppl.dsl.parts import Deterministic, Observed, Term, Unknown
+from ppl.dsl.tracing import Draft, current
+from ppl.errors import ModelError
+from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, scatter, variable
+from ppl.graph.arrays import BROADCAST, broadcast
+from ppl.graph.data import element, subscript
+from ppl.graph.expr import holds_expr
+
+type Dims = str | Sequence[str] | None
+
+
+def prior(
+    name: str,
+    dist: Distribution,
+    *,
+    shape: int | Shape | None = None,
+    dims: Dims = None,
+    ordered: bool = False,
+) -> Expr:
+    """Declare an unknown with this prior, and return it.
+
+    Its shape comes from `shape`, from `dims`, or from the distribution. With `ordered`, it
+    increases along its last axis.
+    """
+    draft = _begin("prior", name, dist)
+    if shape is None:
+        shape = dist.shape if (implied := draft.shape_of(dims)) is None else implied
+    shape = np.broadcast_shapes(shape)
+    _require_fit(name, dist, shape, "is declared with")
+    if dist.mixed:
+        raise ModelError(
+            f"{name} ~ {dist} mixes point masses with a density, which no sampler can move in. "
+            "Declare the continuous value as the unknown, and clip it or switch it off afterwards."
+        )
+    if ordered and not shape:
+        raise ModelError(f"{name} is a scalar, but ordered=True needs a vector: give it a shape.")
+    unknown = _unknown(name, dist, shape, draft.dims_for(name, shape, dims), ordered)
+    draft.depend(name, [*dist.parameters.values()])
+    draft.add([unknown.log_density])
+    draft.statements[name] = unknown
+    return unknown.value
+
+
+def _unknown(
+    name: str, dist: Distribution, shape: Shape, dims: tuple[str, ...], ordered: bool = False
+) -> Unknown:
+    value = variable(name, shape)
+    support, density, normalised = dist.support, _log_density(name, dist, value), dist.proper
+    if ordered:
+        support = support.ordered()
+        parameters = [p.args[0] if p.op is BROADCAST else p for p in dist.parameters.values()]
+        alike = all(
+            p.shape[-1:] in ((), (1,))
+            or (p.value is not None and (p.value == p.value[..., :1]).all())
+            for p in parameters
+        )
+        # With identical elements this is the law of the sorted vector, and each order counts.
+        density += math.lgamma(shape[-1] + 1) / shape[-1] if alike and dist.proper else 0.0
+        density = ops.where(support.contains(value)[..., None], density, -np.inf)
+        normalised &= alike
+    return Unknown(name, density, dist, value, dims, support, ordered, normalised)
+
+
+def _log_density(name: str, dist: Distribution, value: Expr) -> Expr:
+    """The density of each element. A user's own `logp` need not look after its support."""
+    density = as_expr(dist.logp(value))
+    batch = value.shape[: value.ndim - dist.event_ndim]
+    if density.shape != batch and (density.value is None or density.shape):
+        raise ModelError(
+            f"{name}: {type(dist).__name__}.logp gave shape {density.shape}, not one value for each "
+            f"element, {batch}. Leave it unsummed, or set event_ndim on the class."
+        )
+    if not type(dist).logp.__module__.startswith("ppl."):
+        for condition in dist.support.conditions(value):
+            inside = condition.all(tuple(range(len(batch), condition.ndim)))
+            density = ops.where(inside, density, -np.inf)
+    return broadcast(density, batch)
+
+
+def observe(name: str, dist: Distribution, data: Any, *, dims: Dims = None) -> Any:
+    """State that `data` came from this distribution, and return the data.
+
+    NaN marks a missing entry, and `data=None` an outcome to predict. Missing entries are left out
+    of the likelihood, unless the model uses the returned value: then they become the unknown
+    `<name>_missing`.
+    """
+    draft = _begin("observe", name, dist)
+    if holds_expr(data) and as_expr(data).value is None:
+        raise ModelError(
+            f"The data of {name} depends on an unknown. Move the unknown into the distribution, or "
+            "use ppl.factor(name, dist.logp(value)) and add any Jacobian yourself."
+        )
+    if data is None:
+        values = np.full(
+            dist.shape if (implied := draft.shape_of(dims)) is None else implied, np.nan
+        )
+    else:
+        named = () if dims is None or isinstance(dims, str) else tuple(dims)
+        transposed = named and set(getattr(data, "dims", ())) == set(named)
+        values = as_array(data.transpose(*named) if transposed else data, name)
+    _require_fit(name, dist, values.shape, "has data of")
+    draft.depend(name, [*dist.parameters.values()])
+    dist.check(name, values)
+    values.flags.writeable = False
+
+    event_axes = tuple(range(-dist.event_ndim, 0))
+    gaps = np.isnan(values)
+    absent = gaps.any(event_axes)
+    if (partial := absent & ~gaps.all(event_axes)).any():
+        raise ModelError(
+            f"{subscript(name, element(partial))} is partly missing, and {type(dist).__name__} "
+            "takes it as one value. Mark all of it missing, or model its parts one by one."
+        )
+    holes = variable(f"{name}_missing", (int(absent.sum()), *values.shape[absent.ndim :]))
+    result: Any = values
+    if not absent.any():
+        density = _log_density(name, dist, const(values))
+    else:
+        filled = values.copy()
+        filled[absent] = 0 if absent.all() else values[~absent][0]
+        density = pick(_log_density(name, dist, const(filled)), np.flatnonzero(~absent))
+        known = (const(values[~gaps]), np.flatnonzero(~gaps))
+        result = scatter([known, (holes, np.flatnonzero(gaps).reshape(holes.shape))], values.shape)
+        _offer_gaps(draft, holes, dist, absent)
+    draft.add([density])
+    axes = draft.dims_for(name, values.shape, dims)
+    draft.statements[name] = Observed(name, density, dist, values, axes, holes, data is None)
+    return result
+
+
+def _offer_gaps(draft: Draft, holes: Expr, dist: Distribution, absent: Array) -> None:
+    name = holes.params
+    if not holes.size:
+        return
+    draft.claim(name)
+    rows = dist.select(absent.shape, np.flatnonzero(absent))
+    draft.statements[name] = _unknown(
+        name, rows, holes.shape, draft.dims_for(name, holes.shape, None)
+    )
+    draft.optional.add(name)
+
+
+def deterministic(name: str, value: Any, *, dims: Dims = None) -> Expr:
+    """Record a value in the trace, and return it."""
+    draft = _begin("deterministic", name)
+    result = as_expr(value, name)
+    draft.depend(name, [result])
+    draft.statements[name] = Deterministic(name, result, draft.dims_for(name, result.shape, dims))
+    return result
+
+
+def factor(name: str, log_density: Any) -> None:
+    """Add terms to the log likelihood. They stay pointwise in `ppl.log_likelihood`."""
+    draft = _begin("factor", name)
+    terms = as_expr(log_density, name)
+    draft.depend(name, [terms])
+    draft.statements[name] = Term(name, terms)
+
+
+def dim(name: str, labels: Any) -> None:
+    """Declare a dimension with these labels, in this order. A number n means 0 to n - 1."""
+    draft = current("dim")
+    new = Labels.of(name, range(labels) if isinstance(labels, int | np.integer) else labels)
+    if not new.index.is_unique:
+        raise ModelError(
+            f"Dimension {name!r} has the label {new.index[new.index.duplicated()][0]!r} twice. To "
+            "find the groups in a column of labels, use ppl.index."
+        )
+    if name not in draft.coords:
+        draft.claim(name)
+        draft.coords[name] = new
+    elif not draft.coords[name].index.equals(new.index):
+        raise ModelError(f"Dimension {name!r} is already declared, with other labels.")
+
+
+def index(name: str, values: Any) -> Array:
+    """The integer code of each label in `values`, for indexing unknowns along dimension `name`.
+
+    The first use declares the dimension, in a Categorical's order or else sorted. Later uses look
+    the labels up.
+    """
+    draft = current("index")
+    if name not in draft.coords:
+        draft.claim(name)
+        found = distinct(name, values)
+        if (fitted := draft.fitted.get(name)) is not None:
+            unseen = found.values[fitted.find(found) < 0]
+            found = Labels(
+                name,
+                np.append(fitted.values, unseen) if unseen.size else fitted.values,
+                fitted.time_zone,
+            )
+        draft.coords[name] = found
+    given = Labels.of(name, values)
+    codes = draft.coords[name].find(given)
+    if (codes < 0).any():
+        raise ModelError(
+            f"{given.index[codes < 0][0]!r} is not a label of dimension {name!r}. Declare all of "
+            "its labels first, with ppl.dim."
+        )
+    codes = codes.reshape(
+        np.shape(values) if hasattr(values, "__array__") or np.isscalar(values) else -1
+    )
+    if hasattr(values, "to_numpy"):
+        draft.labelled.append((values, codes.astype(float)))
+    draft.codes.setdefault(f"{name}_index", codes.copy())
+    return codes
+
+
+def constant(array: Any) -> Expr:
+    """Data that an unknown can index: `ppl.constant(rates)[z]`."""
+    return as_expr(array)
+
+
+def _begin(verb: str, name: str, *dists: Any) -> Draft:
+    draft = current(verb)
+    draft.claim(name)
+    for dist in dists:
+        if not isinstance(dist, Distribution):
+            raise ModelError(
+                f"{name} needs a ppl distribution such as ppl.Normal(0, 1), not {dist!r}."
+            )
+    return draft
+
+
+def _require_fit(name: str, dist: Distribution, shape: Shape, verb: str) -> None:
+    """The parameters may be broadcast to the value, but never the value to the parameters."""
+    own = dist.shape
+    pairs = enumerate(zip(reversed(own), reversed(shape), strict=False))
+    if len(own) > len(shape) or any(
+        a != b and (a != 1 or i < dist.event_ndim) for i, (a, b) in pairs
+    ):
+        raise ModelError(
+            f"{name} {verb} shape {shape}, but its distribution {dist} has shape {own}. Make them "
+            "agree: use np.ravel on a column, or index a per-group value by each row's group."
+        )

@@ -1,0 +1,1 @@
+"""Plugins, and the running of their samplers."""

@@ -1,0 +1,150 @@
+"""Everything that fixes a run's draws, checked and settled before it starts."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Model, Target, Unknown
+from ppl.dsl.parts import Deterministic
+from ppl.errors import ModelError, SamplingError
+from ppl.graph import Array, variables
+from ppl.sampling.registry import NEEDS, Entry
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Model
+    sampler: Entry
+    options: Mapping[str, Any]
+    draws: int
+    tune: int
+    chains: int
+    thin: int
+    seed: int
+    init: Any
+    save_warmup: bool
+    var_names: Sequence[str]
+
+    def __post_init__(self) -> None:
+        for name, least in (("draws", 0), ("tune", 0), ("chains", 1), ("thin", 1)):
+            require_count(name, getattr(self, name), least)
+        if not (self.init is None or isinstance(self.init, Mapping)) and (
+            not isinstance(self.init, list | tuple) or len(self.init) != self.chains
+        ):
+            raise ModelError(f"init is a dict of values, or a list of {self.chains}, one a chain.")
+        known = [*self.model.unknowns, *self.model.deterministics]
+        if extra := set(self.var_names) - set(known):
+            raise ModelError(f"var_names has {sorted(extra)}, but the model has {known}.")
+
+    @cached_property
+    def needs(self) -> set[str]:
+        needs = self.sampler.needs
+        needs = needs(self.model, self.options) if callable(needs) else needs
+        found = {needs} if isinstance(needs, str) else set(needs)
+        if found - NEEDS:
+            raise ModelError(
+                f"Sampler {self.sampler} needs {sorted(found - NEEDS)}; the choices are {sorted(NEEDS)}."
+            )
+        return found
+
+    @cached_property
+    def recorded(self) -> list[Unknown | Deterministic]:
+        return [
+            self.model.unknowns.get(name) or self.model.deterministics[name]
+            for name in self.var_names
+        ]
+
+    @property
+    def width(self) -> int:
+        return sum(item.value.size for item in self.recorded)
+
+    def target(self) -> Target:
+        """A new target on the scale that the sampler asks for."""
+        return self.model.compile("natural" not in self.needs, centring="centring" in self.needs)
+
+    def recorder(self, target: Target) -> Target:
+        return target.attach(target.kernel([item.value for item in self.recorded]))
+
+    def rng(self, index: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(index,)))
+
+    def init_of(self, index: int) -> Any:
+        return self.init[index] if isinstance(self.init, list | tuple) else self.init
+
+    def prepare(self) -> None:
+        """Refuse a run that cannot work, and compile what every chain needs."""
+        rows = self.chains * (self.draws + self.tune * self.save_warmup)
+        require_memory(
+            8 * rows * self.width,
+            "The trace",
+            "Use fewer draws, thin=, or var_names= to keep only some variables",
+        )
+        target, unknowns = self.target(), self.model.unknowns
+        if not target.dim:
+            raise ModelError("The model has no unknowns to sample. Declare one with ppl.prior.")
+        if "continuous" in self.needs and target.discrete.any():
+            names = ", ".join(name for name, u in unknowns.items() if u.support.discrete)
+            raise SamplingError(
+                f"Sampler {self.sampler} cannot move the discrete {names}. Use 'gibbs' or 'mh'."
+            )
+        if "gradient" in self.needs and not target.differentiable:
+            raise SamplingError(
+                f"Sampler {self.sampler} needs a gradient, which the model lacks. Give "
+                "ppl.blackbox a grad=, or use 'mh' or 'gibbs'."
+            )
+        if improper := [u for u in unknowns.values() if not u.dist.proper]:
+            used = {
+                v
+                for t in self.model.terms
+                for v in variables([t.log_density])
+                if v.params != t.name
+            }
+            if unused := [u.name for u in improper if u.value not in used and u.value.size]:
+                raise ModelError(
+                    f"The posterior is improper: {', '.join(unused)} has a flat prior, and nothing "
+                    "else depends on it. Give it a proper prior."
+                )
+        nothing = np.zeros((0, target.dim))
+        (target.logp_and_grad if "gradient" in self.needs else target.logp)(nothing)
+        self.recorder(target)
+        if target.centred_slots.size:
+            target.unconstrain(target.constrain(np.zeros(target.dim)))
+            target.sites(nothing)
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
+        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_memory(size: int, subject: str, remedy: str) -> None:
+    """Refuse a result of this many bytes if it would not fit in memory."""
+    if size > 1 << 26 and size > 0.8 * (limit := _memory()):
+        raise ModelError(
+            f"{subject} would take {size / 1e9:,.1f} GB, and this machine has {limit / 1e9:,.1f} GB. {remedy}."
+        )
+
+
+def _memory() -> float:
+    total = (
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if hasattr(os, "sysconf")
+        else np.inf
+    )
+    container = Path("/sys/fs/cgroup/memory.max")
+    limit = container.read_text().strip() if container.exists() else ""
+    return min(total, int(limit)) if limit.isdigit() else total
+
+
+def as_seed(seed: Any) -> int:
+    """One integer from None, an integer, a SeedSequence or a Generator."""
+    if isinstance(seed, int | np.integer):
+        require_count("seed", seed, 0)
+        return int(seed)
+    words: Array = np.random.default_rng(seed).integers(2**63, size=2)
+    return int(words[0]) << 63 | int(words[1])

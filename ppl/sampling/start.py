@@ -1,0 +1,109 @@
+"""The search for a point where the posterior is finite."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Target, Unknown
+from ppl.errors import ModelError, SamplingError
+from ppl.graph import Array, Expr, as_expr, evaluate
+
+ATTEMPTS = 200
+
+
+def find_start(
+    target: Target,
+    rng: np.random.Generator,
+    init: Mapping[str, Any] | None = None,
+    gradient: bool = False,
+) -> Array:
+    """A random point of a whole-model target with a finite density, and if asked, gradient.
+
+    The unknowns named in `init` have exactly the values given.
+    """
+    model = target.model
+    free = target if target.transform else model.compile()
+    given = {} if init is None else init
+    names = [name for name in model.unknowns if name in given]
+    model.join(given, names)  # refuses wrong names and shapes
+    fixed = {name: model.join(given, [name]).reshape(model.unknowns[name].shape) for name in names}
+    for name, value in fixed.items():
+        if model.unknowns[name].support.discrete and (value != np.rint(value)).any():
+            raise ModelError(f"{name} is discrete, so its init must be whole numbers, not {value}.")
+    fault = ""
+    for attempt in range(1 if len(fixed) == len(model.unknowns) else ATTEMPTS):
+        x, point = _near_centre(free, rng, attempt), None
+        if fixed or attempt or free is not target or target.discrete.any():
+            point = _adjusted(free, x, fixed, rng, attempt)
+            x = target.unconstrain(point)
+        value, slope = target.logp_and_grad(x) if gradient else (target.logp(x), 0.0)
+        if np.isfinite(value) and np.isfinite(x).all() and np.isfinite(slope).all():
+            return x
+        fault = fault or _explain(target, point or target.constrain(x), x + slope)
+    if len(fixed) == len(model.unknowns):
+        raise SamplingError(f"The run cannot start at init: {fault}.")
+    raise SamplingError(
+        f"None of {ATTEMPTS} starting points had a finite density. At the first, {fault}. Check "
+        "that this term can be finite under the priors, or give a valid point as init=."
+    )
+
+
+def _explain(target: Target, point: Mapping[str, Any], values: Array) -> str:
+    names = [name for name, slots in target.slices.items() if not np.isfinite(values[slots]).all()]
+    return target.model.explain(point) or (
+        f"{', '.join(names) or 'the point'} is on the edge of its support or has no finite gradient"
+    )
+
+
+def _near_centre(target: Target, rng: np.random.Generator, attempt: int) -> Array:
+    """Within 2 of zero, or of a known prior location. Later attempts try other distances."""
+    x = rng.uniform(-2, 2, target.dim)
+    if attempt >= 10:
+        x *= np.exp(rng.uniform(-5, 3))
+    for unknown in target.model.unknowns.values():
+        form = None if unknown.ordered else unknown.dist.location_scale()
+        if form and form.loc.value is not None and form.scale.value is not None:
+            part = x[target.slices[unknown.name]].reshape(unknown.shape)
+            part *= np.minimum(form.scale.value, 1)
+            part += form.loc.value
+    return x
+
+
+def _adjusted(
+    target: Target, x: Array, fixed: Mapping[str, Array], rng: np.random.Generator, attempt: int
+) -> dict[str, Any]:
+    """Natural values for x, but for those that are fixed, discrete, or this time from the prior."""
+    values: dict[Expr, Any] = {}
+    point = target.constrain(x)
+    for name, unknown in target.model.unknowns.items():
+        if name in fixed:
+            point[name] = fixed[name]
+        elif unknown.support.discrete or attempt % 2:
+            point[name] = _from_prior(unknown, values, point[name], rng, attempt)
+        values[unknown.value] = point[name]
+    return dict(point)
+
+
+def _from_prior(
+    unknown: Unknown,
+    values: Mapping[Expr, Any],
+    otherwise: Any,
+    rng: np.random.Generator,
+    attempt: int,
+) -> Any:
+    support = unknown.support
+    if support.discrete:
+        lower, upper = evaluate([as_expr(support.lower), as_expr(support.upper)], values)
+        otherwise = np.clip(otherwise, lower, upper)
+        if attempt % 4 == 2:  # latent counts and indicators often have to be at least the data
+            return np.clip(
+                np.full(unknown.shape, (-1) ** (attempt % 16 == 6) * 2.0 ** (attempt // 4)),
+                lower,
+                upper,
+            )
+    try:
+        draw = unknown.dist.map(lambda p: evaluate([p], values)[0]).sample(rng, unknown.shape)
+    except ValueError:  # improper, without a sampler, or given invalid parameters
+        return otherwise
+    return np.sort(draw) if unknown.ordered else draw

@@ -1,0 +1,157 @@
+"""Arrays of draws as a labelled `xarray.DataTree`, which ArviZ reads and netCDF holds."""
+
+from __future__ import annotations
+
+import functools
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.dsl import Model, Unknown
+from ppl.dsl.parts import Deterministic
+from ppl.graph import Array
+from ppl.sampling.job import Job
+from ppl.sampling.threads import Result
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT_VERSION = 1
+DRAWS = ("chain", "draw")
+
+type Variables = Mapping[str, tuple[Sequence[str], Array]]
+
+
+def dataset(model: Model, variables: Variables) -> xr.Dataset:
+    """A group of a trace from (dims, values) by name, with the model's labels as coordinates."""
+    import pandas as pd
+    import xarray as xr
+
+    sizes = {
+        d: n for dims, values in variables.values() for d, n in zip(dims, values.shape, strict=True)
+    }
+    coords, indexes = {}, {}
+    for dim, size in sizes.items():
+        labels = model.coords.get(dim)
+        index = xr.indexes.PandasIndex(
+            pd.Index(np.arange(size)) if labels is None else labels.index,
+            dim,
+            np.int64 if labels is None else labels.values.dtype,
+        )
+        indexes[dim], coords[dim] = index, index.create_variables()[dim]
+        if labels and labels.time_zone:
+            coords[dim].attrs["time_zone"] = labels.time_zone
+    return xr.Dataset(variables, xr.Coordinates(coords, indexes))
+
+
+def split(
+    items: Sequence[Unknown | Deterministic], flat: Array, leading: Sequence[str] = DRAWS
+) -> Variables:
+    """Variables from their values end to end along the last axis."""
+    variables, start = {}, 0
+    for item in items:
+        values = flat[..., start : (start := start + item.value.size)]
+        values = values.reshape(flat.shape[:-1] + item.value.shape)
+        discrete = isinstance(item, Unknown) and item.support.discrete
+        variables[item.name] = (
+            (*leading, *item.dims),
+            values.astype(np.int64) if discrete else values,
+        )
+    return variables
+
+
+def _axes(name: str, count: int) -> list[str]:
+    return [f"{name}_dim_{axis}" for axis in range(count)]
+
+
+def data_groups(model: Model) -> dict[str, xr.Dataset]:
+    """`observed_data` and `constant_data`. A predictor shares the rows of its only outcome."""
+    observed = {}
+    for item in model.observed.values():
+        if not item.to_predict:
+            whole = item.dist.support.discrete and item.present.all()
+            observed[item.name] = item.dims, item.data.astype(np.int64 if whole else float)
+    constant = {}
+    for name, values in model.constant_data.items():
+        dims = _axes(name, values.ndim)
+        rows = {
+            o.dims[0] for o in model.observed.values() if o.dims and o.shape[:1] == values.shape[:1]
+        }
+        constant[name] = [*rows, *dims[1:]] if len(rows) == 1 else dims, values.copy()
+    groups = {"observed_data": observed, "constant_data": constant}
+    return {name: dataset(model, variables) for name, variables in groups.items() if variables}
+
+
+def _draw_groups(job: Job, result: Result, prefix: str = "") -> dict[str, xr.Dataset]:
+    stats = dict(result.stats)
+    groups = {"posterior": split(job.recorded, result.values)}
+    if "proposal" in stats:
+        with np.errstate(invalid="ignore"):
+            groups["proposals"] = split(job.recorded, stats.pop("proposal"))
+    groups["sample_stats"] = {k: ([*DRAWS, *_axes(k, v.ndim - 2)], v) for k, v in stats.items()}
+    found = {prefix + name: dataset(job.model, group) for name, group in groups.items() if group}
+    return found | (_draw_groups(job, result.warmup, "warmup_") if result.warmup else {})
+
+
+def _state_group(result: Result) -> dict[str, xr.Dataset]:
+    """Each chain's arrays end to end, with a description of where each one lies."""
+    import xarray as xr
+
+    chains, content = [], []
+    for snapshot in result.snapshots:
+        arrays = [snapshot.position, snapshot.centring, *snapshot.state.values()]
+        layout = [(array.dtype.str, array.shape) for array in arrays]
+        chains.append({"rng": snapshot.rng, "names": list(snapshot.state), "arrays": layout})
+        content += [array.tobytes() for array in arrays]
+    variables = {
+        name: (f"{name}_byte", np.frombuffer(data, np.uint8))
+        for name, data in (("layout", json.dumps(chains).encode()), ("content", b"".join(content)))
+    }
+    return {"sampler_state": xr.Dataset(variables)} if chains else {}
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    names = [
+        name for name in ("numpy", "scipy", "numba", "llvmlite", "xarray") if name in sys.modules
+    ]
+    found = {name: sys.modules[name].__version__ for name in names}
+    return {"python": sys.version.split()[0], "ppl": metadata.version("pluggable-ppl"), **found}
+
+
+def described(value: Any) -> Any:
+    """An option in a form that JSON holds. A function leaves only its name."""
+    if isinstance(value, Mapping):
+        return {
+            key if isinstance(key, str) else f"<{key}>": described(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, np.ndarray | np.generic):
+        return described(value.tolist())
+    if isinstance(value, list | tuple):
+        return [described(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return f"<{getattr(value, '__name__', None) or type(value).__name__}>"
+
+
+def attributes(model: Model, **settings: Any) -> dict[str, Any]:
+    """The root's attrs. Those that netCDF cannot hold go into one JSON string."""
+    settings |= {"model": model.name, "versions": _versions()}
+    return {"format_version": FORMAT_VERSION, "settings": json.dumps(described(settings))}
+
+
+def tree(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataTree:
+    import xarray as xr
+
+    root = xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
+    root.attrs = dict(attrs)
+    return root
+
+
+def groups_of(job: Job, result: Result) -> dict[str, xr.Dataset]:
+    return _draw_groups(job, result) | data_groups(job.model) | _state_group(result) | result.groups
