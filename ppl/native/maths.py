@@ -30,8 +30,8 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def exp(x: Value) -> Value:
     """exp(x) = 2^k exp(r), with |r| <= log(2) / 2."""
-    zero = x < -746.0  # kept out of the arithmetic, since processors underflow slowly
-    x = zero.choose(0.0, x)
+    lowest = -2046 * math.log(2)  # 2^k is then a plain zero, so exp(-inf) has no slow underflow
+    x = (x < lowest).choose(lowest, x)
     x = (x > 710.0).choose(710.0, x)
     shifted = x * (1 / math.log(2)) + _ROUND
     k = shifted - _ROUND
@@ -42,7 +42,7 @@ def exp(x: Value) -> Value:
     half = biased >> 1
     for exponent in (half, biased - half):
         result = result * (exponent << 52).cast("bitcast", REAL)
-    return zero.choose(0.0, result)  # type: ignore[no-any-return]
+    return result
 
 
 def log(x: Value) -> Value:
