@@ -57,15 +57,22 @@ def check(draws: Mapping[str, Array], reference: Reference, divergences: int = 0
 
 
 def _scores(x: Array, expected: dict[str, float]) -> dict[str, float]:
-    statistics = {
-        "mean": (x.mean(), {"method": "mean"}),
-        "sd": (x.std(ddof=1), {"method": "sd"}),
-        "q05": (np.quantile(x, 0.05), {"method": "quantile", "prob": 0.05}),
-        "q95": (np.quantile(x, 0.95), {"method": "quantile", "prob": 0.95}),
+    comparisons = {  # statistic -> difference, its standard error, its effective sample size
+        key: (
+            value - expected[key],
+            array_stats.mcse(x, method=key),
+            array_stats.ess(x, method=key),
+        )
+        for key, value in [("mean", x.mean()), ("sd", x.std(ddof=1))]
     }
+    for key, p in ("q05", 0.05), ("q95", 0.95):
+        # Count the draws below the reference's quantile: unlike the error of a quantile,
+        # the error of a share needs no noisy estimate of the density in the tail.
+        ess = array_stats.ess(x, method="quantile", prob=p)
+        comparisons[key] = np.mean(x <= expected[key]) - p, np.sqrt(p * (1 - p) / ess), ess
     scores = {}
-    for key, (value, how) in statistics.items():
+    for key, (difference, error, ess) in comparisons.items():
         # The reference's error is ours, scaled to its effective sample size.
-        error = array_stats.mcse(x, **how) * np.sqrt(1 + array_stats.ess(x, **how) / REFERENCE_ESS)
-        scores[key] = float(np.nan_to_num(abs(value - expected[key]) / error, nan=np.inf))
+        z = abs(difference) / (error * np.sqrt(1 + ess / REFERENCE_ESS))
+        scores[key] = float(np.nan_to_num(z, nan=np.inf))
     return scores

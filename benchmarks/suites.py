@@ -36,20 +36,22 @@ def _nuts_jobs(suites: list[str]) -> Iterator[Job]:
                     gradient and model in POSTERIORDB
                 )  # a gradient counts if its posterior is right
             )
+            # A peer needs a warm interpreter only where its time to a trace is reported.
+            fitting = (WARM_UP, FIT) if engine == "ppl" or model in NUTS_MODELS else (FIT,)
             if fit and gradient and engine != "ppl":
-                yield Job(engine, model, (WARM_UP, FIT, GRADIENT), methods)
+                yield Job(engine, model, (*fitting, GRADIENT), methods)
                 continue
             if fit:
-                yield Job(engine, model, (WARM_UP, FIT), methods)
+                yield Job(engine, model, fitting, methods)
             if gradient:  # alone, for a clean compile time and for BLAS to stay on one core
                 tasks = (WARM_UP, GRADIENT) if engine == "ppl" else (GRADIENT,)
                 yield Job(engine, model, tasks, methods, one_core=True)
 
 
 def _classic_jobs(seeds: int) -> Iterator[Job]:
-    for model, methods in ("radon_gibbs", ("base", "glm")), ("mixture_gibbs", ("base",)):
+    for model in "radon_gibbs", "mixture_gibbs":
         yield Job("ppl", model, (WARM_UP, CLASSIC), ("gibbs",), one_core=True)
-        yield Job("jags", model, (CLASSIC,), methods, one_core=True)
+        yield Job("jags", model, (CLASSIC,), one_core=True)
     yield Job("ppl", "sunspots", (WARM_UP, CLASSIC), ("mh",), one_core=True)
     yield Job("emcee", "sunspots", (CLASSIC,), ("pointwise", "reduced"), one_core=True)
     for engine in "ppl", "numpy":

@@ -1,4 +1,7 @@
-"""JAGS through its command line. Its time is the whole run, compiling included."""
+"""JAGS through its command line. Its time is the whole run, compiling included.
+
+Its glm module is left out: on radon it costs more time than it gains in ESS.
+"""
 
 import subprocess
 from pathlib import Path
@@ -25,7 +28,6 @@ def sample(name: str, method: str, seed: int) -> Fit:
         state = f'".RNG.name" <- "base::Mersenne-Twister"\n".RNG.seed" <- {seed * CHAINS + chain}\n'
         Path(f"init{chain}.R").write_text(state)
     script = [
-        *(["load glm"] if method == "glm" else []),
         f'model in "{SOURCES / name}.bug"',
         "data in data.R",
         f"compile, nchains({CHAINS})",
