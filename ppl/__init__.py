@@ -1,6 +1,6 @@
 """Probabilistic models in plain Python, compiled to native code, with samplers as plugins."""
 
-from ppl import distributions, graph
+from ppl import distributions, graph, plots
 from ppl.caching import jit
 from ppl.distributions import *  # noqa: F403
 from ppl.dsl import (
@@ -50,6 +50,7 @@ __all__ = [
     "logsumexp",
     "model",
     "observe",
+    "plots",
     "prior",
     "sample",
     "samplers",
