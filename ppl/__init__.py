@@ -24,8 +24,10 @@ from ppl.sampling.contract import Chain, Draws, Run
 from ppl.sampling.registry import hookimpl, samplers, steps, use
 from ppl.sampling.run import sample
 from ppl.sampling.start import find_start
+from ppl.sampling.steps import Block, Update, as_sampler, sweep
 
 __all__ = [
+    "Block",
     "Chain",
     "ConvergenceWarning",
     "Draws",
@@ -37,6 +39,8 @@ __all__ = [
     "Target",
     "Term",
     "Unknown",
+    "Update",
+    "as_sampler",
     "blackbox",
     "constant",
     "deterministic",
@@ -57,6 +61,7 @@ __all__ = [
     "scan",
     "softmax",
     "steps",
+    "sweep",
     "use",
 ]
 __all__ += distributions.__all__

@@ -46,6 +46,7 @@ class Job:
         needs = self.sampler.needs
         needs = needs(self.model, self.options) if callable(needs) else needs
         found = {needs} if isinstance(needs, str) else set(needs)
+        found.update(getattr(self.sampler.function, "needs", ()))  # as ppl.as_sampler sets
         if found - NEEDS:
             raise ModelError(
                 f"Sampler {self.sampler} needs {sorted(found - NEEDS)}; the choices are {sorted(NEEDS)}."
