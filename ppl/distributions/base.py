@@ -129,10 +129,10 @@ class Distribution:
             if mask.any():
                 at, count = element(mask), int(mask.sum())
                 value = np.broadcast_to(data, mask.shape + data.shape[missing.ndim :])[at]
-                shown = np.array2string(value, threshold=8) if value.ndim else f"{value:.15g}"
                 extent = f" ({count} of {mask.size} values)" if mask.size > 1 else ""
                 raise ModelError(
-                    f"{subscript(name, at)} is {shown}, which {self} cannot give{extent}: {reason}."
+                    f"{subscript(name, at)} is {show(value)}, which {self} cannot give{extent}: "
+                    f"{reason}."
                 )
 
     def _faults(self, data: Array) -> Iterator[Fault]:
@@ -213,6 +213,12 @@ class Distribution:
             if _is_numeric(value) or isinstance(value, Distribution)
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def show(value: Array) -> str:
+    """A number or a small array, on one line."""
+    text = np.array2string(value, threshold=8) if np.ndim(value) else f"{value:.15g}"
+    return " ".join(text.split())
 
 
 def _is_numeric(value: Any) -> bool:

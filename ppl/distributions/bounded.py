@@ -47,8 +47,11 @@ class Bounded(Wrapper):
         self._wrap(dist, **{name: bound for name, bound in bounds.items() if bound is not None})
         if lower is None and upper is None:
             raise ModelError(f"{type(self).__name__} needs lower=, upper=, or both.")
+
+    def _validate(self) -> None:
+        super()._validate()
         for test in self._in_order():
-            self._require(test, "upper", "above lower")
+            self._require(test, "upper", "at least lower" if self._closed() else "above lower")
 
     def _ends(self) -> tuple[Any, Any]:
         lower, upper = self.lower, self.upper
@@ -57,7 +60,11 @@ class Bounded(Wrapper):
     def _in_order(self) -> list[Expr]:
         if self.lower is None or self.upper is None:
             return []
-        return [self.lower < self.upper]
+        return [self.lower <= self.upper if self._closed() else self.lower < self.upper]
+
+    def _closed(self) -> bool:
+        """Whether the bounds may meet."""
+        return isinstance(self, Truncated) and self.dist.support.discrete
 
     def _valid(self) -> list[Expr]:
         return [*super()._valid(), *self._in_order()]
@@ -87,9 +94,6 @@ class Truncated(Bounded):
         if inner.discrete:
             lower, upper = np.ceil(lower), np.floor(upper)
         return Support(highest(lower, inner.lower), lowest(upper, inner.upper), inner.discrete)
-
-    def _in_order(self) -> list[Expr]:
-        return [] if self.dist.support.discrete else super()._in_order()  # one integer is enough
 
     def _start(self) -> Expr | None:
         return None if self.lower is None else just_below(self.dist, self.lower)

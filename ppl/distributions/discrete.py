@@ -185,6 +185,9 @@ class DiscreteUniform(Family):
 
     def __init__(self, lower: Any, upper: Any) -> None:
         self._set(lower=lower, upper=upper)
+
+    def _validate(self) -> None:
+        super()._validate()
         self._require(self.lower <= self.upper, "upper", "at least lower")
 
     def _valid(self) -> list[Expr]:
@@ -228,9 +231,13 @@ class Categorical(Family):
 
     def __init__(self, p: Any = None, *, logits: Any = None) -> None:
         self._set(**self._either(p=p, logits=logits))
-        if self.logits is not None and self.logits.value is not None:
-            top = self.logits.value.max(-1)
-            self._require(np.isfinite(top), "logits", "below inf, and not all -inf")
+
+    def _validate(self) -> None:
+        super()._validate()
+        if self.logits is not None:
+            self._require(
+                abs(self.logits.max(-1)) < np.inf, "logits", "below inf, and not all -inf"
+            )
 
     @derived
     def support(self) -> Support:
@@ -260,7 +267,9 @@ class OrderedLogistic(Family):
 
     rules: ClassVar = {
         "eta": FINITE,
-        "cutpoints": Rule("finite and increasing", lambda c: [every(c[..., :-1] <= c[..., 1:])]),
+        "cutpoints": Rule(
+            "finite and increasing", lambda c: [every(ops.less_equal(c[..., :-1], c[..., 1:]))]
+        ),
     }
     ranks: ClassVar = {"cutpoints": 1}
     eta: Expr

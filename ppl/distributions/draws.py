@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.variates import variates
 from ppl.caching import jit
+from ppl.distributions.variates import variates
 
 _variates = jit(variates)
 

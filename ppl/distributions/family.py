@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ppl.distributions.base import Distribution
+from ppl.distributions.base import Distribution, show
 from ppl.distributions.supports import Simplex
 from ppl.distributions.variates import variates
 from ppl.errors import ModelError
@@ -24,7 +24,7 @@ class Rule:
     """What a parameter must be: in words, and as tests."""
 
     wording: str
-    tests: Callable[[Expr], Iterable[Expr]] = lambda x: ()
+    tests: Callable[[Any], Iterable[Any]] = lambda x: ()
     finite: bool = True
 
 
@@ -33,9 +33,11 @@ NUMBER = Rule("a number", finite=False)
 ABOVE_ZERO = Rule("positive and finite", lambda x: [x > 0])
 NOT_NEGATIVE = Rule("finite and not negative", lambda x: [x >= 0])
 PROBABILITY = Rule("between 0 and 1", lambda p: [p >= 0, p <= 1])
-WHOLE = Rule("a whole number", lambda n: [n == ops.floor(n)])
-COUNT = Rule("a whole number, 0 or more", lambda n: [n >= 0, n == ops.floor(n)])
-WEIGHTS = Rule("non-negative and sum to 1 along the last axis", Simplex().conditions)
+WHOLE = Rule("a whole number", lambda n: [n == np.floor(n)])
+COUNT = Rule("a whole number, 0 or more", lambda n: [n >= 0, n == np.floor(n)])
+WEIGHTS = Rule(
+    "non-negative and sum to 1 along the last axis", lambda p: Simplex().conditions(as_expr(p))
+)
 
 
 class derived[T]:
@@ -53,6 +55,10 @@ def guard(value: Expr, tests: Iterable[Expr]) -> Expr:
     for test in tests:
         value = ops.where(test, value, -np.inf)
     return value
+
+
+def _numbers(value: Any) -> Any:
+    return value.value if isinstance(value, Expr) else np.asarray(value)
 
 
 class Family(Distribution):
@@ -93,6 +99,7 @@ class Family(Distribution):
         if not fits:
             raise ModelError(f"{self} has shape {own}, which does not broadcast to {shape}.")
         known = self._rebuild(self._known)
+        known._validate()  # `map` does not, and a negative scale would pass unseen
         try:
             with np.errstate(all="ignore"):
                 draws = np.asarray(known._sample(rng, shape))
@@ -130,23 +137,27 @@ class Family(Distribution):
             if value.ndim < self._rank(name) or 0 in value.shape[value.ndim - self._rank(name) :]:
                 kind = "vector" if self._rank(name) == 1 else "matrix"
                 raise ModelError(f"{family}'s {name} must be a {kind}, not of shape {value.shape}.")
-            if value.value is not None:
-                rule = self.rules[name]
-                real = np.isfinite(value.value) if rule.finite else ~np.isnan(value.value)
+        _ = self.shape  # raises if the parameters do not broadcast
+        self._validate()
+
+    def _validate(self) -> None:
+        """Refuse known parameters, be they expressions or arrays, that break a rule."""
+        for name, rule in self.rules.items():
+            if name in vars(self) and (value := _numbers(vars(self)[name])) is not None:
+                real = np.isfinite(value) if rule.finite else ~np.isnan(value)
                 for test in (real, *rule.tests(value)):
                     self._require(test, name, rule.wording)
-        _ = self.shape  # raises if the parameters do not broadcast
 
     def _require(self, test: Any, name: str, wording: str) -> None:
         """Raise if a test of a parameter is known to fail."""
-        passed = test.value if isinstance(test, Expr) else test
+        passed, value = _numbers(test), _numbers(getattr(self, name))
         if passed is not None and not passed.all():
-            at, value = element(passed == 0), getattr(self, name).value
-            if value.ndim < passed.ndim or value.shape[: passed.ndim] != passed.shape:
+            at = element(passed == 0)
+            if value.shape[: passed.ndim] != passed.shape:
                 value = np.broadcast_to(value, passed.shape)
             raise ModelError(
                 f"{type(self).__name__}'s {name} must be {wording}, but {subscript(name, at)} is "
-                f"{np.array2string(np.asarray(value[at]), threshold=8).rstrip('.')}."
+                f"{show(value[at])}."
             )
 
     def _either(self, **forms: Any) -> dict[str, Any]:
@@ -157,7 +168,7 @@ class Family(Distribution):
         return given
 
     def _known(self, name: str, value: Any, rank: int) -> Any:
-        if isinstance(value, Expr) and value.value is None:
+        if _numbers(value) is None:
             raise ModelError(
                 f"Cannot draw from {self}: its {name} depends on an unknown. Inside a model, "
                 "use ppl.prior."
@@ -213,7 +224,7 @@ class Family(Distribution):
 
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
         code, a, b, c = (*self._recipe(), 0.0, 0.0)[:4]
-        return np.asarray(variates(code, a, b, c, rng, shape))
+        return np.asarray(variates(int(code), a, b, c, rng, shape))
 
     def __repr__(self) -> str:
         shown: list[str] = []

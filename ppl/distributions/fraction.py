@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ppl.graph import Array
 from ppl.caching import c_function, jit
+from ppl.graph import Array
 
 STEP = 1e-20  # relative size of the imaginary step that gives a derivative
 
@@ -23,17 +23,20 @@ def log_fraction(first: float, second: float, log_odds: float, by: float) -> flo
     b = complex(second, second * STEP * (by == 2))
     x, y = 1 / (1 + math.exp(-log_odds)), 1 / (1 + math.exp(log_odds))
     lead = a * y - b * x + 1
-    value = c = a / (a + 1) * lead
-    d = 0j
+    top = value = c = d = 0j
     for m in range(1, 1_000_000):
         shared = m * x * (b - m) / (a + (2 * m - 1))
         numerator = shared * x * (a + b + (m - 1)) * ((a + (m - 1)) / (a + (2 * m - 1)))
         denominator = m + shared + (a + m) / (a + (2 * m + 1)) * (lead + m * (1 + y))
+        if m == 1:  # the leading term can vanish, which Lentz's method cannot start from
+            top, value, c = numerator, denominator, denominator
+            continue
         d = 1 / (denominator + numerator * d)
         c = denominator + numerator / c
         change = c * d
         value *= change
         if not (abs(change.real - 1) > 1e-15 or abs(change.imag) > 1e-14 * STEP):
+            value = a / (a + 1) * lead + top / value
             if by == 0:
                 return -math.log(value.real)
             return -value.imag / value.real / (a.imag + b.imag)

@@ -76,7 +76,7 @@ class HalfCauchy(Positive):
         return ops.where(a < b, ops.log(small), ops.log1p(-rest))
 
     def _recipe(self) -> Any:
-        return Code.HALF_STUDENT_T, self.scale, 1.0
+        return Code.HALF_CAUCHY, self.scale
 
 
 class HalfStudentT(Positive):
@@ -241,6 +241,9 @@ class Uniform(Family):
 
     def __init__(self, lower: Any, upper: Any) -> None:
         self._set(lower=lower, upper=upper)
+
+    def _validate(self) -> None:
+        super()._validate()
         self._require(self.lower < self.upper, "upper", "above lower")
 
     def _valid(self) -> list[Expr]:

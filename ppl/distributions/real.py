@@ -112,7 +112,7 @@ class Cauchy(Symmetric):
         return ops.where(z < 0, lower, ops.log1p(ops.arctan2(1, z) * (-1 / np.pi)))
 
     def _recipe(self) -> Any:
-        return Code.STUDENT_T, self.loc, self.scale, 1.0
+        return Code.CAUCHY, self.loc, self.scale
 
 
 class Laplace(Symmetric):

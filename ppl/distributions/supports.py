@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ppl.errors import ModelError
 from ppl.graph import Expr, Shape, as_expr, const, logsumexp, ops, reshape, walk
-from ppl.graph.reductions import plain
+from ppl.graph.reductions import SHORT_AXIS, plain, slices
 
 TOLERANCE = 1e-6  # for sums that should be 1; loose enough for single-precision data
 
@@ -246,6 +247,8 @@ class CorrelationFactor(Support):
 
 def every(test: Expr) -> Expr:
     """Whether a test holds all along the last axis."""
+    if 0 < test.shape[-1] <= SHORT_AXIS:  # written out, so that each element may be proved
+        return reduce(ops.logical_and, slices(test, -1))
     return test.all(-1)
 
 

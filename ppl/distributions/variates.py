@@ -7,9 +7,9 @@ import numpy as np
 
 Code = IntEnum(
     "Code",
-    "NORMAL STUDENT_T LAPLACE LOGISTIC HALF_NORMAL HALF_STUDENT_T LOG_NORMAL EXPONENTIAL GAMMA "
-    "INVERSE_GAMMA WEIBULL UNIFORM BETA BERNOULLI BINOMIAL POISSON NEGATIVE_BINOMIAL "
-    "BETA_BINOMIAL DISCRETE_UNIFORM",
+    "NORMAL STUDENT_T CAUCHY LAPLACE LOGISTIC HALF_NORMAL HALF_STUDENT_T HALF_CAUCHY LOG_NORMAL "
+    "EXPONENTIAL GAMMA INVERSE_GAMMA WEIBULL UNIFORM BETA BERNOULLI BINOMIAL POISSON "
+    "NEGATIVE_BINOMIAL BETA_BINOMIAL DISCRETE_UNIFORM",
 )
 
 # A draw that would round onto the edge of its support, where the density may be infinite, is
@@ -23,6 +23,8 @@ def variates(code: int, a: Any, b: Any, c: Any, rng: Any, size: Any) -> Any:
         return rng.standard_normal(size) * b + a
     if code == Code.STUDENT_T:
         return rng.standard_t(c, size) * b + a
+    if code == Code.CAUCHY:
+        return rng.standard_cauchy(size) * b + a
     if code == Code.LAPLACE:
         return rng.laplace(a, b, size)
     if code == Code.LOGISTIC:
@@ -31,6 +33,8 @@ def variates(code: int, a: Any, b: Any, c: Any, rng: Any, size: Any) -> Any:
         return np.abs(rng.standard_normal(size)) * a
     if code == Code.HALF_STUDENT_T:
         return np.abs(rng.standard_t(b, size)) * a
+    if code == Code.HALF_CAUCHY:
+        return np.abs(rng.standard_cauchy(size)) * a
     if code == Code.LOG_NORMAL:
         return np.exp(rng.standard_normal(size) * b + a)
     if code == Code.EXPONENTIAL:

@@ -13,7 +13,7 @@ from numba.extending import get_cython_function_address, intrinsic
 
 from ppl.caching import c_function, jit
 
-SMALL = 20  # up to this order, plain loops beat the cost of a call to LAPACK
+SMALL = 12  # up to this order, plain loops beat the cost of a call to LAPACK
 N, T, U, LEFT = map(ord, "NTUL")
 routine = c_function("void(CPointer(CPointer(float64)), CPointer(int64))")
 
@@ -126,7 +126,7 @@ def solve_lower(buffers: Any, sizes: Any) -> None:
     _copy(result, carray(buffers[1], (count, m, n)))
     for k in range(count):
         factor = factors[k]
-        if m > 1 and m * n > 2 * SMALL:
+        if m > 1 and m * n > 4 * SMALL:
             fortran(trsm, (LEFT, U, N if transposed else T, N, n, m, 1.0, factor, n, result[k], n))
             continue
         for row in range(m):
