@@ -22,7 +22,12 @@ def inverse_by_cholesky(a):
     return la.inv(a) if isinstance(a, np.ndarray) else linalg.cholesky_inverse(la.cholesky(a))
 
 
+def substitution(a, b):
+    return la.solve(np.tril(a), b) if isinstance(a, np.ndarray) else linalg.solve_triangular(a, b)
+
+
 FUNCTIONS = {
+    "substitution for a stack": lambda a, b: substitution(spd(a), np.stack([b, b**2])[:, None]),
     "cholesky": lambda a, b: la.cholesky(spd(a)),
     "upper cholesky": lambda a, b: la.cholesky(spd(a), upper=True),
     "cholesky inverse": lambda a, b: inverse_by_cholesky(spd(a)),

@@ -104,16 +104,27 @@ def cholesky(a: Any, *, upper: bool = False) -> Expr:
 
 def solve_rows(a: Expr, rows: Expr, *, lower: bool = False, transposed: bool = False) -> Expr:
     """Each row r as a⁻¹ r, or a⁻ᵀ r. With `lower`, only a's lower triangle is read."""
+    if a.ndim == 2 < rows.ndim:  # one matrix serves the whole stack
+        flat = reshape(rows, (math.prod(rows.shape[:-1]), rows.shape[-1]))
+        return reshape(solve_rows(a, flat, lower=lower, transposed=transposed), rows.shape)
     a, rows = _stacked_alike(a, rows)
     return make(SOLVE, [a, rows], rows.shape, (lower, transposed))
 
 
 def solve(a: Any, b: Any) -> Expr:
     """The x with a @ x = b."""
-    a, b = _square(a), as_expr(b)
+    a = _square(a)
+    return _solve_columns(a, as_expr(b), lower=a.op is CHOLESKY)
+
+
+def solve_triangular(a: Any, b: Any) -> Expr:
+    """The x with tril(a) @ x = b."""
+    return _solve_columns(_square(a), as_expr(b), lower=True)
+
+
+def _solve_columns(a: Expr, b: Expr, lower: bool) -> Expr:
     if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
         raise ModelError(f"Shapes {a.shape} and {b.shape} do not match in a linear system.")
-    lower = a.op is CHOLESKY
     if b.ndim == 1:
         return solve_rows(a, b[None], lower=lower)[..., 0, :]
     return _transpose(solve_rows(a, _transpose(b), lower=lower))
