@@ -5,22 +5,31 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
+
+_MATHS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 
-def jit[F: Callable[..., Any]](function: F) -> F:
+@overload
+def jit[F: Callable[..., Any]](function: F) -> F: ...
+@overload
+def jit[F: Callable[..., Any]](*, allocate: bool = ..., inline: bool = ...) -> Callable[[F], F]: ...
+def jit(function: Any = None, *, allocate: bool = True, inline: bool = False) -> Any:
     """`numba.njit` with a disk cache, no GIL, and NumPy's rules for division by zero.
 
-    Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
+    Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning. With
+    `allocate=False` the function cannot make arrays, and in return its views cost nothing. With
+    `inline=True` it becomes part of each function that calls it.
     """
+    if function is None:
+        return functools.partial(jit, allocate=allocate, inline=inline)
     import numba
 
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})(
-        function
-    )
+    options = {"_nrt": allocate, "forceinline": inline, "no_cfunc_wrapper": True}
+    compiled = numba.njit(nogil=True, **_MATHS, **options)(function)
     with contextlib.suppress(RuntimeError):  # no source file, or nowhere to write: no cache
         compiled._cache = _cache_class()(function)
-    return compiled  # type: ignore[no-any-return]
+    return compiled
 
 
 def c_function(signature: str) -> Callable[[Callable[..., Any]], Callable[[], int]]:
@@ -31,8 +40,9 @@ def c_function(signature: str) -> Callable[[Callable[..., Any]], Callable[[], in
         def compiled() -> Any:
             from numba.core import ccallback, sigutils
 
-            options = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-            result = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)
+            result = ccallback.CFunc(
+                function, sigutils.normalize_signature(signature), {}, dict(_MATHS)
+            )
             result._cache = jit(function)._cache  # type: ignore[attr-defined]
             result.compile()
             return result

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.distributions import Distribution, Normal
 from ppl.dsl.parts import Unknown
-from ppl.graph import Expr, as_expr, broadcast, linalg, ops, total, variable
+from ppl.graph import Expr, as_expr, broadcast, gradient, linalg, ops, substitute, total, variable
 
 
 @dataclass(frozen=True)
@@ -89,5 +89,7 @@ def unconstrain(site: Site, x: Expr) -> Expr:
 
 
 def description(site: Site, x: Expr) -> list[Expr]:
-    """For each element: the standardised value, the location and the log scale."""
-    return [broadcast(part, x.shape) for part in (standardise(site, x), site.loc, log_scale(site))]
+    """For each element: the standardised value, its prior's slope, the location, the log scale."""
+    standard, e = standardise(site, x), variable("standard", x.shape)
+    [slope] = substitute(gradient(as_expr(site.standard.logp(e)), [e]), {e: standard})
+    return [broadcast(part, x.shape) for part in (standard, slope, site.loc, log_scale(site))]

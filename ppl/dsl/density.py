@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Literal
 from ppl.dsl import centring
 from ppl.dsl.parts import Term, Unknown
 from ppl.errors import ModelError
-from ppl.graph import Expr, add_all, as_expr, dependants, gradient, ops, substitute, total, variable
+from ppl.graph import (
+    Expr,
+    add_all,
+    as_expr,
+    dependants,
+    gradient,
+    ops,
+    substitute,
+    total,
+    variable,
+    walk,
+)
 from ppl.graph.expr import rebuild
 from ppl.native import Kernel
 
@@ -18,14 +29,18 @@ if TYPE_CHECKING:
     from ppl.dsl.models import Model
 
 # "exact" is the natural scale without the rounding of discrete slots.
-type Form = Literal["unconstrained", "centred", "natural", "exact", "block", "natural block"]
+# "map" is unconstrained without the Jacobian, and "mle" is without the priors too.
+type Form = Literal[
+    "unconstrained", "centred", "natural", "exact", "block", "natural block", "map", "mle"
+]
 
 
 class Density:
     """The log posterior as a function of some of the unknowns, on one scale."""
 
     def __init__(self, model: Model, names: tuple[str, ...], form: Form) -> None:
-        transform, centred = form in ("unconstrained", "centred", "block"), form == "centred"
+        transform, centred = form not in ("natural", "exact", "natural block"), form == "centred"
+        self.form = form
         self.unknowns = [model.unknowns[name] for name in names]
         self.transform, self.rounding = transform, form != "exact"
         whole = "block" not in form
@@ -72,6 +87,8 @@ class Density:
         if not self.transform:
             return free, unknown.total
         value, log_jacobian = unknown.support.constrain(free, unknown.shape)
+        if self.form in ("map", "mle"):
+            return as_expr(value), unknown.total if self.form == "map" else as_expr(0.0)
         return as_expr(value), unknown.total + total(as_expr(log_jacobian))
 
     def of_free(self, exprs: Sequence[Expr]) -> list[Expr]:
@@ -91,6 +108,12 @@ class Density:
             return gradient(self.log_prior + self.log_likelihood, self.free)
         except ModelError as error:
             return error
+
+    @cached_property
+    def cost(self) -> int:
+        slopes = [] if isinstance(self.slopes, ModelError) else self.slopes
+        nodes = walk([self.log_prior, self.log_likelihood, *slopes])
+        return sum(node.size for node in nodes if node.args) + 4 * len(nodes)
 
     def kernel(self, slot: str) -> Kernel:
         with self._lock:

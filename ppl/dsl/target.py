@@ -28,7 +28,11 @@ class Target:
     threads. A log density that is NaN comes back as -inf and adds to `nan_count`. Numba functions
     take a target as an argument and call the same methods on one point, without the GIL; there a
     method with an array to return fills its last argument, `out`, instead.
+
+    Thousands of rows of a small model run several at a time, which can change a result's last bit.
     """
+
+    vectorise = True  # off for a Markov chain, whose results must not depend on its batches
 
     def __init__(self, model: Model, names: tuple[str, ...], form: Form) -> None:
         if (names, form) not in model._densities:
@@ -91,6 +95,11 @@ class Target:
         return not isinstance(self._density.slopes, ModelError)
 
     @property
+    def cost(self) -> int:
+        """Roughly how many operations one `logp_and_grad` takes. It is counted, not timed."""
+        return self._density.cost
+
+    @property
     def nan_count(self) -> int:
         """How many points had a NaN density, here and in the targets derived from this one."""
         return int(self._nans[0])
@@ -107,7 +116,7 @@ class Target:
         """
         ordered = tuple(sorted(names, key=self._order.__getitem__))
         result = Target(self.model, ordered, "block" if transform else "natural block")
-        result._given, result._nans = state, self._nans
+        result._given, result._nans, result.vectorise = state, self._nans, self.vectorise
         return result
 
     @cached_property
@@ -148,7 +157,10 @@ class Target:
         return np.concatenate([np.zeros(0, np.int64), *slots])
 
     def sites(self, x: Any, out: Array | None = None) -> Array:
-        """For `centred_slots`, end to end: standardised values, locations, then log scales."""
+        """Four rows for `centred_slots`, end to end.
+
+        They are the standardised values, their priors' slopes, the locations and the log scales.
+        """
         return self._frame(6)(x, out)[1]
 
     def _frame(self, slot: int) -> Frame:
@@ -161,7 +173,7 @@ class Target:
     def _new_frame(self, slot: int) -> Frame:
         extra = slot - len(METHODS)
         kernel = self._extra[extra] if extra >= 0 else self._density.kernel(METHODS[slot])
-        return Frame(kernel, self._given, self._nans)
+        return Frame(kernel, self._given, self._nans, self.vectorise)
 
     @property
     def handle(self) -> int:

@@ -40,6 +40,7 @@ class Chain:
     room: int = 1
     state: dict[str, Array] = field(default_factory=dict)
     shared: Shared = field(default_factory=Shared, repr=False)
+    save_warmup: bool = False
 
     @property
     def attrs(self) -> dict[str, Any]:

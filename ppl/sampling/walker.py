@@ -110,7 +110,16 @@ class Walker:
             target.nan_count,
         )
         self.chain = Chain(
-            job.model, target, start, rng, job.tune, self.index, 1, state, self.shared
+            job.model,
+            target,
+            start,
+            rng,
+            job.tune,
+            self.index,
+            1,
+            state,
+            self.shared,
+            job.save_warmup,
         )
         self.generator = job.sampler.function(self.chain, **job.options)
         return self.chain

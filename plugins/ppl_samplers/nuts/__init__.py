@@ -1,0 +1,135 @@
+"""The No-U-Turn sampler, with a metric and a centring that it picks for itself."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array
+from ppl_samplers.nuts import state as s
+from ppl_samplers.nuts.state import copy, lasting, new_state
+from ppl_samplers.nuts.tree import transition
+from ppl_samplers.nuts.warmup import arrive, refit, tune
+
+
+def nuts(
+    chain: ppl.Chain,
+    *,
+    target_accept: float = 0.8,
+    max_treedepth: int = 10,
+    metric: Any = "auto",
+    centring: Any = "auto",
+    step_size: float | None = None,
+) -> Iterator[tuple[Array, dict[str, Array]]]:
+    """Multinomial NUTS (Hoffman and Gelman 2014; Betancourt, arXiv:1701.02434).
+
+    `metric` is "auto", "diagonal", "dense", a rank to learn, or fixed variances or a covariance.
+    `centring` is "auto", or a fixed weight from 0 (non-centred) to 1 (centred), or a dict of
+    weights by name, with 0 for the rest.
+    """
+    target, x = chain.target, chain.start.copy()
+    state = new_state(target, chain.tune, metric, target_accept, max_treedepth, step_size)
+    if chain.state:
+        state = _resumed(chain.state["nuts"], state, target.dim)
+    elif isinstance(centring, str) and centring == "auto":
+        state[s.LEARN_CENTRING] = target.centred_slots.size > 0 and state[s.WANTED_RANK] != s.FROZEN
+    else:
+        _centre_by_hand(target, x, centring)
+    rows = state[s.HEADER :].reshape(-1, x.size)
+    while True:
+        points, headers = np.empty((chain.room, x.size)), np.empty((chain.room, len(s.STATS)))
+        centres = target.centring, target.centred_slots
+        count = _run(
+            target, x, state, rows, chain.rng, *centres, points, headers, chain.save_warmup
+        )
+        chain.state["nuts"] = lasting(state, x.size)
+        yield (
+            points[:count],
+            {key: headers[:count, i].astype(kind) for i, (key, kind) in enumerate(s.STATS.items())},
+        )
+
+
+@ppl.jit(allocate=False)
+def _run(
+    target: ppl.Target,
+    x: Array,
+    state: Array,
+    rows: Array,
+    rng: np.random.Generator,
+    centring: Array,
+    slots: Array,
+    points: Array,
+    headers: Array,
+    one_centring: bool,
+) -> int:
+    """Fill the rows with draws. With `one_centring`, stop short of a change to the centring."""
+    arrive(target, x, state, rows)
+    for t in range(len(points)):
+        if state[s.COUNT] < state[s.TUNE]:
+            if state[s.COUNT] == state[s.NEXT_FIT]:
+                if one_centring and t:
+                    return t
+                refit(target, x, state, rows, centring, slots)
+            tune(target, x, state, rows, rng)
+        else:
+            transition(target, x, state, rows, rng, int(state[s.MAX_DEPTH]))
+        copy(x, points[t])
+        copy(state[: headers.shape[1]], headers[t])
+    return len(points)
+
+
+def nuts_step(block: ppl.Block) -> ppl.Update | str:
+    """NUTS for a block of continuous unknowns, with its own metric and step size."""
+    target = block.target()
+    if target.discrete.any():
+        return "NUTS cannot move discrete unknowns"
+    if not target.differentiable:
+        return "NUTS needs a gradient"
+    stats = dict(list(s.STATS.items())[: s.LOGP])  # a block's density and energy mean little
+    return ppl.Update(_update, target, new_state(target, block.tune), "differentiable", stats)
+
+
+@ppl.jit
+def _update(
+    target: ppl.Target, x: Array, state: Array, rng: np.random.Generator, tuning: bool
+) -> None:
+    rows = state[s.HEADER :].reshape((-1, x.size))
+    points, headers = np.empty((1, x.size)), np.empty((1, 0))
+    _run(target, x, state, rows, rng, rows[:0], np.empty(0, np.int64), points, headers, tuning)
+
+
+def _resumed(saved: Array, fresh: Array, dim: int) -> Array:
+    """The saved header and metric, followed by new rows for the tree."""
+    state = np.concatenate([saved, np.zeros(dim * int(fresh[s.WINDOW] - fresh[s.WORK]))])
+    state[s.WORK] = (saved.size - s.HEADER) // dim
+    return state
+
+
+def _centre_by_hand(target: ppl.Target, x: Array, centring: Any) -> None:
+    point, weights, centred = target.constrain(x), np.zeros(x.size), target.centred_slots
+    names = [name for name, slots in target.slices.items() if slots.start in centred]
+    for name, weight in (
+        centring if isinstance(centring, Mapping) else dict.fromkeys(names, centring)
+    ).items():
+        if (
+            name not in names
+            or isinstance(weight, str)
+            or not np.all((np.asarray(weight) >= 0) & (np.asarray(weight) <= 1))
+        ):
+            raise ppl.ModelError(
+                f"centring must be 'auto', or weights from 0 to 1 for some of {names}, not {centring!r}."
+            )
+        weights[target.slices[name]] = np.broadcast_to(weight, point[name].shape).ravel()
+    target.centring[0] = weights[centred]
+    x[centred] = target.unconstrain(point)[centred]
+
+
+@ppl.hookimpl
+def register_samplers(register: Any) -> None:
+    register("nuts", nuts, tune=400, needs=("gradient", "continuous", "centring"))
+
+
+@ppl.hookimpl
+def register_steps(register: Any) -> None:
+    register("nuts", nuts_step)

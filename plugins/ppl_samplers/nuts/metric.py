@@ -1,0 +1,185 @@
+"""A diagonal plus low-rank metric, from draws and their gradients.
+
+Both parts minimise the Fisher divergence from a standard normal (Seyboldt, Carlson and Carpenter,
+arXiv:2603.18845). The rank is the one with the least predicted cost on draws held out of the fit.
+"""
+
+import math
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array
+from ppl_samplers.nuts.state import (
+    AUTOMATIC,
+    COST,
+    DIRECTIONS,
+    LEAPFROGS,
+    RANK,
+    SCALE,
+    STRETCH,
+    WANTED_RANK,
+    copy,
+)
+
+
+@ppl.jit
+def _product(a: Array, b: Array) -> Array:
+    """a b'."""
+    return np.dot(a, b.T)  # type: ignore[no-any-return]
+
+
+@ppl.jit
+def _transposed(a: Array) -> Array:
+    result = np.empty((a.shape[1], a.shape[0]))
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            result[j, i] = a[i, j]
+    return result
+
+
+@ppl.jit
+def _principal(a: Array, power: float) -> tuple[Array, Array]:
+    """The eigenvalues of a a', and its eigenvectors as rows, each times its value to a power."""
+    values, vectors = np.linalg.eigh(_product(a, a))
+    result = np.empty(vectors.shape)
+    for j in range(values.size):
+        factor = max(values[j], 1e-14 * values[-1], 1e-100) ** power
+        for i in range(values.size):
+            result[j, i] = vectors[i, j] * factor
+    return values, result
+
+
+@ppl.jit
+def _subspace(draws: Array, gradients: Array, least: float) -> Array:
+    """Orthonormal rows that span the directions in which the diagonal metric is wrong.
+
+    Where it is right, the gradient is minus the draw, so their sum shows these with little noise.
+    """
+    residuals = np.empty(draws.shape)
+    for t in range(draws.shape[0]):
+        for i in range(draws.shape[1]):
+            residuals[t, i] = draws[t, i] + gradients[t, i]
+    values, weights = _principal(residuals, -0.5)
+    start = 0
+    while start < values.size and values[start] <= max(least * values.size, 1e-11 * values[-1]):
+        start += 1
+    return _product(weights[start:], _transposed(residuals))
+
+
+@ppl.jit
+def _directions(draws: Array, gradients: Array, least: float) -> Array:
+    """The eigenvectors, as rows, of the matrix M for which M cov(gradients) M = cov(draws)."""
+    count, dim = draws.shape
+    if count > dim + 1:
+        basis = np.zeros((dim, dim))
+        for i in range(dim):
+            basis[i, i] = 1.0
+    else:
+        basis = _subspace(draws, gradients, least)
+    if len(basis) < 2:
+        return basis
+    # With cov(gradients) = G'G, and H the inverse of G', M = H' sqrt(G cov(draws) G') H.
+    values, root = _principal(_product(basis, gradients), 0.5)
+    inverse = np.empty(root.shape)
+    for j in range(len(root)):
+        for i in range(len(root)):
+            inverse[i, j] = root[j, i] / max(values[j], 1e-14 * values[-1], 1e-100)
+    _, middle = _principal(_product(root, _product(draws, basis)), 0.25)
+    _, rotation = _principal(_product(inverse, middle), 0.0)
+    return _product(rotation, _transposed(basis))
+
+
+@ppl.jit
+def _widths(directions: Array, draws: Array, gradients: Array) -> Array:
+    """The best variance along each direction, and last, for all other directions together."""
+    along, against = _product(directions, draws), _product(directions, gradients)
+    widths = np.ones(len(directions) + 1)
+    spread_left = slope_left = 0.0
+    for t in range(draws.shape[0]):
+        for i in range(draws.shape[1]):
+            spread_left += draws[t, i] ** 2
+            slope_left += gradients[t, i] ** 2
+    noise = 1e-11 * (spread_left + slope_left)
+    for j in range(len(directions)):
+        spread = slope = 1e-100
+        for t in range(draws.shape[0]):
+            spread += along[j, t] ** 2
+            slope += against[j, t] ** 2
+        widths[j] = math.sqrt(spread / slope)
+        spread_left, slope_left = spread_left - spread, slope_left - slope
+    if len(directions) < draws.shape[1] and min(spread_left, slope_left) > noise:
+        widths[-1] = math.sqrt(spread_left / slope_left)
+    return widths
+
+
+@ppl.jit(allocate=False)
+def _cost(widths: Array, dim: int, work: float) -> float:
+    """Work for an independent draw: the distance to travel over the step size, times a step's."""
+    widest, stiffness = 1.0, dim - widths.size + 0.0
+    for width in widths:
+        widest, stiffness = max(widest, width), stiffness + 1 / width**2
+    return math.sqrt(widest * math.sqrt(stiffness)) * work
+
+
+@ppl.jit
+def fit(state: Array, rows: Array, draws: Array, gradients: Array) -> None:
+    """Set the metric. The draws and gradients, oldest first, are centred and scaled in place."""
+    count, dim = draws.shape
+    moments = np.zeros((4, dim))
+    for t in range(count):
+        for i in range(dim):
+            moments[0, i] += draws[t, i] - draws[0, i]
+            moments[1, i] += gradients[t, i] - gradients[0, i]
+    for t in range(count - 1, -1, -1):
+        for i in range(dim):
+            draws[t, i] -= draws[0, i] + moments[0, i] / count
+            gradients[t, i] -= gradients[0, i] + moments[1, i] / count
+            moments[2, i] += draws[t, i] ** 2
+            moments[3, i] += gradients[t, i] ** 2
+    total = 0.0
+    for i in range(dim):
+        ratio = moments[2, i] / moments[3, i]
+        if 1e-200 < ratio < 1e200:
+            rows[SCALE, i] = math.sqrt(math.sqrt(ratio))
+        total += moments[2, i] / rows[SCALE, i] ** 2 + moments[3, i] * rows[SCALE, i] ** 2
+    for t in range(count):
+        for i in range(dim):
+            draws[t, i] /= rows[SCALE, i]
+            gradients[t, i] *= rows[SCALE, i]
+    state[RANK], wanted = 0, state[WANTED_RANK]
+    if wanted == 0 or dim == 1 or count < 5 or not 0 < total < 1e100:
+        return
+
+    step_work, held = state[COST] + 12 * dim + 300, count // 4
+    used = count - held
+    if wanted == AUTOMATIC:  # spend no more on linear algebra than a share of the sampling so far
+        while (
+            used > 24
+            and used * min(used, dim) * (dim + 40 * min(used, dim)) > state[LEAPFROGS] * step_work
+        ):
+            used = used * 7 // 8
+    least = 0.3 if wanted == AUTOMATIC else 0.0
+    first = count - held - used
+    directions = _directions(draws[first:][:used], gradients[first:][:used], least)
+    fitted = _widths(directions, draws[first:][:used], gradients[first:][:used])
+    tested = _widths(directions, draws[count - held :], gradients[count - held :])
+    final = _widths(directions, draws, gradients)
+
+    # Add the directions in order of how much each helps on the held-out draws.
+    size = len(directions)
+    widths, gains = np.empty(size), np.empty(size)
+    for j in range(size):
+        widths[j], fitted[j] = tested[j] / tested[-1], fitted[j] / fitted[-1]
+        gains[j] = abs(math.log(widths[j])) - abs(math.log(widths[j] / fitted[j]))
+    lowest = _cost(widths, dim, step_work)
+    for rank in range(1, size + 1):
+        best = 0
+        for j in range(size):
+            best = j if gains[j] > gains[best] else best
+        widths[best], gains[best] = widths[best] / fitted[best], -math.inf
+        copy(directions[best], rows[DIRECTIONS + rank - 1])
+        rows[STRETCH, rank - 1] = math.sqrt(final[best] / final[-1]) - 1
+        cost = _cost(widths, dim, step_work + rank * (2 * dim + 30))
+        if cost < lowest if wanted == AUTOMATIC else rank <= wanted:
+            lowest, state[RANK] = cost, rank

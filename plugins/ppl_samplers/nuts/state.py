@@ -1,0 +1,109 @@
+"""Everything that a NUTS chain knows, in one flat array.
+
+A header of numbers comes first, then rows as long as the point: the metric, then the rows that
+the tree works in, then the recent warm-up draws with their gradients. Only the header and the
+metric outlast warm-up.
+"""
+
+from typing import Any
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array
+
+# The header starts with the latest transition's statistics.
+STATS = {
+    "diverging": bool,
+    "reached_max_treedepth": bool,
+    "n_steps": int,
+    "tree_depth": int,
+    "metric_rank": int,
+    "step_size": float,
+    "acceptance_rate": float,
+    "lp": float,
+    "energy": float,
+}
+DIVERGED, SATURATED, STEPS, DEPTH, RANK, STEP, ACCEPT, LOGP, ENERGY = range(9)
+# Settings.
+TUNE, TARGET_ACCEPT, MAX_DEPTH, WANTED_RANK, LEARN_STEP, LEARN_CENTRING = range(9, 15)
+# Sizes: a gradient's cost, a natural point, the first rows of the tree and window, its length.
+COST, NATURAL_SIZE, WORK, WINDOW, CAPACITY = range(15, 20)
+# Adaptation.
+COUNT, NEXT_FIT, SINCE_FIT, LOG_STEP_SUM, WEIGHT_SUM, LEAPFROGS = range(20, 26)
+HEADER = 32
+
+# The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.
+SCALE, STRETCH, DIRECTIONS = range(3)
+
+AUTOMATIC, FROZEN = -1, -2  # values of WANTED_RANK that are not ranks
+TREE_ROWS = 13  # and four more for each level
+
+
+@ppl.jit(allocate=False)
+def copy(source: Array, destination: Array) -> None:
+    for i in range(source.size):
+        destination[i] = source[i]
+
+
+def new_state(
+    target: ppl.Target,
+    tune: int,
+    metric: Any = "auto",
+    target_accept: float = 0.8,
+    max_treedepth: int = 10,
+    step_size: float | None = None,
+) -> Array:
+    """A chain's state before its first transition."""
+    if not 0 < target_accept < 1:
+        raise ppl.ModelError(f"target_accept must be between 0 and 1, not {target_accept}.")
+    if max_treedepth not in range(1, 31):
+        raise ppl.ModelError(
+            f"max_treedepth must be a whole number from 1 to 30, not {max_treedepth}."
+        )
+    if step_size is not None and not 0 < step_size < np.inf:
+        raise ppl.ModelError(f"step_size must be positive, not {step_size}.")
+    dim = target.dim
+    wanted, given = _metric(metric, dim)
+    capacity = min(tune // 2 + 2, max(100, 2**22 // dim))
+    work = DIRECTIONS + max(len(given) - DIRECTIONS, min(dim, capacity))
+    window = work + TREE_ROWS + 4 * (max_treedepth + 1)
+    state = np.zeros(HEADER + dim * (window + 2 * capacity))
+    state[[TUNE, TARGET_ACCEPT, MAX_DEPTH, WANTED_RANK]] = (
+        tune,
+        target_accept,
+        max_treedepth,
+        wanted,
+    )
+    state[[WORK, WINDOW, CAPACITY, COST]] = work, window, capacity, target.cost
+    state[[STEP, LEARN_STEP, RANK]] = step_size or 0.25, step_size is None, len(given) - DIRECTIONS
+    state[NATURAL_SIZE] = sum(target.model.unknowns[name].value.size for name in target.names)
+    state[HEADER:][: given.size] = given.ravel()
+    return state
+
+
+def lasting(state: Array, dim: int) -> Array:
+    """The part that decides the future once warm-up is over."""
+    return state[: HEADER + dim * (DIRECTIONS + int(state[RANK]))]
+
+
+def _metric(metric: Any, dim: int) -> tuple[int, Array]:
+    """The rank to learn, and the metric's first rows."""
+    identity = np.array([np.ones(dim), np.zeros(dim)])
+    names = {"auto": AUTOMATIC, "diagonal": 0, "dense": dim}
+    if isinstance(metric, str) and metric in names:
+        return names[metric], identity
+    if isinstance(metric, int | np.integer) and metric >= 0:
+        return int(metric), identity
+    if np.shape(metric) == (dim,) and np.all(np.asarray(metric) > 0):
+        return FROZEN, np.array([np.sqrt(metric), np.zeros(dim)])
+    if np.shape(metric) == (dim, dim) and np.all(np.diag(metric) > 0):
+        scale = np.sqrt(np.diag(metric))
+        correlation = np.asarray(metric) / np.outer(scale, scale)
+        variances, directions = np.linalg.eigh(correlation)
+        if variances[0] > 0 and np.allclose(correlation, correlation.T):
+            return FROZEN, np.vstack([scale, np.sqrt(variances) - 1, directions.T])
+    raise ppl.ModelError(
+        "metric must be 'auto', 'diagonal', 'dense', a rank, or the variances or positive definite "
+        f"covariance of the {dim} unconstrained values, not {metric!r}."
+    )
