@@ -19,6 +19,8 @@ from ppl.dsl import (
     prior,
 )
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
+from ppl.forward import sample_prior
+from ppl.estimates import Mode, find_map, find_mle, find_modes
 from ppl.graph import blackbox, logsumexp, scan, softmax
 from ppl.sampling.contract import Chain, Draws, Run
 from ppl.sampling.registry import hookimpl, samplers, steps, use
@@ -31,6 +33,7 @@ __all__ = [
     "Chain",
     "ConvergenceWarning",
     "Draws",
+    "Mode",
     "Model",
     "ModelError",
     "Observed",
@@ -46,6 +49,9 @@ __all__ = [
     "deterministic",
     "dim",
     "factor",
+    "find_map",
+    "find_mle",
+    "find_modes",
     "find_start",
     "graph",
     "hookimpl",
@@ -57,6 +63,7 @@ __all__ = [
     "plots",
     "prior",
     "sample",
+    "sample_prior",
     "samplers",
     "scan",
     "softmax",

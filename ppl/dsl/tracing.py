@@ -23,12 +23,22 @@ MAX_NODES = 500_000
 RESERVED = ("chain", "draw", "sample")  # ArviZ's own dimensions
 
 
+@dataclass(frozen=True)
+class Replay:
+    """How a later call of a model function, made for prediction, differs from the user's."""
+
+    labels: Mapping[str, Labels] = field(default_factory=dict)  # in place of those declared
+    fitted: Mapping[str, int] = field(default_factory=dict)  # `index` gives 0 for codes past these
+    simulate: bool = False  # `observe` takes all of its data as missing
+    probe: bool = False  # rows were copied, so `dim` may be given a label twice
+
+
 @dataclass
 class Draft:
     """The statements so far."""
 
     arguments: dict[str, Array]
-    fitted: Mapping[str, Labels]  # labels from a fit, which `ppl.index` keeps and adds to
+    replay: Replay
     statements: dict[str, Term | Deterministic] = field(default_factory=dict)
     optional: set[str] = field(default_factory=set)  # unknowns that exist only if they are used
     coords: dict[str, Labels] = field(default_factory=dict)
@@ -132,11 +142,11 @@ def trace(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     options: dict[str, Any],
-    fitted: Mapping[str, Labels] | None = None,
+    replay: Replay | None = None,
 ) -> Model:
     """Call the function on copies of its arguments, so that it can be called again later."""
     draft = Draft(
-        _numeric(inspect.signature(function).bind(*args, **options).arguments), fitted or {}
+        _numeric(inspect.signature(function).bind(*args, **options).arguments), replay or Replay()
     )
     with containers_defer():
         drafting = _draft.set(draft)

@@ -108,6 +108,8 @@ def observe(name: str, dist: Distribution, data: Any, *, dims: Dims = None) -> A
         named = () if dims is None or isinstance(dims, str) else tuple(dims)
         transposed = named and set(getattr(data, "dims", ())) == set(named)
         values = as_array(data.transpose(*named) if transposed else data, name)
+    if draft.replay.simulate:
+        values = np.full(values.shape, np.nan)
     _require_fit(name, dist, values.shape, "has data of")
     draft.depend(name, [*dist.parameters.values()])
     dist.check(name, values)
@@ -171,6 +173,9 @@ def dim(name: str, labels: Any) -> None:
     """Declare a dimension with these labels, in this order. A number n means 0 to n - 1."""
     draft = current("dim")
     new = Labels.of(name, range(labels) if isinstance(labels, int | np.integer) else labels)
+    new = draft.replay.labels.get(name, new)
+    if draft.replay.probe and not new.index.is_unique:
+        new = Labels(name, np.arange(len(new.values)))
     if not new.index.is_unique:
         raise ModelError(
             f"Dimension {name!r} has the label {new.index[new.index.duplicated()][0]!r} twice. To "
@@ -192,15 +197,7 @@ def index(name: str, values: Any) -> Array:
     draft = current("index")
     if name not in draft.coords:
         draft.claim(name)
-        found = distinct(name, values)
-        if (fitted := draft.fitted.get(name)) is not None:
-            unseen = found.values[fitted.find(found) < 0]
-            found = Labels(
-                name,
-                np.append(fitted.values, unseen) if unseen.size else fitted.values,
-                fitted.time_zone,
-            )
-        draft.coords[name] = found
+        draft.coords[name] = draft.replay.labels.get(name) or distinct(name, values)
     given = Labels.of(name, values)
     codes = draft.coords[name].find(given)
     if (codes < 0).any():
@@ -208,7 +205,7 @@ def index(name: str, values: Any) -> Array:
             f"{given.index[codes < 0][0]!r} is not a label of dimension {name!r}. Declare all of "
             "its labels first, with ppl.dim."
         )
-    codes = codes.reshape(
+    codes = np.where(codes < draft.replay.fitted.get(name, np.inf), codes, 0).reshape(
         np.shape(values) if hasattr(values, "__array__") or np.isscalar(values) else -1
     )
     if hasattr(values, "to_numpy"):

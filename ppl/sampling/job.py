@@ -66,7 +66,9 @@ class Job:
 
     def target(self) -> Target:
         """A new target on the scale that the sampler asks for."""
-        return self.model.compile("natural" not in self.needs, centring="centring" in self.needs)
+        target = self.model.compile("natural" not in self.needs, centring="centring" in self.needs)
+        target.vectorise = not self.sampler.markov
+        return target
 
     def recorder(self, target: Target) -> Target:
         return target.attach(target.kernel([item.value for item in self.recorded]))
@@ -121,6 +123,14 @@ class Job:
 def require_count(name: str, value: Any, least: int) -> None:
     if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
         raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def as_cores(cores: int | None) -> int:
+    """How many threads to use: by default, one for each core that this process may run on."""
+    if cores is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    require_count("cores", cores, 1)
+    return cores or 1
 
 
 def require_memory(size: int, subject: str, remedy: str) -> None:

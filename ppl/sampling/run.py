@@ -16,7 +16,7 @@ from ppl.dsl import Model
 from ppl.errors import ConvergenceWarning, ModelError
 from ppl.sampling import convergence, remote, trace
 from ppl.sampling.contract import Draws, Run
-from ppl.sampling.job import Job, as_seed, require_count
+from ppl.sampling.job import Job, as_cores, as_seed, require_count
 from ppl.sampling.progress import Progress
 from ppl.sampling.registry import registry
 from ppl.sampling.saving import Checkpoint, Earlier
@@ -64,9 +64,7 @@ def sample(
         raise ModelError(
             "Tasks on an executor cannot share a checkpoint. Run in parts with resume=."
         )
-    if cores is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    require_count("cores", cores, 1)
+    cores = as_cores(cores)
     earlier = None if resume is None else Earlier(resume, model)
     var_names = [var_names] if isinstance(var_names, str) else var_names
     given = {"tune": tune, "chains": chains, "thin": thin, "var_names": var_names, "init": init}
@@ -93,9 +91,9 @@ def sample(
         )
 
     if job.sampler.markov:
-        result = _run_chains(job, cores or 1, executor, progress, earlier, saver, build)
+        result = _run_chains(job, cores, executor, progress, earlier, saver, build)
     else:
-        result = _run_independent(job, cores or 1)
+        result = _run_independent(job, cores)
     tree = build(result)
     if saver:
         saver.update(lambda: tree, force=True)

@@ -1,0 +1,72 @@
+"""`ppl.sample_prior`: what a model says before it sees its outcomes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.dsl import Model
+from ppl.dsl.tracing import Replay, trace
+from ppl.errors import ModelError
+from ppl.forward.simulation import Simulation, factors, kind_of, outcome, report_factors
+from ppl.graph import take
+from ppl.sampling.job import as_seed, require_count
+from ppl.sampling.trace import DRAWS, attributes, data_groups, dataset, tree
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def sample_prior(
+    model: Model, draws: int = 1000, *, seed: Any = None, cores: int | None = None
+) -> xr.DataTree:
+    """Independent draws from a model without its likelihood, as one chain.
+
+    The `prior` group holds the unknowns and deterministics, and `prior_predictive` a data set
+    simulated from each draw. A statement that uses what `ppl.observe` returns sees the simulated
+    value. One `seed` gives the same draws on any number of `cores`.
+    """
+    if not isinstance(model, Model):
+        raise ModelError(f"ppl.sample_prior needs a model, not {model!r}. Call its function.")
+    require_count("draws", draws, 1)
+    gaps = {item.gaps.params: item for item in model.observed.values()}
+    if flat := [u for u in model.unknowns.values() if not (u.dist.proper or u.name in gaps)]:
+        raise ModelError(
+            f"{flat[0].name} ~ {flat[0].dist} is improper, so it has no draws. Give it a proper "
+            "prior."
+        )
+    report_factors(factors(model), "Prior draws")
+    blind, seed = _without_outcomes(model), as_seed(seed)
+    nodes = {name: outcome(item) for name, item in blind.observed.items()}
+    nodes |= {name: item.value for name, item in blind.deterministics.items()}
+    for name, unknown in model.unknowns.items():
+        nodes[name] = unknown.value
+        if item := gaps.get(name):
+            places = np.flatnonzero(np.isnan(item.data)).reshape(unknown.shape)
+            nodes[name] = take(outcome(item), places)
+    items: list[Any] = [*model.unknowns.values(), *model.deterministics.values()]
+    items += model.observed.values()
+    kinds = [kind_of(gaps.get(item.name, item)) for item in items]
+    found = Simulation(blind, [nodes[item.name] for item in items], {}).run(
+        draws, kinds, seed, cores
+    )
+    groups: dict[str, Any] = {}
+    for item, values in zip(items, found, strict=True):
+        group = "prior_predictive" if item.name in model.observed else "prior"
+        groups.setdefault(group, {})[item.name] = (*DRAWS, *item.dims), values[None]
+    groups = {name: dataset(model, group) for name, group in groups.items()}
+    return tree(groups | data_groups(model), attributes(model, draws=draws, seed=seed))
+
+
+def _without_outcomes(model: Model) -> Model:
+    """The model, with each later use of an outcome seeing a variable instead of the data."""
+    try:
+        blind = trace(model.function, *model.arguments, Replay(simulate=True))
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        raise ModelError(
+            "In prior draws, what ppl.observe returns is simulated, so it must be used as an "
+            f"unknown would be. To use the real data, use the function's argument. {error}"
+        ) from error
+    used = any(item.gaps.params in blind.unknowns for item in blind.observed.values())
+    return blind if used else model

@@ -1,0 +1,250 @@
+"""Compute and draw a model's variables, for a chunk of draws at a time."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl.distributions import Distribution
+from ppl.distributions.wrapping import guarded
+from ppl.dsl import Model, Observed, Term, Unknown
+from ppl.errors import ModelError, SamplingError
+from ppl.graph import Array, Expr, add_all, as_expr, positions, total, variable, variables
+from ppl.native import Kernel
+from ppl.sampling.job import as_cores, as_seed, require_memory
+from ppl.sampling.threads import one_blas_thread
+
+CHUNK_VALUES = 1 << 18
+MAX_REJECTIONS = 100_000
+KEPT = variable(("kept",))  # whether a draw stands
+
+type Values = dict[Expr, Array]  # the draws of each variable, along a first axis
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Posterior draws of a variable. Where `new` is set, they only hold a place."""
+
+    draws: Array
+    index: Array  # for each element, its flat position in a draw
+    new: Array
+
+    def at(self, rows: Any) -> Array:
+        return np.take(self.draws[rows], self.index, axis=1).astype(float, copy=False)
+
+
+def outcome(item: Observed) -> Expr:
+    """The variable that stands for a simulated copy of an outcome."""
+    return variable(("outcome", item.name), item.shape)
+
+
+def parameters(dist: Distribution) -> list[Expr]:
+    return list(dist.parameters.values())
+
+
+def factors(model: Model) -> list[Term]:
+    """The factors that the user wrote, rather than the priors of gaps in a series."""
+    implied = {f"{item.gaps.params}_prior" for item in model.observed.values()}
+    return [term for term in model.factors.values() if term.name not in implied]
+
+
+def say(message: str) -> None:
+    logging.getLogger("ppl").warning(message)
+
+
+def report_factors(terms: Sequence[Term], subject: str) -> None:
+    if names := ", ".join(term.name for term in terms):
+        say(f"{subject} skip the factor {names}: a factor cannot be drawn from.")
+
+
+class Function:
+    """Native code for some expressions of the variables."""
+
+    def __init__(self, outputs: Sequence[Expr]) -> None:
+        self.outputs = [node for node in dict.fromkeys(outputs) if node.value is None]
+        self.first, self.inputs = next(iter(outputs), None), variables(self.outputs)
+        self.computed = [node for node in self.outputs if node.args]
+        self.kernel = Kernel(self.inputs, self.computed) if self.computed else None
+
+    def __call__(self, values: Values, count: int) -> Values:
+        found = {node: values[node] for node in self.inputs}
+        if self.kernel:
+            x = [draws.reshape(count, node.size) for node, draws in found.items()]
+            flat, start = self.kernel(np.concatenate(x, axis=1, dtype=float))[1], 0
+            for node in self.computed:
+                part = flat[:, start : (start := start + node.size)]
+                found[node] = part.reshape(count, *node.shape)
+        return found
+
+
+class Simulation:
+    """The draws that some outputs need, in order. What is not `fitted` comes from the model."""
+
+    def __init__(
+        self, model: Model, outputs: Sequence[Expr], fitted: Mapping[Expr, Fitted]
+    ) -> None:
+        sources: dict[Expr, Unknown | Observed] = {u.value: u for u in model.unknowns.values()}
+        for item in model.observed.values():
+            sources[outcome(item)] = sources[item.gaps] = item
+        self.outputs, self.function, self.fitted = outputs, Function(outputs), {}
+        self.steps: dict[Unknown | Observed, Function] = {}
+        waiting, started = [(node, False) for node in self.function.inputs[::-1]], {}
+        while waiting:
+            node, ready = waiting.pop()
+            item = sources[node]
+            if ready:
+                self.steps[item] = started[item]
+            elif node in fitted and not fitted[node].new.any():
+                self.fitted[node] = fitted[node]
+            elif item not in started:
+                started[item] = Function([_validity(item.dist), *parameters(item.dist)])
+                own = item.value if isinstance(item, Unknown) else item.gaps
+                self.fitted |= {own: fitted[own]} if own in fitted else {}
+                waiting += [(node, True), *((x, False) for x in started[item].inputs[::-1])]
+        # An order that is likelier under some hyperparameters favours them in the joint prior,
+        # so there a draw that is out of order is rejected together with its hyperparameters.
+        self.tilting = [
+            item
+            for item, function in self.steps.items()
+            if isinstance(item, Unknown) and item.ordered and not item.normalised
+            if function.inputs and not fitted
+        ]
+        nodes = {*outputs, *self.fitted, *(x for f in self.steps.values() for x in f.outputs)}
+        width = sum(x.size for x in nodes) + sum(math.prod(item.shape) for item in self.steps)
+        self.chunk = max(1, min(CHUNK_VALUES // max(width, 1), 1 << 14))
+
+    def run(self, count: int, kinds: Sequence[type], seed: Any, cores: int | None) -> list[Array]:
+        """`count` draws of each output. Chunks have their own streams, so cores do not matter."""
+        size = 8 * count * sum(node.size for node in self.outputs)
+        require_memory(size, "The result", "Use fewer draws, or fewer rows at a time")
+        results = [np.empty((count, *x.shape), k) for x, k in zip(self.outputs, kinds, strict=True)]
+        entropy = as_seed(seed)
+
+        def fill(start: int) -> None:
+            rows = slice(start, min(start + self.chunk, count))
+            # The key has two parts, so that no chunk has the stream of a chain with this seed.
+            key = (bool(self.fitted), start)
+            rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=key))
+            done, tries = start, 0
+            while done < rows.stop:
+                found, kept = self._simulate(slice(0, self.chunk) if self.tilting else rows, rng)
+                which = np.flatnonzero(kept)[: rows.stop - done]
+                for node, result in zip(self.outputs, results, strict=True):
+                    result[done : done + which.size] = (
+                        found[node][which if self.tilting else ...]
+                        if node.value is None
+                        else node.value
+                    )
+                done, tries = done + which.size, tries + kept.size
+                if tries > MAX_REJECTIONS * (done - start + 1):
+                    raise _out_of_order(self.tilting[0])
+
+        with one_blas_thread(), ThreadPoolExecutor(as_cores(cores)) as pool:
+            list(pool.map(fill, range(0, count, self.chunk)))
+        return results
+
+    def _simulate(self, rows: slice, rng: np.random.Generator) -> tuple[Values, Array]:
+        count = rows.stop - rows.start
+        values = {node: fitted.at(rows) for node, fitted in self.fitted.items()}
+        values[KEPT] = np.ones(count, bool)
+        for item, function in self.steps.items():
+            try:
+                self._draw(item, function, values, count, rng)
+            except ModelError as error:
+                raise ModelError(f"Cannot draw {item.name}. {error}") from error
+        return self.function(values, count), values[KEPT]
+
+    def _draw(
+        self, item: Unknown | Observed, function: Function, values: Values, count: int, rng: Any
+    ) -> None:
+        def law(check: bool = True) -> Distribution:
+            found = function(values, count)
+            if check and found and not found.get(function.first, np.ones(1)).all():
+                raise ModelError(
+                    f"Some draws give {item.dist} a parameter that is NaN or out of range. Keep "
+                    "each in range, with a bounded prior or a link such as np.exp."
+                )
+            return item.dist.over_draws(found.__getitem__, item.shape)
+
+        shape = (count, *item.shape)
+        own = item.value if isinstance(item, Unknown) else item.gaps
+        new = self.fitted[own].new if own in self.fitted else np.ones(own.shape, bool)
+        if isinstance(item, Unknown):
+            if item in self.tilting:
+                draws = _sample(law(), shape, rng)
+                values[KEPT] &= (np.diff(draws) > 0).reshape(count, -1).all(1)
+                draws.sort()
+            elif item.ordered:
+                draws = _ordered(item, law(), shape, rng)
+            else:
+                draws = _sample(law(), shape, rng)
+            values[own] = np.where(new, draws, values[own]) if own in self.fitted else draws
+            return
+        absent = ~item.present
+        if own in set(function.inputs) and new.any():
+            values.setdefault(own, np.ones((count, *own.shape)))
+            _continue(item, lambda: law(check=False), values[own], new, rng)
+            new = np.zeros(own.shape, bool)
+        draws = values[outcome(item)] = _sample(law(), shape, rng)
+        if own.size and not new.all():  # a gap that was inferred is filled with its own draws
+            draws[:, absent] = np.where(new, draws[:, absent], values[own])
+        values[own] = draws[:, absent] if absent.any() else np.zeros((count, *own.shape))
+
+
+def _sample(dist: Distribution, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    draws = np.require(dist.sample(rng, shape), requirements="W")
+    if draws.shape != shape:
+        raise ModelError(f"{type(dist).__name__}.sample gave shape {draws.shape}, not {shape}.")
+    return draws
+
+
+def _validity(dist: Distribution) -> Expr:
+    """Whether the parameters are in range. NumPy would draw with a negative scale."""
+    tests = [*guarded(dist)._valid(), *(x == x for x in parameters(dist))]
+    return add_all([total(as_expr(test) == 0) for test in tests]) == 0
+
+
+def _ordered(item: Unknown, dist: Distribution, shape: tuple[int, ...], rng: Any) -> Array:
+    """Sorted draws if the elements are alike; otherwise the first that come out in order."""
+    draws = _sample(dist, shape, rng)
+    if item.normalised:
+        return np.sort(draws)
+    flat, places = draws.reshape(-1, shape[-1]), positions(shape).reshape(-1, shape[-1])
+    tries = 0
+    while (wrong := np.flatnonzero((np.diff(flat) <= 0).any(-1))).size:
+        copies = max(1, CHUNK_VALUES // 16 // wrong.size // shape[-1])
+        if (tries := tries + copies) > MAX_REJECTIONS:
+            raise _out_of_order(item)
+        again = _sample(dist.select(shape, places[wrong]), (copies, wrong.size, shape[-1]), rng)
+        flat[wrong] = again[(np.diff(again) > 0).all(-1).argmax(0), np.arange(wrong.size)]
+    return flat.reshape(shape)
+
+
+def _out_of_order(item: Unknown) -> SamplingError:
+    return SamplingError(
+        f"Draws of {item.name} from {item.dist} are hardly ever in order. Give its elements one "
+        "prior, or priors that increase."
+    )
+
+
+def _continue(
+    item: Observed, law: Callable[[], Distribution], gaps: Array, new: Array, rng: Any
+) -> None:
+    """Draw the new gaps of a series that depends on its own past, one row after another."""
+    batch = (len(gaps), *item.present.shape)
+    places = positions(batch)[:, ~item.present]
+    rows = np.nonzero(~item.present)[0]
+    rows = np.where(new.reshape(len(rows), -1).any(1), rows, -1)
+    for row in np.unique(rows[rows >= 0]):
+        which = np.flatnonzero(rows == row)
+        dist = law().select(batch, places[:, which])
+        gaps[:, which] = _sample(dist, gaps[:, which].shape, rng)
+
+
+def kind_of(item: Any) -> type:
+    """The type in which a trace holds a variable."""
+    return np.int64 if hasattr(item, "dist") and item.dist.support.discrete else float
