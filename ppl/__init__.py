@@ -19,7 +19,7 @@ from ppl.dsl import (
     prior,
 )
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
-from ppl.forward import sample_prior
+from ppl.forward import log_likelihood, predict, sample_prior
 from ppl.estimates import Mode, find_map, find_mle, find_modes
 from ppl.graph import blackbox, logsumexp, scan, softmax
 from ppl.sampling.contract import Chain, Draws, Run
@@ -57,10 +57,12 @@ __all__ = [
     "hookimpl",
     "index",
     "jit",
+    "log_likelihood",
     "logsumexp",
     "model",
     "observe",
     "plots",
+    "predict",
     "prior",
     "sample",
     "sample_prior",
@@ -69,6 +71,9 @@ __all__ = [
     "softmax",
     "steps",
     "sweep",
+    "testing",
     "use",
 ]
 __all__ += distributions.__all__
+
+from ppl import testing  # noqa: E402  (last, as it is written on the names above)

@@ -26,7 +26,8 @@ def variates(code: int, a: Any, b: Any, c: Any, rng: Any, size: Any) -> Any:
     if code == Code.CAUCHY:
         return rng.standard_cauchy(size) * b + a
     if code == Code.LAPLACE:
-        return rng.laplace(a, b, size)
+        u = rng.random(size) - ALMOST_ONE / 2  # by inversion, as NumPy's log is vectorised
+        return np.copysign(np.log(1 - 2 * np.abs(u)), u) * b + a
     if code == Code.LOGISTIC:
         return rng.logistic(a, b, size)
     if code == Code.HALF_NORMAL:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import ModelError
+from ppl.graph.batch import batched
 from ppl.graph.blackbox import pending, raise_pending
 from ppl.graph.data import Array, as_array
-from ppl.graph.expr import Expr, variables
+from ppl.graph.expr import Expr, const, variables
 from ppl.native import memory
 from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
 from ppl.native.link import host_lanes, link
@@ -18,6 +19,8 @@ from ppl.native.memory import Memory, address_of, aligned
 from ppl.native.program import Program
 
 _FLOAT = np.dtype(np.float64)
+BLOCK = 256  # points that a batched kernel takes at once
+MANY = 8192  # points that are worth compiling one for
 
 _KERNEL = """
 define double @kernel(ptr %x, ptr %out, ptr %frame) nounwind "min-legal-vector-width"="512" {{
@@ -118,6 +121,14 @@ class Kernel:
         )
         self.library, self.pool, self.borrowed = link(text), layout.filled_pool(), layout.borrowed
         self.frame_size = layout.frame_size
+        self._graph = inputs, [const(0.0) if log_density is None else log_density, *outputs], given
+
+    @functools.cached_property
+    def batched(self) -> "Kernel | None":
+        """This kernel for a column of each of `BLOCK` points, with the log density as an output."""
+        inputs, roots, given = self._graph
+        graph = batched(inputs, roots, BLOCK) if self.input_size else None
+        return graph and Kernel(*graph, given=given)
 
     def __call__(self, x: Any, given: Any = ()) -> tuple[Array, Array]:
         """The log density and the outputs, at a point or at each of a batch of points."""
@@ -125,9 +136,15 @@ class Kernel:
 
 
 class Frame:
-    """A kernel with a workspace, for one thread at a time. It reads `given` where that lies."""
+    """A kernel with a workspace, for one thread at a time. It reads `given` where that lies.
 
-    def __init__(self, kernel: Kernel, given: Array, nan_counter: Array) -> None:
+    With `vectorise`, a large batch runs several points at a time, which can change the last bit.
+    """
+
+    def __init__(
+        self, kernel: Kernel, given: Array, nan_counter: Array, vectorise: bool = False
+    ) -> None:
+        self.vectorise = vectorise
         if (
             given.shape != (kernel.given_size,)
             or given.dtype != float
@@ -159,11 +176,7 @@ class Frame:
             self.x[:] = x
             value, result = self.run(), self.out.copy()
         elif x.shape[-1:] == self.x.shape:
-            x = np.require(x, requirements="CA")
-            value, result = np.empty(x.shape[:-1]), np.empty((*x.shape[:-1], self.out.size))
-            if value.size:
-                arrays = address_of(x), address_of(result), self.address, address_of(value)
-                _batch()[0](*arrays, value.size)
+            value, result = self._rows(x)
         else:
             raise ModelError(
                 f"Expected a point of {self.x.size} values, or rows of them, not shape {x.shape}."
@@ -173,3 +186,32 @@ class Frame:
         if out is not None:
             np.copyto(out, result)
         return value, result
+
+    def _rows(self, x: Array) -> tuple[Array, Array]:
+        if self.vectorise and x.size >= MANY * self.x.size and self.kernel.batched:
+            return self._blocks(x)
+        x = np.require(x, requirements="CA")
+        value, result = np.empty(x.shape[:-1]), np.empty((*x.shape[:-1], self.out.size))
+        if value.size:
+            arrays = address_of(x), address_of(result), self.address, address_of(value)
+            _batch()[0](*arrays, value.size)
+        return value, result
+
+    @functools.cached_property
+    def _block_frame(self) -> "Frame":
+        assert self.kernel.batched
+        return Frame(self.kernel.batched, self.given, self.nan_counter)
+
+    def _blocks(self, x: Array) -> tuple[Array, Array]:
+        rows = x.reshape(-1, self.x.size)
+        count, blocks = len(rows), -(-len(rows) // BLOCK)
+        if count % BLOCK:
+            rows = np.concatenate([rows, rows[: -count % BLOCK]])
+        columns = rows.reshape(blocks, BLOCK, -1).mT.reshape(blocks, -1)
+        found = self._block_frame._rows(columns)[1].reshape(blocks, -1, BLOCK)
+        value = found[:, 0].reshape(-1)[:count]
+        result = found[:, 1:].mT.reshape(blocks * BLOCK, self.out.size)[:count]
+        if (undefined := np.isnan(value)).any():
+            self.nan_counter += undefined.sum()
+            value[undefined] = -np.inf
+        return value.reshape(x.shape[:-1]), result.reshape(*x.shape[:-1], self.out.size)

@@ -40,13 +40,12 @@ class Job:
         known = [*self.model.unknowns, *self.model.deterministics]
         if extra := set(self.var_names) - set(known):
             raise ModelError(f"var_names has {sorted(extra)}, but the model has {known}.")
+        if known and not len(self.var_names):
+            raise ModelError(f"var_names is empty. Name some of {known}.")
 
     @cached_property
     def needs(self) -> set[str]:
-        needs = self.sampler.needs
-        needs = needs(self.model, self.options) if callable(needs) else needs
-        found = {needs} if isinstance(needs, str) else set(needs)
-        found.update(getattr(self.sampler.function, "needs", ()))  # as ppl.as_sampler sets
+        found = self.sampler.needs_for(self.model, self.options)
         if found - NEEDS:
             raise ModelError(
                 f"Sampler {self.sampler} needs {sorted(found - NEEDS)}; the choices are {sorted(NEEDS)}."
@@ -154,8 +153,8 @@ def _memory() -> float:
 
 def as_seed(seed: Any) -> int:
     """One integer from None, an integer, a SeedSequence or a Generator."""
-    if isinstance(seed, int | np.integer):
+    if np.isscalar(seed):
         require_count("seed", seed, 0)
-        return int(seed)
+        return int(seed)  # type: ignore[arg-type]
     words: Array = np.random.default_rng(seed).integers(2**63, size=2)
     return int(words[0]) << 63 | int(words[1])

@@ -1,0 +1,168 @@
+"""Find a grid's range and resolution.
+
+The grid lies on the unconstrained scale, where a density falls smoothly to zero and the trapezoid
+rule converges exponentially (Trefethen and Weideman, SIAM Review, 2014). It starts around the
+modes, and grows and is refined until its own sums show that to be enough.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array
+from ppl_samplers import independent
+from ppl_samplers.grid.lattice import Axis, Lattice
+from ppl_samplers.grid.manual import bounds
+
+FIRST_STEP = {1: 0.04, 2: 0.15, 3: 0.35, 4: 0.5}  # in standard deviations, by number of axes
+EVEN = 3.0  # nodes are evenly spaced for about this many standard deviations from a mode
+COMFORTABLE, MOST_POINTS = 1 << 21, 1 << 24
+
+
+@dataclass
+class Ruler:
+    """Nodes that lie close at each mode and ever farther apart away from them.
+
+    They are `step` apart in t(u), a sum of one arcsinh for each mode, from `ends[0]` to `ends[1]`.
+    """
+
+    centres: Array
+    spreads: Array
+    step: float
+    ends: Array
+    integers: Array | None = None  # the bounds of a discrete unknown
+
+    def t(self, u: Array) -> Array:
+        """The evenly divided coordinate."""
+        return np.asarray(
+            EVEN * np.arcsinh((u[:, None] - self.centres) / (EVEN * self.spreads)).sum(1)
+        )
+
+    def slope(self, u: Array) -> Array:
+        """dt / du."""
+        return np.asarray((1 / np.hypot(self.spreads, (u[:, None] - self.centres) / EVEN)).sum(1))
+
+    @property
+    def count(self) -> int:
+        """The number of nodes."""
+        return max(3, math.ceil(np.ptp(self.t(self.ends)) / self.step))
+
+    def axis(self) -> Axis:
+        """The nodes and their cells."""
+        if self.integers is not None and np.ptp(self.ends) < self.count:
+            ends = np.clip(np.rint(self.ends), *self.integers)
+            return Axis.of_integers(np.arange(ends[0], ends[1] + 1))
+        first, last = self.t(self.ends)
+        t, half = np.linspace(first, last, 2 * self.count + 1, retstep=True)
+        offsets = np.sinh(np.arange(-250, 250, 0.05))[:, None] * self.spreads
+        table = np.unique(np.clip(self.centres + offsets, *self.ends))
+        u = np.interp(t, self.t(table), table)
+        for _ in range(3):  # Newton's method
+            u -= (self.t(u) - t) / self.slope(u)
+        if self.integers is not None:
+            return Axis.of_integers(np.unique(np.clip(np.rint(u[::2]), *self.integers)))
+        return Axis(u[1::2], u[::2], 2 * half / self.slope(u[1::2]))
+
+    def extend(self, side: int) -> None:
+        """Move an end farther from its nearest mode: twice as far, or more in a heavy tail."""
+        nearest = abs(self.ends[side] - self.centres).argmin()
+        distance = self.ends[side] - self.centres[nearest]
+        self.ends[side] += distance * max(1, abs(distance / self.spreads[nearest] / 20) ** 0.5)
+
+
+def lattice(run: ppl.Run) -> Lattice:
+    """A grid that holds the posterior's mass and resolves its peaks."""
+    errors = []
+    for target in independent.scales(run.model):
+        if target.dim not in FIRST_STEP:
+            raise ppl.SamplingError(
+                f"An automatic grid takes 1 to 4 unknown numbers, and this model has {target.dim}. "
+                "Use the sampler 'nuts', or for discrete unknowns 'gibbs'."
+            )
+        try:
+            return _adapted(
+                run, target, *_rulers(target, ppl.find_modes(target, run.rng, run.init))
+            )
+        except ppl.SamplingError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _rulers(target: ppl.Target, modes: list[ppl.Mode]) -> tuple[list[Ruler], Array | None]:
+    """Rulers along the unknowns; or, where correlation makes that too dear, along sheared axes."""
+    rulers, shear = _rulers_along(np.eye(target.dim), modes), None
+    if (size := math.prod(ruler.count for ruler in rulers)) > COMFORTABLE / 2:
+        factor = np.linalg.qr(modes[0].scale.T, "r").T  # of the covariance, lower triangular
+        factor /= np.diag(factor).copy()
+        others = _rulers_along(factor, modes)
+        if math.prod(ruler.count for ruler in others) < size / 2:
+            rulers, shear = others, factor
+    limits = bounds(target.model)[target.model.compile(transform=False).discrete]
+    for slot, ends in zip(np.flatnonzero(target.discrete), limits, strict=True):
+        ruler = rulers[slot]
+        ruler.integers, ruler.ends = ends, np.clip(ruler.ends, *ends)
+        rest = math.prod(len(other.axis().nodes) for other in rulers if other is not ruler)
+        if 0 < np.ptp(ends) * rest < COMFORTABLE / 2:  # take every value
+            ruler.ends = ends.copy()
+            ruler.step = np.ptp(ruler.t(ends)) / (np.ptp(ends) + 1)
+    return rulers, shear
+
+
+def _rulers_along(shear: Array, modes: list[ppl.Mode]) -> list[Ruler]:
+    centres = np.linalg.solve(shear, np.transpose([mode.x for mode in modes]))
+    scales = np.linalg.solve(shear, np.array([mode.scale for mode in modes]))
+    marginal = np.linalg.norm(scales, axis=2).T
+    conditional = 1 / np.linalg.norm(np.linalg.inv(scales), axis=1).T
+    rulers = []
+    for at, wide, narrow in zip(centres, marginal, conditional, strict=True):
+        step = min(FIRST_STEP[len(shear)], 0.6 * narrow[0] / wide[0])
+        ends = np.array([(at - 7 * wide).min(), (at + 7 * wide).max()])
+        ruler = Ruler(at[:1], wide[:1], step, ends)
+        for centre, spread in zip(at, wide, strict=True):
+            if ruler.slope(np.array([centre])) * spread < 0.6:  # not served by an earlier mode
+                ruler.centres = np.append(ruler.centres, centre)
+                ruler.spreads = np.append(ruler.spreads, spread)
+        rulers.append(ruler)
+    return rulers
+
+
+def _adapted(run: ppl.Run, target: ppl.Target, rulers: list[Ruler], shear: Array | None) -> Lattice:
+    cheap = 16 * independent.batch_size(run.model)
+    while True:
+        if max(abs(ruler.ends).max() for ruler in rulers) > 1e100:
+            raise ppl.SamplingError(
+                "The posterior seems improper: a tail has no end. Use proper priors."
+            )
+        axes = [ruler.axis() for ruler in rulers if ruler.count <= MOST_POINTS]
+        if len(axes) < len(rulers) or math.prod(len(axis.nodes) for axis in axes) > MOST_POINTS:
+            raise ppl.SamplingError(
+                f"A grid of {MOST_POINTS:,} points cannot resolve this posterior: it is too curved "
+                "or too spread out, or improper. Use the sampler 'nuts' or 'gibbs'."
+            )
+        grid, done = Lattice(run, target, axes, shear), True
+        # While a grid is cheap, ask more of it.
+        most_lost, most_error = (1e-8, 1e-4) if grid.mass.size < cheap else (1e-5, 1e-2)
+        for slot, (ruler, axis) in enumerate(zip(rulers, axes, strict=True)):
+            marginal = grid.marginal(slot)
+            for side in (0, -1):
+                if ruler.integers is None or axis.nodes[side] != ruler.integers[side]:
+                    span = 1 / ruler.slope(axis.nodes[[side]])[0]  # of a unit of t
+                    if marginal[side] / axis.widths[side] * span > most_lost:
+                        ruler.extend(side)
+                        done = False
+        for slot, ruler in enumerate(rulers if done else ()):
+            if _error(grid, slot) > most_error:
+                ruler.step /= 1.5
+                done = False
+        if done:
+            return grid
+
+
+def _error(grid: Lattice, slot: int) -> float:
+    """The share of the mass by which an axis's even and odd nodes disagree, line by line."""
+    if grid.target.discrete[slot]:
+        return grid.roughness(slot)
+    signs = (-1.0) ** np.arange(grid.shape[slot])
+    return float(abs(np.moveaxis(grid.mass, slot, -1) @ signs).sum())

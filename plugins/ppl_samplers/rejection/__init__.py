@@ -1,0 +1,146 @@
+"""Rejection sampling: draw under an envelope, and keep what falls under the density too."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array
+from ppl_samplers import independent
+from ppl_samplers.rejection import automatic, manual
+from ppl_samplers.rejection.envelope import ROUNDING, Envelope
+
+STREAMS = 32  # of random numbers. A round takes one batch from each, on any number of cores
+MOST_BATCHES = 30_000  # at an efficiency under one in a thousand
+MOST_MENDS = 20
+MOST_REJECTED = 100_000_000  # numbers to keep
+
+
+def rejection(
+    run: ppl.Run,
+    *,
+    proposal: Mapping[str, Any] | None = None,
+    bound: float | None = None,
+    log_bound: float | None = None,
+    keep_rejected: bool = False,
+) -> ppl.Draws:
+    """Rejection sampling (von Neumann, "Various techniques used in connection with random digits").
+
+    `proposal` gives each unknown a distribution q, such that prior times likelihood is at most
+    `bound` times q. Without a bound, the least one is found; without a proposal, one is built.
+    The trace's attrs gain the `efficiency`, `log_bound`, `log_evidence` and `log_evidence_error`.
+    """
+    independent.require_movable(run.model, "rejection")
+    with np.errstate(all="ignore"):
+        if proposal is not None:
+            envelope: Envelope = manual.envelope(run, proposal, bound, log_bound)
+        elif bound is None and log_bound is None:
+            envelope = automatic.envelope(run)
+        else:
+            raise ppl.ModelError("A bound belongs to a proposal. Give proposal= too, or neither.")
+        for _ in range(MOST_MENDS):
+            result = _attempt(run, envelope, keep_rejected)
+            if isinstance(result, ppl.Draws):
+                return result
+            envelope = envelope.mended(result)  # and all the draws so far are thrown away
+    raise ppl.SamplingError(
+        "The density keeps rising above each new envelope. It may be unbounded or improper. "
+        "Use the sampler 'nuts'."
+    )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Proposals, their fates, and sums of their chances of acceptance."""
+
+    points: Array
+    accepted: Array
+    kept: Array
+    total: float
+    squares: float
+    violation: Array | None
+
+
+def _batch(run: ppl.Run, envelope: Envelope, size: int, rng: np.random.Generator) -> Batch:
+    points = envelope.draw(rng, size)
+    chance = envelope.chance(points)  # density / (bound * proposal)
+    if np.isnan(highest := chance.max()):
+        values = independent.natural(envelope.target, points[np.isnan(chance)])
+        run.target.logp(values[np.isfinite(values).all(1)])  # which counts them for the user
+        chance[np.isnan(chance)] = 0
+        highest = chance.max()
+    accepted = rng.random(size) < chance
+    violation = points[chance.argmax()] if highest > 1 + ROUNDING else None
+    kept = points.compress(accepted, axis=0)
+    return Batch(points, accepted, kept, chance.sum(), chance @ chance, violation)
+
+
+def _attempt(run: ppl.Run, envelope: Envelope, keep_rejected: bool) -> ppl.Draws | Array:
+    """All the draws; or a point that the envelope fails to cover."""
+    size = independent.batch_size(run.model)
+    # SFC64 is NumPy's quickest generator, and uniform numbers are much of the work here.
+    streams = [
+        np.random.Generator(np.random.SFC64(s)) for s in run.rng.integers(2**63, size=STREAMS)
+    ]
+    draws, rejected = np.empty((run.draws, envelope.target.dim)), []
+    filled = tried = accepted = 0
+    total = squares = 0.0
+    while filled < run.draws:
+        efficiency = max(total / tried, 1e-300) if tried else 1.0
+        needed = (run.draws - filled) / efficiency
+        if tried > STREAMS * size:
+            _require_hope(efficiency, needed / size)
+        if keep_rejected and tried and min(needed, 10 * tried) * draws.shape[1] > MOST_REJECTED:
+            raise ppl.SamplingError(
+                f"About {needed:.2g} rejected proposals are too many to keep. Ask for fewer draws."
+            )
+        active = streams[: math.ceil(min(needed / size, STREAMS))]
+        for batch in run.map(lambda rng: _batch(run, envelope, size, rng), active):
+            if batch.violation is not None:
+                return batch.violation
+            kept = batch.kept[: run.draws - filled]
+            draws[filled : (filled := filled + len(kept))] = kept
+            if keep_rejected:  # up to the last draw
+                before = np.cumsum(batch.accepted) + (filled - len(kept)) < run.draws
+                rejected.append(batch.points[~batch.accepted & before])
+            tried, accepted = tried + size, accepted + len(batch.kept)
+            total, squares = total + batch.total, squares + batch.squares
+    if envelope.target.transform:
+        draws = independent.natural(envelope.target, draws)
+        independent.require_proper(run.model, draws)
+    # The mean chance of acceptance is the evidence over the bound.
+    log_evidence = envelope.log_bound + math.log(total / tried)
+    error = math.sqrt(max(squares / total**2 - 1 / tried, 0))
+    attrs = {"efficiency": accepted / tried, "proposed": tried, "log_bound": envelope.log_bound}
+    attrs |= independent.evidence(run.model, log_evidence, log_evidence_error=error)
+    groups = {"rejected": _table(envelope.target, np.concatenate(rejected))} if rejected else {}
+    return ppl.Draws(draws, groups=groups, attrs=attrs)
+
+
+def _require_hope(efficiency: float, batches: float) -> None:
+    if efficiency < 1e-3 and batches > MOST_BATCHES:
+        raise ppl.SamplingError(
+            f"Rejection is hopeless here: it would accept about {efficiency:.1g} of its proposals. "
+            "Use the sampler 'nuts' (or 'gibbs' for discrete unknowns, 'grid' for up to 4), or a "
+            "proposal and bound that lie closer to the posterior."
+        )
+
+
+def _table(target: ppl.Target, points: Array) -> Any:
+    import xarray as xr
+
+    model, values = target.model, target.constrain(points)
+    variables = {name: (("proposal", *u.dims), values[name]) for name, u in model.unknowns.items()}
+    dims = {dim for unknown in model.unknowns.values() for dim in unknown.dims}
+    return xr.Dataset(
+        variables, {dim: model.coords[dim].values for dim in dims & set(model.coords)}
+    )
+
+
+@ppl.hookimpl
+def register_samplers(register: Callable[..., None]) -> None:
+    """Register the sampler."""
+    register("rejection", rejection, needs={"natural"})

@@ -1,0 +1,184 @@
+"""The user's own proposal, on the natural scale, and the test of its bound."""
+
+import inspect
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array, Expr, add_all, as_expr, ops, total
+from ppl_samplers import independent
+from ppl_samplers.rejection.envelope import DEPTH, ROUNDING, Prober, Worst, prober
+
+MARGIN = 1e-3  # added to the log of the least bound found
+
+
+@dataclass(frozen=True)
+class Given:
+    """A distribution for each unknown, in an order in which each depends only on earlier ones."""
+
+    target: ppl.Target
+    laws: Mapping[str, ppl.Distribution]
+    prober: Prober
+    log_bound: float
+    fixed: bool  # whether the bound is the user's
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        """Rows of proposals."""
+        points = np.zeros((count, self.target.dim))
+
+        def values(parameter: Expr) -> Array:
+            compiled = self.target.attach(self.target.kernel([parameter]))
+            return compiled.evaluate(0, points).reshape(count, *parameter.shape)
+
+        for name, law in self.laws.items():
+            shape = self.target.model.unknowns[name].shape
+            draws = law.over_draws(values, shape).sample(rng, (count, *shape))
+            points[:, self.target.slices[name]] = draws.reshape(count, -1)
+        return points
+
+    def chance(self, points: Array) -> Array:
+        """Density / (bound * proposal) at each row."""
+        return self._chance.evaluate(0, points)[:, 0]
+
+    @cached_property
+    def _log_ratio(self) -> Expr:
+        model = self.target.model
+        proposed = (law.logp(model.unknowns[name].value) for name, law in self.laws.items())
+        density = add_all(term.total for term in model.terms)
+        ratio = density - add_all(total(as_expr(logp)) for logp in proposed)
+        return ops.where(density == -np.inf, -np.inf, ratio)
+
+    @cached_property
+    def _chance(self) -> ppl.Target:
+        return self.target.attach(self.target.kernel([ops.exp(self._log_ratio - self.log_bound)]))
+
+    @cached_property
+    def _exact(self) -> ppl.Target:
+        """The log ratio, but -inf on the edge of a support, where a transform has run out."""
+        ratio = self._log_ratio
+        for unknown in self.target.model.unknowns.values():
+            support, x = unknown.support, unknown.value
+            if not support.discrete and support.elementwise:
+                edge = (x - support.lower < 1e-300) | (as_expr(support.upper) - x < 1e-300)
+                ratio = ops.where(edge.any(), -np.inf, ratio)
+            elif (
+                unknown.dist.event_ndim == 1
+                and not support.discrete
+                and as_expr(support.lower).value == 0
+            ):
+                ratio = ops.where((x < 1e-300).any(), -np.inf, ratio)
+        return self.target.attach(self.target.kernel([ratio]))
+
+    def log_ratio(self, free: Array) -> Array:
+        """log(density / proposal) at rows of unconstrained values."""
+        return self._exact.evaluate(0, independent.natural(self.prober.target, free))[:, 0]
+
+    def mended(self, violation: Array | None = None) -> Self:
+        """Search for the least bound. Adopt it, or check the user's against it."""
+        draws, free = (
+            self.draw(self.prober.rng, min(2048, 4 * self.prober.batch)),
+            self.prober.target,
+        )
+        points = self.prober.probes(free.unconstrain(draws))
+        if violation is not None:
+            points = np.vstack([points, free.unconstrain(violation)])
+        worst = self.prober.worst(self.log_ratio, points)
+        if violation is not None:
+            seen = self.log_bound + np.log(self.chance(violation[None])[0])
+            if np.isfinite(seen) and seen > worst.log_ratio:
+                worst = Worst(points[-1], seen, worst.unbounded)
+        exceeded = violation is not None or worst.log_ratio > self.log_bound + ROUNDING
+        if worst.unbounded or (self.fixed and exceeded):
+            self._refuse(worst, points)
+        return self if self.fixed else replace(self, log_bound=worst.log_ratio + MARGIN)
+
+    def _refuse(self, worst: Worst, points: Array) -> NoReturn:
+        def height_if_uncovered(free: Array) -> Array:
+            depth = self.prober.depth(free)
+            uncovered = (self.log_ratio(free) > self.log_bound + ROUNDING) & (depth < DEPTH)
+            return np.where(uncovered, -depth, -np.inf)
+
+        def place(x: Array) -> str:
+            values = independent.natural(self.prober.target, x[None])[0]
+            return independent.place(self.target.model, values)
+
+        if worst.unbounded:
+            x, height = self.prober.ascend(height_if_uncovered, np.vstack([points, worst.x]))
+            if self.fixed and height > -np.inf:
+                fault = f"the density rises above it at {place(x)}"
+            else:
+                fault = f"the density is far above it at {place(worst.x)}"
+            advice = "No bound works. Use a proposal with heavier tails that covers the support"
+        else:
+            fault = f"the density is above it at {place(worst.x)}"
+            least = worst.log_ratio + MARGIN
+            setting = (
+                f"bound={math.exp(least):.5g}" if abs(least) < 600 else f"log_bound={least:.4f}"
+            )
+            advice = f"Use {setting}, which works"
+        raise ppl.SamplingError(
+            f"The proposal is not an envelope: {fault}. {advice}, or leave out proposal= to have one built."
+        )
+
+
+def envelope(run: ppl.Run, proposal: Any, bound: Any, log_bound: Any) -> Given:
+    """The user's envelope, once probing has found no place where it fails."""
+    if bound is not None:
+        if log_bound is not None or not (
+            isinstance(bound, numbers.Real) and 0 < float(bound) < np.inf
+        ):
+            raise ppl.ModelError(
+                f"Give a positive, finite bound or a log_bound, not bound={bound!r}."
+            )
+        log_bound = math.log(bound)
+    if log_bound is not None and not (
+        isinstance(log_bound, numbers.Real) and math.isfinite(log_bound)
+    ):
+        raise ppl.ModelError(f"log_bound must be a finite number, not {log_bound!r}.")
+    laws, fixed = _laws(run.model, proposal), log_bound is not None
+    return Given(
+        run.target, laws, prober(run, run.model.compile()), float(log_bound or 0), fixed
+    ).mended()
+
+
+def _laws(model: ppl.Model, proposal: Any) -> dict[str, ppl.Distribution]:
+    if not isinstance(proposal, Mapping) or set(proposal) != set(model.unknowns):
+        raise ppl.ModelError(
+            f"proposal is a dict with a distribution for each of {list(model.unknowns)}, not {proposal!r}."
+        )
+    laws: dict[str, ppl.Distribution] = {}
+    for name, law in proposal.items():
+        if callable(law) and not isinstance(law, ppl.Distribution | type):
+            slots = inspect.signature(law).parameters.values()
+            given = [p.name for p in slots if p.name in model.unknowns or p.default is p.empty]
+            if later := [other for other in given if other not in laws]:
+                raise ppl.ModelError(
+                    f"The proposal for {name} takes {', '.join(later)}. Rejection has no current "
+                    "values: a proposal may depend only on unknowns that come before it in the dict."
+                )
+            law = law(**{other: model.unknowns[other].value for other in given})
+        _require_fit(model.unknowns[name], law)
+        laws[name] = law
+    return laws
+
+
+def _require_fit(unknown: ppl.Unknown, law: Any) -> None:
+    """Two densities can be compared only if they measure the same kind of set."""
+    start, shape = f"The proposal for {unknown.name}, {law!r},", unknown.shape
+    if not isinstance(law, ppl.Distribution) or not law.proper or law.mixed:
+        raise ppl.ModelError(f"{start} must be a proper distribution, such as ppl.Cauchy(0, 1).")
+    sizes = zip(law.shape[::-1], shape[::-1], strict=False)
+    if len(law.shape) > len(shape) or any(n not in (1, m) for n, m in sizes):
+        raise ppl.ModelError(f"{start} has shape {law.shape}, which does not fit {shape}.")
+    kinds = {(s.discrete, s.free_shape(shape)) for s in (law.support, unknown.support)}
+    if len(kinds) > 1:
+        raise ppl.ModelError(
+            f"{start} does not give the same kind of values as its prior, {unknown.dist}. Both "
+            "must be discrete, or continuous, or on a simplex, or correlation factors."
+        )

@@ -1,0 +1,193 @@
+"""From a starting point to a local maximum of a target, whatever the units of its unknowns.
+
+Each round measures the density's width along each coordinate, turns the axes to match its
+curvature, and hands the resulting well-scaled problem to scipy.optimize.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Target
+from ppl.graph import Array, as_expr
+
+ROUNDS = 40
+MOST_TURNED = 500  # with more unknowns than this, a dense Hessian costs more than it saves
+_STEPS = 2.0 ** np.arange(-6, 4)
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A local maximum `x` of a target, around which points lie like `x + scale @ normal`."""
+
+    x: Array
+    logp: float
+    scale: Array
+
+
+@dataclass(frozen=True)
+class Summit(Mode):
+    """Where a climb ended. If that is no maximum, `fault` says why, and `slots` where."""
+
+    fault: str = ""
+    slots: Any = ()
+
+
+def climb(target: Target, start: Array) -> Summit:
+    """Go uphill until nothing gains."""
+    x, widths, moving = start.copy(), np.ones(target.dim), np.flatnonzero(~target.discrete)
+    bounded = np.zeros(target.dim, bool)
+    for name, slots in target.slices.items():
+        support = target.model.unknowns[name].support
+        ends = (as_expr(end).value for end in (support.lower, support.upper))
+        finite = any(end is None or np.isfinite(end).any() for end in ends)
+        bounded[slots] = finite and support.elementwise and not support.discrete
+    for round_ in range(ROUNDS):
+        before, logp = x.copy(), target.logp(x)
+        # The others settle first, or a discrete value would be judged where it does not belong.
+        for slot in range(target.dim) if round_ else moving:
+            widths[slot] = _scan(target, x, slot, widths[slot], bounded[slot])
+        scale = _turned(target, x, widths, moving)
+        x = _optimised(target, x, scale[:, moving])
+        # A transform has no resolution left out here, so what still gains will gain for ever.
+        far = abs(x) > np.where(bounded, 230, 1e100)
+        near, reached = np.where(far, 40 * np.sign(x), x), target.logp(x)
+        if reached == np.inf or (far.any() and not target.logp(near) > reached - 1e-6):
+            slots = far if far.any() else abs(x) == abs(x[bounded]).max(initial=0)
+            return Summit(x, np.inf, scale, "grows without limit", slots)
+        x = near
+        if round_ and reached - logp <= _noise(logp):
+            return _checked(target, Summit(x, target.logp(x), scale), widths)
+    moved = abs(x - before) / widths
+    return Summit(x, reached, scale, "was still rising", moved >= 0.1 * moved.max())
+
+
+def _noise(logp: float) -> float:
+    return 1e-10 + 1e-14 * abs(logp)
+
+
+def _scan(target: Target, x: Array, slot: int, width: float, bounded: bool) -> float:
+    """Move one coordinate of x to the best of many steps, and return its width there."""
+    direction = np.zeros(len(x))
+    direction[slot] = 1
+    steps = width * np.concatenate([_STEPS, -_STEPS, 16 * _STEPS[-4:], -16 * _STEPS[-4:]])
+    if target.discrete[slot]:
+        steps = np.rint(np.concatenate([steps, np.arange(-64, 65)]))
+    elif bounded:  # near a bound the density is flat, and hides what lies farther in
+        steps = np.concatenate([steps, np.arange(-36, 37, 2) - x[slot]])
+    for _ in range(20):
+        values = target.logp(x + steps[:, None] * direction)
+        if not values.max() > (here := target.logp(x)) + _noise(here):
+            break
+        x[slot] += (step := steps[values.argmax()])
+        steps = step * np.concatenate([_STEPS, -_STEPS])
+        steps = np.rint(steps) if target.discrete[slot] else steps
+    width *= _reach(target, x, width * direction)
+    return max(width, 0.5) if target.discrete[slot] else width
+
+
+def _reach(target: Target, x: Array, direction: Array) -> float:
+    """How many steps it takes for the log density to change by a half, on its gentler side."""
+    here, found = target.logp(x), []
+    for sign in (1, -1):
+        length = 1.0
+        for _ in range(12):
+            near = abs(target.logp(x + np.outer(sign * length * _STEPS, direction)) - here) < 0.5
+            if near[0] and not near.all():
+                found.append(1.4 * length * _STEPS[near.argmin() - 1])
+                break
+            length *= 512 if near[0] else 1 / 512
+    return float(max(found, default=1.0))
+
+
+def _slope(target: Target, x: Array, basis: Array) -> tuple[float, Array]:
+    """The log density, and its derivative along each column."""
+    if target.differentiable:
+        value, slope = target.logp_and_grad(x)
+        return value, slope @ basis
+    value, step = target.logp(x), 1e-5
+    rises = np.stack(
+        [target.logp(x + step * basis.T) - value, value - target.logp(x - step * basis.T)]
+    )
+    known = np.isfinite(rises)
+    return value, np.where(known, rises, 0).sum(0) / (step * known.sum(0))
+
+
+def _turned(target: Target, x: Array, widths: Array, moving: Array) -> Array:
+    """A matrix whose columns are the peak's principal axes, each as long as the peak is wide."""
+    scale = np.diag(widths)
+    if not 1 < len(moving) <= MOST_TURNED:
+        return scale
+    basis = scale[:, moving]
+    for _ in range(2):  # the second pass resolves what rounding hid from the first
+        ahead, behind = (
+            np.array([_slope(target, x + step * column, basis)[1] for column in basis.T])
+            for step in (1e-3, -1e-3)
+        )
+        if not np.isfinite(hessian := (ahead - behind) / 2e-3).all():
+            break
+        curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+        basis = basis @ axes / np.sqrt(np.maximum(abs(curvatures), 1e-6))
+    for column in basis.T:  # curvature misleads at a kink, on a flat top, and far from the top
+        column *= min(_reach(target, x, column), 1e6 / abs(column / widths).max())
+    scale[:, moving] = basis
+    return scale
+
+
+def _optimised(target: Target, x: Array, basis: Array) -> Array:
+    from scipy.optimize import minimize
+
+    count, here = basis.shape[1], target.logp(x)
+    if not count or here == np.inf:
+        return x
+
+    def loss(z: Array) -> tuple[float, Array]:
+        value, slope = _slope(target, x + basis @ z, basis)
+        if np.isfinite(value) and np.isfinite(slope).all():
+            return here - value, -slope
+        return 1.0, np.zeros(count)  # worse than the start, so that the line search backs off
+
+    options = {"maxiter": 100 + 5 * count, "ftol": 1e-15, "gtol": 1e-8}
+    found = minimize(loss, np.zeros(count), jac=True, method="L-BFGS-B", options=options)
+    z = found.x if found.fun < 0 else np.zeros(count)
+    if found.fun > -1e-3 and count <= 30 and not 0 < abs(found.jac).max() < 1e-4:
+        # Stalled on a slope: a kink or a cliff, which needs a method without derivatives.
+        simplex = z + 0.1 * np.eye(count + 1, count, -1)
+        z = minimize(
+            lambda z: here - target.logp(x + basis @ z),
+            z,
+            method="Nelder-Mead",
+            options={
+                "initial_simplex": simplex,
+                "adaptive": count > 2,
+                "xatol": 1e-9,
+                "fatol": 1e-9,
+            },
+        ).x
+    return x + basis @ z if target.logp(x + basis @ z) >= here else x
+
+
+def _checked(target: Target, summit: Summit, widths: Array) -> Summit:
+    """Look along every axis, and outwards, for a path to infinity on which the density holds."""
+    x = summit.x
+    axes = [*summit.scale.T, *np.diag(widths), x * max(_reach(target, x, x), 1)]
+    for direction in (sign * axis for axis in axes for sign in (1, -1)):
+        if not direction.any() or target.logp(x + direction / 4) < summit.logp - 1e-6:
+            continue
+        if target.discrete[direction != 0].any():
+            continue
+        points = x + np.outer([0.5, 1, 2, 4], direction)
+        natural = target.constrain(points)
+        overflowed = ~np.all([np.isfinite(v.reshape(4, -1)).all(1) for v in natural.values()], 0)
+        overflowed &= direction @ x > 0  # on the way back from a bound, it may have passed a slope
+        if not (overflowed | (target.logp(points) > summit.logp - 1e-6)).all():
+            continue
+        slots = abs(direction / widths) >= 0.1 * abs(direction / widths).max()
+        for name, value in natural.items():
+            slots[target.slices[name]] &= not (
+                abs(value[3] - value[2]) <= 0.01 * abs(value[2]).max() + 1e-100
+            ).all()
+        if slots.any():
+            return Summit(x, summit.logp + 1e-6, summit.scale, "never falls off", slots)
+    return summit
