@@ -1,5 +1,7 @@
 """Probabilistic models in plain Python, compiled to native code, with samplers as plugins."""
 
+from typing import Any
+
 from ppl import distributions, graph, plots
 from ppl.caching import jit
 from ppl.distributions import *  # noqa: F403
@@ -23,6 +25,7 @@ from ppl.forward import log_likelihood, predict, sample_prior
 from ppl.estimates import Mode, find_map, find_mle, find_modes
 from ppl.graph import blackbox, logsumexp, scan, softmax
 from ppl.sampling.contract import Chain, Draws, Run
+from ppl.sampling.moves import Move
 from ppl.sampling.registry import hookimpl, samplers, steps, use
 from ppl.sampling.run import sample
 from ppl.sampling.start import find_start
@@ -36,6 +39,7 @@ __all__ = [
     "Mode",
     "Model",
     "ModelError",
+    "Move",
     "Observed",
     "Run",
     "SamplingError",
@@ -77,3 +81,11 @@ __all__ = [
 __all__ += distributions.__all__
 
 from ppl import testing  # noqa: E402  (last, as it is written on the names above)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "draw_noise":  # a Numba function, and Numba is slow to import
+        from ppl.sampling.noise import draw_noise
+
+        return draw_noise
+    raise AttributeError(f"module 'ppl' has no attribute {name!r}")

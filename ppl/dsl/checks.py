@@ -37,7 +37,8 @@ def require_no_nan(name: str, nodes: Sequence[Expr], arguments: Mapping[str, Arr
                     break
             raise ModelError(
                 f"{name} depends on data with NaN in it: {place}. Drop those rows, or model the "
-                "predictor with x = ppl.observe('x', dist, x), which makes its gaps unknowns."
+                "predictor with x = ppl.observe('x', dist, x), which makes its gaps unknowns. For "
+                "a lagged outcome, write ppl.observe('y', lambda y: dist, y)."
             )
 
 

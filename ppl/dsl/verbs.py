@@ -1,7 +1,7 @@
 """The statements of the model language."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, scatter, variable
 from ppl.graph.arrays import BROADCAST, broadcast
 from ppl.graph.data import element, subscript
-from ppl.graph.expr import holds_expr
+from ppl.graph.expr import holds_expr, substitute
+from ppl.graph.scan import in_step
 
 type Dims = str | Sequence[str] | None
 
@@ -35,7 +36,12 @@ def prior(
     draft = _begin("prior", name, dist)
     if shape is None:
         shape = dist.shape if (implied := draft.shape_of(dims)) is None else implied
-    shape = np.broadcast_shapes(shape)
+    try:
+        shape = np.broadcast_shapes(shape)
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"{name} cannot have shape={shape!r}. Give whole numbers, or name dimensions with dims=."
+        ) from None
     _require_fit(name, dist, shape, "is declared with")
     if dist.mixed:
         raise ModelError(
@@ -87,14 +93,24 @@ def _log_density(name: str, dist: Distribution, value: Expr) -> Expr:
     return broadcast(density, batch)
 
 
-def observe(name: str, dist: Distribution, data: Any, *, dims: Dims = None) -> Any:
+def observe(
+    name: str, dist: Distribution | Callable[[Expr], Distribution], data: Any, *, dims: Dims = None
+) -> Any:
     """State that `data` came from this distribution, and return the data.
 
     NaN marks a missing entry, and `data=None` an outcome to predict. Missing entries are left out
     of the likelihood, unless the model uses the returned value: then they become the unknown
-    `<name>_missing`.
+    `<name>_missing`. For a series that depends on its own past, `dist` is a function from the
+    whole series to its distribution, in which each row uses only earlier rows.
     """
+    series = None
+    if callable(dist) and not isinstance(dist, Distribution | type):
+        shape = current("observe").shape_of(dims) if data is None else np.shape(data)
+        if not shape:
+            raise ModelError(f"{name} is a series, so it needs rows: give data, with NaN for gaps.")
+        dist = dist(series := variable(("series", name), shape))
     draft = _begin("observe", name, dist)
+    assert isinstance(dist, Distribution)
     if holds_expr(data) and as_expr(data).value is None:
         raise ModelError(
             f"The data of {name} depends on an unknown. Move the unknown into the distribution, or "
@@ -125,19 +141,39 @@ def observe(name: str, dist: Distribution, data: Any, *, dims: Dims = None) -> A
         )
     holes = variable(f"{name}_missing", (int(absent.sum()), *values.shape[absent.ndim :]))
     result: Any = values
+    if absent.any():
+        known = (const(values[~gaps]), np.flatnonzero(~gaps))
+        result = scatter([known, (holes, np.flatnonzero(gaps).reshape(holes.shape))], values.shape)
+    if series is not None:
+        dist = dist.map(lambda parameter: substitute([parameter], {series: as_expr(result)})[0])
+        draft.add([*dist.parameters.values()])
     if not absent.any():
         density = _log_density(name, dist, const(values))
     else:
         filled = values.copy()
         filled[absent] = 0 if absent.all() else values[~absent][0]
         density = pick(_log_density(name, dist, const(filled)), np.flatnonzero(~absent))
-        known = (const(values[~gaps]), np.flatnonzero(~gaps))
-        result = scatter([known, (holes, np.flatnonzero(gaps).reshape(holes.shape))], values.shape)
         _offer_gaps(draft, holes, dist, absent)
     draft.add([density])
     axes = draft.dims_for(name, values.shape, dims)
     draft.statements[name] = Observed(name, density, dist, values, axes, holes, data is None)
     return result
+
+
+class _Anywhere(Distribution):
+    """Flat on the support of another distribution."""
+
+    proper = False
+
+    def __init__(self, dist: Distribution) -> None:
+        self.support, self.event_ndim = dist.support, dist.event_ndim
+        self.settings = ("event_ndim",)  # type: ignore[misc]
+
+    def logp(self, x: Any) -> Any:
+        return 0.0
+
+    def __repr__(self) -> str:
+        return "Flat()"
 
 
 def _offer_gaps(draft: Draft, holes: Expr, dist: Distribution, absent: Array) -> None:
@@ -146,6 +182,11 @@ def _offer_gaps(draft: Draft, holes: Expr, dist: Distribution, absent: Array) ->
         return
     draft.claim(name)
     rows = dist.select(absent.shape, np.flatnonzero(absent))
+    if holes in draft.nodes:  # a series: samplers take a prior to be free of its own unknown
+        draft.claim(term := f"{name}_prior")
+        draft.statements[term] = Term(term, _log_density(name, rows, holes))
+        draft.add([draft.statements[term].log_density])  # type: ignore[union-attr]
+        rows = _Anywhere(rows)
     draft.statements[name] = _unknown(
         name, rows, holes.shape, draft.dims_for(name, holes.shape, None)
     )
@@ -175,7 +216,8 @@ def dim(name: str, labels: Any) -> None:
     new = Labels.of(name, range(labels) if isinstance(labels, int | np.integer) else labels)
     new = draft.replay.labels.get(name, new)
     if draft.replay.probe and not new.index.is_unique:
-        new = Labels(name, np.arange(len(new.values)))
+        copies = np.where(new.index.duplicated(), np.arange(len(new.values)).astype(str), "")
+        new = Labels(name, np.char.add(new.values.astype(str), np.char.multiply(copies, 9)))
     if not new.index.is_unique:
         raise ModelError(
             f"Dimension {name!r} has the label {new.index[new.index.duplicated()][0]!r} twice. To "
@@ -222,6 +264,11 @@ def constant(array: Any) -> Expr:
 def _begin(verb: str, name: str, *dists: Any) -> Draft:
     draft = current(verb)
     draft.claim(name)
+    if in_step.get():
+        raise ModelError(
+            f"{name} is declared inside the step of ppl.scan, which runs once for the whole series. "
+            "Declare it outside, as a vector: pass unknowns in through xs, and results out as y."
+        )
     for dist in dists:
         if not isinstance(dist, Distribution):
             raise ModelError(

@@ -66,15 +66,15 @@ class Function:
 
     def __init__(self, outputs: Sequence[Expr]) -> None:
         self.outputs = [node for node in dict.fromkeys(outputs) if node.value is None]
-        self.first, self.inputs = next(iter(outputs), None), variables(self.outputs)
+        self.inputs = variables(self.outputs)
         self.computed = [node for node in self.outputs if node.args]
         self.kernel = Kernel(self.inputs, self.computed) if self.computed else None
 
     def __call__(self, values: Values, count: int) -> Values:
-        found = {node: values[node] for node in self.inputs}
+        found = {node: values[node].astype(float) for node in self.inputs}
         if self.kernel:
             x = [draws.reshape(count, node.size) for node, draws in found.items()]
-            flat, start = self.kernel(np.concatenate(x, axis=1, dtype=float))[1], 0
+            flat, start = self.kernel(np.concatenate(x, axis=1))[1], 0
             for node in self.computed:
                 part = flat[:, start : (start := start + node.size)]
                 found[node] = part.reshape(count, *node.shape)
@@ -88,11 +88,12 @@ class Simulation:
         self, model: Model, outputs: Sequence[Expr], fitted: Mapping[Expr, Fitted]
     ) -> None:
         sources: dict[Expr, Unknown | Observed] = {u.value: u for u in model.unknowns.values()}
-        for item in model.observed.values():
-            sources[outcome(item)] = sources[item.gaps] = item
+        sources |= {x: o for o in model.observed.values() for x in (outcome(o), o.gaps)}
         self.outputs, self.function, self.fitted = outputs, Function(outputs), {}
         self.steps: dict[Unknown | Observed, Function] = {}
-        waiting, started = [(node, False) for node in self.function.inputs[::-1]], {}
+        self.valid: dict[Unknown | Observed, Expr] = {}
+        started: dict[Unknown | Observed, Function] = {}
+        waiting = [(node, False) for node in self.function.inputs[::-1]]
         while waiting:
             node, ready = waiting.pop()
             item = sources[node]
@@ -101,7 +102,8 @@ class Simulation:
             elif node in fitted and not fitted[node].new.any():
                 self.fitted[node] = fitted[node]
             elif item not in started:
-                started[item] = Function([_validity(item.dist), *parameters(item.dist)])
+                self.valid[item] = _validity(item.dist)
+                started[item] = Function([self.valid[item], *parameters(item.dist)])
                 own = item.value if isinstance(item, Unknown) else item.gaps
                 self.fitted |= {own: fitted[own]} if own in fitted else {}
                 waiting += [(node, True), *((x, False) for x in started[item].inputs[::-1])]
@@ -121,7 +123,9 @@ class Simulation:
         """`count` draws of each output. Chunks have their own streams, so cores do not matter."""
         size = 8 * count * sum(node.size for node in self.outputs)
         require_memory(size, "The result", "Use fewer draws, or fewer rows at a time")
-        results = [np.empty((count, *x.shape), k) for x, k in zip(self.outputs, kinds, strict=True)]
+        results: list[Array] = [
+            np.empty((count, *x.shape), k) for x, k in zip(self.outputs, kinds, strict=True)
+        ]
         entropy = as_seed(seed)
 
         def fill(start: int) -> None:
@@ -163,7 +167,7 @@ class Simulation:
     ) -> None:
         def law(check: bool = True) -> Distribution:
             found = function(values, count)
-            if check and found and not found.get(function.first, np.ones(1)).all():
+            if check and not np.all(found.get(self.valid[item], True)):
                 raise ModelError(
                     f"Some draws give {item.dist} a parameter that is NaN or out of range. Keep "
                     "each in range, with a bounded prior or a link such as np.exp."
@@ -196,7 +200,7 @@ class Simulation:
 
 
 def _sample(dist: Distribution, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    draws = np.require(dist.sample(rng, shape), requirements="W")
+    draws: Array = np.require(dist.sample(rng, shape), requirements="W")
     if draws.shape != shape:
         raise ModelError(f"{type(dist).__name__}.sample gave shape {draws.shape}, not {shape}.")
     return draws
@@ -239,10 +243,14 @@ def _continue(
     places = positions(batch)[:, ~item.present]
     rows = np.nonzero(~item.present)[0]
     rows = np.where(new.reshape(len(rows), -1).any(1), rows, -1)
+    past = positions(batch)[:, : rows.max() + 1]
     for row in np.unique(rows[rows >= 0]):
         which = np.flatnonzero(rows == row)
-        dist = law().select(batch, places[:, which])
-        gaps[:, which] = _sample(dist, gaps[:, which].shape, rng)
+        dist = law()
+        gaps[:, which] = _sample(dist.select(batch, places[:, which]), gaps[:, which].shape, rng)
+    before, after = (parameters(d.select(batch, past)) for d in (dist, law()))
+    if any(a is not b for a, b in zip(before, after, strict=True)):
+        raise ModelError("A row depends on itself or a later row. Use only the rows before it.")
 
 
 def kind_of(item: Any) -> type:

@@ -18,6 +18,7 @@ from ppl.sampling import convergence, remote, trace
 from ppl.sampling.contract import Draws, Run
 from ppl.sampling.job import Job, as_cores, as_seed, require_count
 from ppl.sampling.progress import Progress
+from ppl.sampling.provenance import provenance
 from ppl.sampling.registry import registry
 from ppl.sampling.saving import Checkpoint, Earlier
 from ppl.sampling.threads import Chains, Result, one_blas_thread
@@ -150,6 +151,7 @@ def _settle(
     chosen |= {"draws": draws or 1000, "seed": as_seed(seed), "save_warmup": bool(save_warmup)}
     job = Job(model, entry, options, **(chosen | ({"tune": 0} if done else {})))
     about = {"sampler": entry.name, "options": options, "fingerprint": model.fingerprint}
+    about["provenance"] = provenance(model)
     return job, chosen | about | {"draws": done + job.draws}
 
 

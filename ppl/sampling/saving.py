@@ -83,7 +83,7 @@ class Earlier:
     def snapshots(self) -> list[Snapshot]:
         if not self.count:  # stopped in warm-up: the seed gives the same run again
             return []
-        group = self.trace["sampler_state"]
+        group = self.trace["sampler_state"].to_dataset()
         content, offset, snapshots = group["content"].values.tobytes(), 0, []
         for chain in json.loads(group["layout"].values.tobytes()):
             arrays = []

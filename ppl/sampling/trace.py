@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.dsl import Model, Unknown
+from ppl.dsl.labels import Labels
 from ppl.dsl.parts import Deterministic
 from ppl.graph import Array
 from ppl.sampling.job import Job
@@ -26,8 +27,8 @@ DRAWS = ("chain", "draw")
 type Variables = Mapping[str, tuple[Sequence[str], Array]]
 
 
-def dataset(model: Model, variables: Variables) -> xr.Dataset:
-    """A group of a trace from (dims, values) by name, with the model's labels as coordinates."""
+def dataset(model: Model, variables: Variables, own: Mapping[str, Array] = {}) -> xr.Dataset:
+    """A group of a trace from (dims, values) by name, with the model's labels, or its `own`."""
     import pandas as pd
     import xarray as xr
 
@@ -37,10 +38,12 @@ def dataset(model: Model, variables: Variables) -> xr.Dataset:
     coords, indexes = {}, {}
     for dim, size in sizes.items():
         labels = model.coords.get(dim)
+        if dim in own:
+            labels = Labels(dim, own[dim], labels.time_zone if labels else None)
         index = xr.indexes.PandasIndex(
             pd.Index(np.arange(size)) if labels is None else labels.index,
             dim,
-            np.int64 if labels is None else labels.values.dtype,
+            np.dtype(np.int64) if labels is None else labels.values.dtype,
         )
         indexes[dim], coords[dim] = index, index.create_variables()[dim]
         if labels and labels.time_zone:
@@ -115,7 +118,7 @@ def _state_group(result: Result) -> dict[str, xr.Dataset]:
 
 
 @functools.cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     names = [
         name for name in ("numpy", "scipy", "numba", "llvmlite", "xarray") if name in sys.modules
     ]
@@ -141,7 +144,7 @@ def described(value: Any) -> Any:
 
 def attributes(model: Model, **settings: Any) -> dict[str, Any]:
     """The root's attrs. Those that netCDF cannot hold go into one JSON string."""
-    settings |= {"model": model.name, "versions": _versions()}
+    settings |= {"model": model.name, "versions": versions()}
     return {"format_version": FORMAT_VERSION, "settings": json.dumps(described(settings))}
 
 

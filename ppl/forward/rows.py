@@ -1,0 +1,255 @@
+"""Other rows than those of the fit. Calling the function on more rows shows how it uses them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Model
+from ppl.dsl.tracing import Replay, trace
+from ppl.errors import ModelError
+from ppl.forward.fit import Fit, View, counts_from, crop, difference
+from ppl.forward.simulation import say
+from ppl.graph import Array
+from ppl.sampling import provenance
+from ppl.sampling.provenance import columns_of, digest, plain
+
+ADDED = 2  # rows that a probe adds: copies of the first and the last, or made-up values
+
+
+class Rows:
+    """A model's arguments, against the digests of those that were fitted."""
+
+    def __init__(self, model: Model, fit: Fit) -> None:
+        self.model, self.fit = model, fit
+        self.scalars: dict[str, Any] = {}
+        self.tables = provenance.arguments_of(model, self.scalars)
+        self.columns = {key: columns_of(key, table) for key, table in self.tables.items()}
+        self.before: dict[str, int] = {}  # the rows that each table had
+        self.changed: set[str] = set()  # columns that do not begin with their fitted values
+        identified, blank = False, set()
+        for key, columns in self.columns.items():
+            for name in columns.keys() & fit.record["columns"].keys():
+                self.before[key], content, _ = fit.record["columns"][name]
+                if digest((values := plain(columns[name]))[: self.before[key]]) == content:
+                    identified |= not (counts_from(0, values) or counts_from(1, values))
+                elif values.dtype.kind == "f" and np.isnan(values).all():
+                    blank.add(name)
+                else:
+                    self.changed.add(name)
+        self.changed |= set() if identified else blank  # missing rows alone are not the history
+        if not self.before:  # the data did not come by the arguments
+            given = [o.name for o in model.observed.values() if not o.to_predict]
+            self.changed = {name for name in given if not self.begins_as_fitted(name)}
+        self.other = {key for key in self.tables if self.changed & self.columns[key].keys()}
+
+    def begins_as_fitted(self, outcome: str) -> bool:
+        length, content = self.fit.record["outcomes"].get(outcome, (0, None))
+        return bool(digest(np.atleast_1d(self.model.observed[outcome].data)[:length]) == content)
+
+    def require_other_data(self) -> None:
+        """The model is not the fitted one. Refuse it if its arguments do not explain that."""
+        then, now = self.fit.record, provenance.provenance(self.model)
+        alike = all(then[key] == now[key] for key in ("columns", "scalars", "outcomes", "labels"))
+        if alike and then["columns"] and then["code"] == now["code"] and self.fit.comparable:
+            raise ModelError(
+                f"The trace comes from another model: on the same data, {self.model.name} now "
+                "gives other densities. Has a value that it reads from outside changed? Fit it "
+                "again; or, if its unknowns mean what they did, pass check=False."
+            )
+
+    def check(self, names: Sequence[str]) -> None:
+        """Refuse data on which these statements would not mean what they did in the fit."""
+        view = {key: x for key, x in self.fit.view(self.model, names).items() if x.ndim}
+        longer = {key for key, n in self.before.items() if len(self.tables[key]) > n} - self.other
+        if not self.changed and self._check_history(longer, names):
+            return
+        sizes = {key: (len(table), self.before.get(key)) for key, table in self.tables.items()}
+        for size, before in dict.fromkeys(sizes[key] for key in sorted(self.other | longer)):
+            group = {key for key in sizes if sizes[key] in ((size, before), (size, None))}
+            if size:
+                self._check_rows(group, size, size == before, view)
+        if self.changed and not self.before:
+            self._require_unpaired(None, max(map(np.size, view.values()), default=0))
+
+    def _check_history(self, longer: set[str], names: Sequence[str]) -> bool:
+        """Cut a forecast back to the rows of the fit, which must stay as they were."""
+        rows = {key: np.arange(self.before[key]) for key in longer}
+        counts = {k: n for k, n in self.fit.record["scalars"].items() if type(n) is int}
+        for scalars in ({}, counts):
+            past = self._traced(rows, scalars) if rows or scalars else None
+            if past and _outcome_shapes(past) != _outcome_shapes(self.model):
+                view = {key: x for key, x in self.fit.view(past, names).items() if x.ndim}
+                self._require_unscaled(view, self.model, True, "")
+                return not difference(view, self.fit.view(self.model, names))  # or it sorts them
+        return not longer
+
+    def _check_rows(self, group: set[str], size: int, as_many: bool, view: View) -> None:
+        counts = {k: n + ADDED for k, n in self.scalars.items() if type(n) is int and n == size}
+        attempts = [(k, n) for n in ({}, counts) for k in (group, group & self.other, self.other)]
+        for keys, scalars in attempts:
+            rows = {key: np.r_[: len(self.tables[key]), 0, -1] for key in keys}
+            if keys and (copied := self._traced(rows, scalars)):
+                break
+        else:
+            self._require_unpaired(None, size)
+            say(f"Could not check whether the model scales {_listed(group)} by its own rows.")
+            return
+        self._require_unpaired(copied, size)
+        larger = self.fit.view(copied, [name for name, _ in view])
+        sorts = bool(difference(view, larger)) and _among(view, larger)
+        if as_many:  # the columns that are as they were have the statistics that they had
+            view = {k: x if sorts else crop(larger.get(k, x), x.shape) for k, x in view.items()}
+        else:
+            self._require_unscaled(view, copied, sorts, "")
+        columns = {
+            name: column
+            for key in keys
+            for name, column in self.columns[key].items()
+            if name in self.changed or not (as_many and name in self.fit.record["columns"])
+        }
+        for name, column in columns.items():
+            for values in _extremes(plain(column)):
+                probe = self._traced(rows, scalars, {name: values})
+                if probe and _unknown_shapes(probe) == _unknown_shapes(copied):
+                    self._require_unscaled(view, probe, sorts, f" of {name}")
+            self._require_same_levels(name, column, copied, (rows, scalars))
+        fixed = _unknown_shapes(copied) == _unknown_shapes(self.model)
+        if fixed and not (sorts or as_many) and self._looks_back(keys, [-1, 0]):
+            say(
+                "These rows depend on the rows before them, and are taken as a new series. To "
+                "forecast, give the history followed by missing rows."
+            )
+
+    def _require_unscaled(self, view: View, probe: Model, sorts: bool, column: str) -> None:
+        larger = self.fit.view(probe, [name for name, _ in view])
+        changed = difference(view, larger)
+        if changed and not (_among(view, larger) if sorts else _ends_with(view, larger)):
+            raise ModelError(
+                f"Adding rows{column} changes {changed} in the other rows, as x - x.mean() or "
+                "len(x) would, so these rows would be scaled differently from those of the fit. "
+                "Compute such statistics once, outside the function, and pass them as arguments."
+            )
+
+    def _require_unpaired(self, copied: Model | None, size: int) -> None:
+        """Refuse an unknown that has an entry for each row, if these are other rows."""
+        for unknown in self.model.unknowns.values() if self.changed else ():
+            grown = _unknown_shapes(copied or self.model).get(unknown.name, ())
+            for dim, n, m in zip(unknown.dims, unknown.shape, grown, strict=False):
+                if self.fit.by_position(self.model, dim) and (m > n if copied else n == size):
+                    raise ModelError(
+                        f"{unknown.name} has an entry for each row, and the rows of "
+                        f"{_listed(self.changed)} are not those of the fit. {ADVICE}"
+                    )
+
+    def _require_same_levels(
+        self, name: str, column: Any, copied: Model, probe: tuple[Any, Any]
+    ) -> None:
+        """Refuse categories that the function numbers by itself, if they are not as they were."""
+        levels, values = provenance.levels_digest(column), plain(column)
+        if not levels or name not in self.changed:
+            return
+        novel = values.max() + 3 if values.dtype.kind in "iu" else "~"
+        other = self._traced(*probe, {name: np.array([*values, *[novel] * ADDED])})
+        for key, shape in _unknown_shapes(other).items() if other else ():
+            unknown = copied.unknowns[key]
+            for dim, n, m in zip(unknown.dims, unknown.shape, shape, strict=True):
+                if m != n + 1 or not self.fit.by_position(self.model, dim):
+                    continue
+                order = np.argsort(values.astype(str))  # pd.factorize goes by first appearance
+                if levels != self.fit.record["columns"][name][-1] or any(
+                    self._looks_back(probe[0], first) for first in (order, order[::-1])
+                ):
+                    raise ModelError(
+                        f"{key} has an entry for each value in {name}, and these are not numbered "
+                        "as in the fit. Use ppl.index and dims= to match them by label, or give "
+                        "pd.get_dummies a Categorical with the fitted categories."
+                    )
+
+    def _looks_back(self, keys: Collection[str], first: Any) -> bool:
+        """Whether the outcomes change when copies of some rows are put before the others."""
+        shifted = self._traced({key: np.r_[first, : len(self.tables[key])] for key in keys}, {})
+        views = (self.fit.view(m, list(m.observed)) for m in (self.model, shifted or self.model))
+        return not _ends_with(*views)
+
+    def _traced(
+        self, rows: Mapping[str, Array], scalars: Mapping[str, int], new: Mapping[str, Array] = {}
+    ) -> Model | None:
+        """The model on some rows of its tables, with `new` columns. None if it cannot be built."""
+
+        def change(key: str, value: Any) -> Any:
+            return _taken(key, value, rows[key], new) if key in rows else scalars.get(key, value)
+
+        try:
+            bound = provenance.with_arguments(self.model, change)
+            with np.errstate(all="ignore"):
+                return trace(self.model.function, bound.args, bound.kwargs, Replay(probe=True))
+        except Exception:  # these rows are made up, and the user's code may refuse them in any way
+            return None
+
+
+ADVICE = (
+    "To forecast, give the history followed by missing rows. To match entries by label and draw "
+    "new ones from the prior, use ppl.index and dims=."
+)
+
+
+def _taken(key: str, table: Any, rows: Array, new: Mapping[str, Array]) -> Any:
+    """Some rows of a table, in its own type."""
+    if isinstance(table, list | tuple | range):
+        return list(new[key]) if key in new else [table[i] for i in rows]
+    taken = table.iloc[rows] if hasattr(table, "iloc") else table[rows]
+    if type(getattr(table, "index", None)).__name__ == "RangeIndex":
+        taken = taken.reset_index(drop=True)
+    polars = type(table).__module__.startswith("polars")
+    for name in getattr(table, "columns", ()):
+        if (values := new.get(f"{key}.{name}")) is not None and polars:
+            taken = taken.with_columns(type(table[name])(name, values))
+        elif values is not None:
+            taken[name] = values
+    if key not in new:
+        return taken
+    if hasattr(table, "iloc"):
+        return type(table)(new[key], taken.index, name=table.name)
+    if hasattr(table, "dims"):
+        return taken.copy(data=new[key])
+    return new[key] if isinstance(table, np.ndarray) else type(table)(new[key])
+
+
+def _extremes(values: Array) -> list[Array]:
+    """The column with rows added beyond each end of its range: far, and gently in case of logs."""
+    if values.dtype.kind not in "biufM" or not (known := values[values == values]).size:
+        return []
+    low, high = known.min(), known.max()
+    if values.dtype.kind == "b":
+        ends = [(False, False), (True, True)]
+    else:
+        reach = high - low + (np.timedelta64(40, "D") if values.dtype.kind == "M" else 1)
+        ends = [(high + 2 * reach, high + reach), (low - 2 * reach, low - reach)]
+        ends += [(low / 4, low / 2)] if values.dtype.kind == "f" else []
+    ends += [pair[::-1] for pair in ends] if len(values) == 1 else []
+    shape = (1, *values.shape[1:])
+    return [np.concatenate([values, np.full(shape, a), np.full(shape, b)]) for a, b in ends]
+
+
+def _ends_with(small: View, large: View) -> bool:
+    flipped = ({key: x[::-1] for key, x in view.items() if x.ndim} for view in (small, large))
+    return not difference(*flipped)
+
+
+def _among(small: View, large: View) -> bool:
+    """Whether every value in one view is somewhere in the other, as when rows are sorted."""
+    return all(np.isin(x[x == x], large.get(key, x)).all() for key, x in small.items())
+
+
+def _unknown_shapes(model: Model) -> dict[str, tuple[int, ...]]:
+    gaps = {item.gaps.params for item in model.observed.values()}
+    return {name: u.shape for name, u in model.unknowns.items() if name not in gaps}
+
+
+def _outcome_shapes(model: Model) -> list[tuple[int, ...]]:
+    return [item.shape for item in model.observed.values()]
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:4])

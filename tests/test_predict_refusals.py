@@ -1,0 +1,352 @@
+"""The silent mistakes of prediction are refused, and their harmless neighbours are not."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xarray as xr
+
+import ppl
+
+RNG = np.random.default_rng(0)
+
+
+def fit(model):
+    return ppl.sample(model, draws=5, tune=20, chains=2, seed=1, check=False, progress=False)
+
+
+def means(model, trace):
+    return ppl.predict(model, trace, var_names="m")["predictions"]["m"].values
+
+
+def frame(n):
+    return pd.DataFrame(
+        {
+            "x": RNG.uniform(1, 3, n),
+            "k": RNG.integers(1, 9, n),
+            "g": np.resize(list("abc"), n),
+            "day": pd.date_range("2020-01-01", periods=n)
+            + pd.Timedelta(days=int(RNG.integers(99))),
+            "y": RNG.normal(size=n),
+        }
+    )
+
+
+def regression(feature):
+    @ppl.model
+    def model(df):
+        x = np.asarray(feature(df), float)
+        ppl.observe("y", ppl.Normal(ppl.prior("b", ppl.Normal(0, 1)) * x, 1), df["y"])
+
+    return model
+
+
+OLD = frame(12)
+FORECAST = pd.concat(
+    [OLD, frame(3).assign(x=[0.5, 7, 9], k=[0, 20, 30], y=np.nan)], ignore_index=True
+)
+SCALED = {
+    "centred": lambda df: df.x - df.x.mean(),
+    "z-score": lambda df: (df.x.values - np.mean(df.x.values)) / (np.std(df.x.values) + 1e-9),
+    "length": lambda df: df.x / len(df),
+    "maximum": lambda df: df.k / df.k.max(),
+    "minimum": lambda df: np.log(df.x) - np.log(df.x).min(),
+    "rank": lambda df: df.x.rank(),
+    "median": lambda df: df.x - df.x.median(),
+    "within groups": lambda df: df.x - df.groupby("g").x.transform("mean"),
+}
+HARMLESS = {
+    "plain": lambda df: np.log(df.x) + df.k,
+    "lag": lambda df: df.x.shift(1).fillna(0),
+    "running sum": lambda df: df.x.cumsum(),
+    "rolling mean": lambda df: df.x.rolling(3, min_periods=1).mean(),
+    "trend": lambda df: np.arange(len(df)),
+    "by row": lambda df: df[["x", "k"]].mean(axis=1),
+    "lookup": lambda df: df.g.map({"a": 1, "b": 5, "c": 2}),
+    "month": lambda df: df.day.dt.month,
+}
+NEW = {"one row": frame(1), "fewer": frame(5), "as many": frame(12), "forecast": FORECAST}
+
+
+@pytest.mark.parametrize("name", SCALED)
+def test_scaling_by_the_rows_is_refused(name):
+    model = regression(SCALED[name])
+    trace = fit(model(OLD))
+    for key, new in NEW.items():
+        if (name, key) != ("length", "as many"):
+            for call in (ppl.predict, ppl.log_likelihood):
+                with pytest.raises(ppl.ModelError, match="outside the function"):
+                    call(model(new), trace)
+    for same in (OLD, OLD.assign(y=np.nan), OLD.assign(y=OLD.y + 1), OLD.assign(note="text")):
+        assert ppl.predict(model(same), trace)["posterior_predictive"]["y"].shape == (2, 5, 12)
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_lags_and_running_sums_are_left_alone(name, caplog):
+    model = regression(HARMLESS[name])
+    trace = fit(model(OLD))
+    for new in NEW.values():
+        assert ppl.predict(model(new), trace)["posterior_predictive"]["y"].shape[2] == len(new)
+    assert "Could not check" not in caplog.text
+    assert ("new series" in caplog.text) == (
+        name in ("lag", "running sum", "rolling mean", "trend")
+    )
+
+
+def test_time_from_the_first_day_needs_the_history():
+    model = regression(lambda df: (df.day - df.day.min()).dt.days)
+    trace, later = fit(model(OLD)), frame(3).assign(day=OLD.day.max() + pd.Timedelta(days=1))
+    assert "posterior_predictive" in ppl.predict(model(pd.concat([OLD, later])), trace)
+    with pytest.raises(ppl.ModelError, match=r"df\.day"):
+        ppl.predict(model(later), trace)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        lambda df: {key: df[key].to_numpy() for key in "xy"},
+        lambda df: {key: df[key].tolist() for key in "xy"},
+        lambda df: {key: df[key] for key in "xy"},
+        lambda df: pl.DataFrame({key: df[key].to_numpy() for key in "xy"}),
+        lambda df: xr.Dataset({key: ("row", df[key].to_numpy()) for key in "xy"}),
+    ],
+)
+def test_scaling_is_found_in_every_container(kind):
+    model = regression(lambda data: data["x"] / data["x"].max())
+    with pytest.raises(ppl.ModelError, match="outside the function"):
+        ppl.predict(model(kind(frame(4))), fit(model(kind(OLD))))
+
+
+def test_a_function_may_sort_its_rows_or_take_their_number():
+    @ppl.model
+    def sorting(df, n):
+        df = df.sort_values("x")
+        mean = ppl.prior("b", ppl.Normal(df.y.mean(), 1)) * df.x + np.zeros(n)
+        ppl.observe("y", ppl.Normal(mean, 1), df.y)
+
+    trace = fit(sorting(OLD, 12))
+    for new in NEW.values():
+        assert "posterior_predictive" in ppl.predict(sorting(new, len(new)), trace)
+
+
+def test_changing_one_column_leaves_the_statistics_of_the_others():
+    model = regression(lambda df: df.x - df.x.mean() + df.k)
+    assert "posterior_predictive" in ppl.predict(model(OLD.assign(k=1)), fit(model(OLD)))
+
+
+@pytest.mark.parametrize("size", [len, lambda x: 12])
+def test_a_per_row_unknown_is_not_paired_with_other_rows(size):
+    @ppl.model
+    def noisy(x, y=None):
+        noise = ppl.prior("noise", ppl.Normal(0, 1), shape=size(x))
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", x + noise), 1), y)
+
+    trace = fit(noisy(OLD.x, OLD.y))
+    np.testing.assert_allclose(means(noisy(OLD.x.tolist()), trace), trace["posterior"]["m"])
+    for x in (frame(12).x, OLD.x[::-1].to_numpy(), *[frame(n).x for n in (5, 20) if size is len]):
+        with pytest.raises(ppl.ModelError, match=r"noise has .* use ppl\.index"):
+            ppl.predict(noisy(x), trace)
+
+
+def test_coefficients_as_many_as_the_rows_are_not_per_row():
+    @ppl.model
+    def linear(x, y=None):
+        ppl.observe("y", ppl.Normal(x @ ppl.prior("b", ppl.Normal(0, 1), shape=x.shape[1]), 1), y)
+
+    trace = fit(linear(np.eye(3), np.ones(3)))
+    assert "predictions" in ppl.predict(linear(RNG.normal(size=(3, 3))), trace)
+    for columns in (2, 4):
+        with pytest.raises(ppl.ModelError, match="had 3 in the fit"):
+            ppl.predict(linear(np.ones((3, columns))), trace)
+
+
+def test_dummies_need_the_fitted_categories():
+    @ppl.model
+    def dummies(g, y=None):
+        x = pd.get_dummies(g).to_numpy(float)
+        b = ppl.prior("b", ppl.Normal(0, 1), shape=x.shape[1])
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", x @ b), 1), y)
+
+    trace = fit(dummies(OLD.g, OLD.y))
+    b = trace["posterior"]["b"].values
+    np.testing.assert_allclose(means(dummies(list("cabc")), trace), b[..., [2, 0, 1, 2]])
+    np.testing.assert_allclose(
+        means(dummies(pd.Categorical(["c"], list("abc"))), trace), b[..., 2:]
+    )
+    for g in ("bc", "bcd"):
+        with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
+            ppl.predict(dummies(list(g)), trace)
+
+
+def test_codes_made_by_first_appearance_are_refused_in_another_order():
+    @ppl.model
+    def coded(g, y=None):
+        codes, found = pd.factorize(np.array(g))
+        ppl.observe(
+            "y", ppl.Normal(ppl.prior("a", ppl.Normal(0, 1), shape=len(found))[codes], 1), y
+        )
+
+    trace = fit(coded(OLD.g, OLD.y))
+    assert "predictions" in ppl.predict(coded(OLD.g), trace)
+    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
+        ppl.predict(coded(list("cbab")), trace)
+
+
+def test_integer_codes_may_be_any_subset():
+    @ppl.model
+    def coded(g, y=None):
+        a = ppl.prior("a", ppl.Normal(0, 1), shape=g.max() + 1)
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", (a - a.mean())[g]), 1), y)
+
+    trace = fit(coded([0, 1, 2, 3], np.ones(4)))
+    np.testing.assert_allclose(means(coded([3, 1]), trace), trace["posterior"]["m"][..., [3, 1]])
+
+
+def grouped(effects):
+    @ppl.model
+    def model(g, y=None):
+        g = ppl.index("g", g)
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", effects()[g]), 1), y)
+
+    return model
+
+
+def normal(**options):
+    return ppl.prior("a", ppl.Normal(0, 1), dims="g", **options)
+
+
+def penalised():
+    ppl.factor("soft", -((a := normal()).sum() ** 2))
+    return a
+
+
+def multivariate():
+    n = len(ppl.prior("z", ppl.Normal(0, 1), dims="g"))
+    return ppl.prior("a", ppl.MvNormal(np.zeros(n), cov=np.eye(n) + 1), dims="g")
+
+
+@pytest.mark.parametrize(
+    "effects",
+    [
+        lambda: (a := normal()) - a.mean(),
+        lambda: (a := normal()) - a.max(),
+        lambda: (a := normal()) - a[-1],
+        lambda: ppl.softmax(normal()),
+        lambda: normal(ordered=True),
+        penalised,
+        multivariate,
+    ],
+)
+@pytest.mark.parametrize("labels", ["abcd", [10, 20, 30, 40]])
+def test_a_reduction_keeps_its_meaning_and_refuses_new_labels(effects, labels):
+    model, (a, b, c, new) = grouped(effects), labels
+    trace = fit(model([a, b, c], np.ones(3)))
+    m = trace["posterior"]["m"].values
+    np.testing.assert_allclose(means(model([c, a]), trace), m[..., [2, 0]])
+    np.testing.assert_allclose(means(model([b]), trace), m[..., [1]])
+    for rows in ([new], [a, b, c, new]):
+        with pytest.raises(ppl.ModelError, match="Fit the model with them declared"):
+            ppl.predict(model(rows), trace)
+
+
+def test_a_step_inserted_into_a_series_is_refused():
+    model = grouped(lambda: np.cumsum(normal()))
+    trace = fit(model([1, 2, 4], np.ones(3)))
+    for rows in ([3], [1, 2, 3, 4]):
+        with pytest.raises(ppl.ModelError, match="order"):
+            ppl.predict(model(rows), trace)
+
+
+def test_labels_of_another_type_are_not_taken_as_unseen():
+    model = grouped(normal)
+    with pytest.raises(ppl.ModelError, match="same type"):
+        ppl.predict(model(["1", "2"]), fit(model([1, 2], np.ones(2))))
+
+
+def test_two_effects_in_one_row_allow_a_new_label():
+    @ppl.model
+    def league(home, away, y=None):
+        ppl.dim("team", sorted({*home, *away}))
+        skill = ppl.prior("skill", ppl.Normal(0, 1), dims="team")
+        gap = skill[ppl.index("team", home)] - skill[ppl.index("team", away)]
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", gap), 1), y)
+
+    trace = fit(league(list("bcd"), list("cdb"), np.ones(3)))
+    found = means(league(["a", "d"], ["b", "b"]), trace)
+    np.testing.assert_allclose(found[..., 1], trace["posterior"]["m"][..., 2])
+
+
+@pytest.mark.parametrize("names", ["db", "c", "dcb", "abcd", "bcde", "de"])
+def test_data_about_the_groups_stays_with_its_labels(names):
+    @ppl.model
+    def counties(names, u, g, y=None):
+        ppl.dim("county", names)
+        a = ppl.prior("a", ppl.Normal(0, 1), dims="county") + 100 * u
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", a[ppl.index("county", g)]), 1), y)
+
+    def call(names, y=None):
+        return counties(list(names), ["abcde".index(x) for x in names], list(names * 2), y)
+
+    trace = fit(call("bcd", np.tile([100, 200, 300], 2)))
+    for name, found in zip(names, np.moveaxis(means(call(names), trace), -1, 0), strict=False):
+        a = found - 100 * "abcde".index(name)
+        assert abs(a).max() < 10
+        if name in "bcd":
+            np.testing.assert_allclose(a, trace["posterior"]["a"].sel(county=name))
+
+
+def test_a_trace_of_another_model_is_refused():
+    @ppl.model
+    def line(x, y=None):
+        ppl.observe("y", ppl.Normal(ppl.prior("b", ppl.Normal(0, 1)) * x, 1), y)
+
+    @ppl.model
+    def renamed(x, y=None):
+        ppl.observe(  # only the layout differs
+            "y", ppl.Normal(ppl.prior("b", ppl.Normal(0, 1)) * x, 1), y
+        )
+
+    @ppl.model
+    def curve(x, y=None):
+        ppl.observe("y", ppl.Normal(ppl.prior("b", ppl.Normal(0, 1)) * np.log(x), 1), y)
+
+    @ppl.model
+    def heavy(x, y=None):
+        ppl.observe("y", ppl.Cauchy(ppl.prior("b", ppl.Normal(0, 1)) * x, 1), y)
+
+    @ppl.model
+    def larger(x, y=None):
+        b = ppl.prior("b", ppl.Normal(0, 1))
+        ppl.observe("y", ppl.Normal(b * x, ppl.prior("s", ppl.HalfNormal(1))), y)
+
+    trace = fit(line(OLD.x, OLD.y))
+    assert "predictions" in ppl.predict(renamed([2.0]), trace)
+    assert "predictions" in ppl.predict(curve([2.0]), trace, check=False)
+    for other, why in [(curve, "code"), (heavy, "Cauchy"), (larger, "s is absent")]:
+        for model in (other([2.0]), other(OLD.x, OLD.y)):
+            with pytest.raises(ppl.ModelError, match=f"another model.*{why}"):
+                ppl.predict(model, trace)
+    with pytest.raises(ppl.ModelError, match="another model"):
+        ppl.predict(line([2.0]), fit(larger(OLD.x, OLD.y)), check=False)
+
+
+def test_a_changed_outside_value_is_another_model():
+    def power(p):
+        return regression(lambda df: df.x**p)(OLD)
+
+    with pytest.raises(ppl.ModelError, match="another model"):
+        ppl.predict(power(2), fit(power(1)))
+
+
+def test_wrong_arguments_say_what_is_wanted():
+    model = regression(HARMLESS["plain"])
+    trace = fit(model(OLD))
+    for args, why in [
+        ((model, trace), "must be a model"),
+        ((trace, model(OLD)), "must be a model"),
+        ((model(OLD), ppl.sample_prior(model(OLD), 2)), "posterior group"),
+    ]:
+        with pytest.raises(ppl.ModelError, match=why):
+            ppl.predict(*args)
+    with pytest.raises(ppl.ModelError, match="has no"):
+        ppl.predict(model(OLD), trace, var_names="z")
