@@ -19,13 +19,14 @@ def jit(function: Any = None, *, allocate: bool = True, inline: bool = False) ->
 
     Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning. With
     `allocate=False` the function cannot make arrays, and in return its views cost nothing. With
-    `inline=True` it becomes part of each function that calls it.
+    `inline=True` it becomes part of its caller: Numba compiles each level of calls anew, so
+    this shortens the first wait for a function that is called from one place.
     """
     if function is None:
         return functools.partial(jit, allocate=allocate, inline=inline)
     import numba
 
-    options = {"_nrt": allocate, "forceinline": inline, "no_cfunc_wrapper": True}
+    options = {"_nrt": allocate, "inline": "always" if inline else "never", "no_cfunc_wrapper": True}
     compiled = numba.njit(nogil=True, **_MATHS, **options)(function)
     with contextlib.suppress(RuntimeError):  # no source file, or nowhere to write: no cache
         compiled._cache = _cache_class()(function)

@@ -10,7 +10,7 @@ from ppl.graph import Array
 from ppl_samplers.nuts import state as s
 from ppl_samplers.nuts.state import copy, lasting, new_state
 from ppl_samplers.nuts.tree import transition
-from ppl_samplers.nuts.warmup import arrive, refit, tune
+from ppl_samplers.nuts.warmup import arrive, depth_limit, learn, refit, search
 
 
 def nuts(
@@ -50,7 +50,7 @@ def nuts(
         )
 
 
-@ppl.jit(allocate=False)
+@ppl.jit
 def _run(
     target: ppl.Target,
     x: Array,
@@ -66,14 +66,18 @@ def _run(
     """Fill the rows with draws. With `one_centring`, stop short of a change to the centring."""
     arrive(target, x, state, rows)
     for t in range(len(points)):
-        if state[s.COUNT] < state[s.TUNE]:
-            if state[s.COUNT] == state[s.NEXT_FIT]:
-                if one_centring and t:
-                    return t
-                refit(target, x, state, rows, centring, slots)
-            tune(target, x, state, rows, rng)
-        else:
-            transition(target, x, state, rows, rng, int(state[s.MAX_DEPTH]))
+        tuning = state[s.COUNT] < state[s.TUNE]
+        if tuning and state[s.COUNT] == state[s.NEXT_FIT]:
+            if one_centring and t:
+                return t
+            refit(target, x, state, rows, centring, slots)
+        while True:
+            transition(target, x, state, rows, rng, depth_limit(state))
+            if not state[s.SEARCHES]:
+                break
+            search(state)
+        if tuning:
+            learn(x, state, rows)
         copy(x, points[t])
         copy(state[: headers.shape[1]], headers[t])
     return len(points)

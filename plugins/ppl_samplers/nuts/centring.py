@@ -60,7 +60,11 @@ def recentre(
             location * sums[5, j] + scale * sums[7, j]
         )
         if math.isfinite(weight + typical):
-            centring[0, j], centring[1, j] = min(max(weight, 0.0), 1.0), typical
+            # A scale that ranges widely has a neck that warm-up may not have seen, and there any
+            # centring makes a funnel. So lean towards 0 by an amount that grows with that range.
+            lean = min(0.4 * math.sqrt(max(scale, 0.0) / count), 0.5)
+            centring[0, j] = min(max((weight - lean) / (1 - lean), 0.0), 1.0)
+            centring[1, j] = typical
     moved = np.empty(x.size)
     for t in range(count + 1):
         point = draws[t] if t < count else x

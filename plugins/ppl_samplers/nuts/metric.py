@@ -50,7 +50,7 @@ def _principal(a: Array, power: float) -> tuple[Array, Array]:
     return values, result
 
 
-@ppl.jit
+@ppl.jit(inline=True)
 def _subspace(draws: Array, gradients: Array, least: float) -> Array:
     """Orthonormal rows that span the directions in which the diagonal metric is wrong.
 
@@ -67,7 +67,7 @@ def _subspace(draws: Array, gradients: Array, least: float) -> Array:
     return _product(weights[start:], _transposed(residuals))
 
 
-@ppl.jit
+@ppl.jit(inline=True)
 def _directions(draws: Array, gradients: Array, least: float) -> Array:
     """The eigenvectors, as rows, of the matrix M for which M cov(gradients) M = cov(draws)."""
     count, dim = draws.shape
@@ -181,5 +181,6 @@ def fit(state: Array, rows: Array, draws: Array, gradients: Array) -> None:
         copy(directions[best], rows[DIRECTIONS + rank - 1])
         rows[STRETCH, rank - 1] = math.sqrt(final[best] / final[-1]) - 1
         cost = _cost(widths, dim, step_work + rank * (2 * dim + 30))
+        cost *= 1.002**rank  # so that noise in the estimates adds no direction
         if cost < lowest if wanted == AUTOMATIC else rank <= wanted:
             lowest, state[RANK] = cost, rank

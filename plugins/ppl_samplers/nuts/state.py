@@ -8,6 +8,9 @@ metric outlast warm-up.
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 import ppl
 from ppl.graph import Array
@@ -30,7 +33,9 @@ TUNE, TARGET_ACCEPT, MAX_DEPTH, WANTED_RANK, LEARN_STEP, LEARN_CENTRING = range(
 # Sizes: a gradient's cost, a natural point, the first rows of the tree and window, its length.
 COST, NATURAL_SIZE, WORK, WINDOW, CAPACITY = range(15, 20)
 # Adaptation.
-COUNT, NEXT_FIT, SINCE_FIT, LOG_STEP_SUM, WEIGHT_SUM, LEAPFROGS = range(20, 26)
+COUNT, NEXT_FIT, SINCE_FIT, LOG_STEP_SUM, WEIGHT_SUM, LEAPFROGS, FIRST, SEARCHES, FACTOR = range(
+    20, 29
+)
 HEADER = 32
 
 # The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.
@@ -40,10 +45,15 @@ AUTOMATIC, FROZEN = -1, -2  # values of WANTED_RANK that are not ranks
 TREE_ROWS = 13  # and four more for each level
 
 
-@ppl.jit(allocate=False)
-def copy(source: Array, destination: Array) -> None:
-    for i in range(source.size):
-        destination[i] = source[i]
+@intrinsic  # type: ignore[untyped-decorator]
+def copy(context: Any, source: Any, destination: Any) -> Any:
+    """Copy a contiguous vector with one memmove. A loop would be compiled again at each use."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        a, b = (context.make_array(source)(context, builder, arg) for arg in args)
+        cgutils.raw_memmove(builder, b.data, a.data, a.nitems, 8)
+
+    return types.none(source, destination), generate
 
 
 def new_state(

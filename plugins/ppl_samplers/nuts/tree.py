@@ -33,7 +33,7 @@ GRADIENT, CANDIDATE, CANDIDATE_GRADIENT, NEW_GRADIENT, VELOCITY, ENDS = range(6)
 MAX_ENERGY_ERROR = 1000.0
 
 
-@ppl.jit(allocate=False, inline=True)
+@ppl.jit(allocate=False)
 def _stretch(rows: Array, rank: int, vector: Array) -> None:
     for j in range(rank):
         direction, length = rows[DIRECTIONS + j], 0.0
@@ -44,7 +44,7 @@ def _stretch(rows: Array, rank: int, vector: Array) -> None:
             vector[i] += length * direction[i]
 
 
-@ppl.jit(allocate=False, inline=True)
+@ppl.jit(allocate=False)
 def _turned(work: Array, a: int, b: int, sign: float) -> bool:
     """The generalised U-turn test between two stored momenta (Betancourt 2013)."""
     first, last, sum_first, sum_last = work[a], work[b], work[a + 1], work[b + 1]

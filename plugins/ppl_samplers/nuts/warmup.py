@@ -12,11 +12,16 @@ import ppl
 from ppl.graph import Array
 from ppl_samplers.nuts import state as s
 from ppl_samplers.nuts.centring import recentre
+from ppl_samplers.nuts.climb import climb
 from ppl_samplers.nuts.metric import fit
 from ppl_samplers.nuts.state import copy
-from ppl_samplers.nuts.tree import GRADIENT, transition
+from ppl_samplers.nuts.tree import GRADIENT
 
-FIRST_FIT, GROWTH, LAST_FIT = 5, 1.45, 0.8  # draws; a ratio; a share of warm-up
+FIRST_FIT, GROWTH = (
+    5,
+    0.45,
+)  # the gap between fits: at least 5 draws, and this share of those so far
+CLIMB_UNTIL, LAST_FIT = 0.4, 0.8  # shares of warm-up
 
 
 @ppl.jit(allocate=False)
@@ -25,12 +30,16 @@ def arrive(target: ppl.Target, x: Array, state: Array, rows: Array) -> None:
     state[s.LOGP] = target.logp_and_grad(x, rows[int(state[s.WORK]) + GRADIENT])
 
 
-@ppl.jit
+@ppl.jit(inline=True)
 def refit(
     target: ppl.Target, x: Array, state: Array, rows: Array, centring: Array, slots: Array
 ) -> None:
     done, capacity = int(state[s.COUNT]), int(state[s.CAPACITY])
-    count = min(max(done // 2, min(done, FIRST_FIT)), capacity)
+    learn_metric = state[s.WANTED_RANK] != s.FROZEN
+    if done < CLIMB_UNTIL * state[s.TUNE] and learn_metric and climb(target, x, rows[s.SCALE]):
+        state[s.FIRST], state[s.RANK] = done, 0  # what came before no longer applies
+    age = done - int(state[s.FIRST])
+    count = min(max(age // 2, min(age, FIRST_FIT)), capacity)
     draws, gradients = np.empty((count, x.size)), np.empty((count, x.size))
     for t in range(count):
         row = int(state[s.WINDOW]) + 2 * ((done - count + t) % capacity)
@@ -42,43 +51,40 @@ def refit(
             row = int(state[s.WINDOW]) + 2 * ((done - count + t) % capacity)
             copy(draws[t], rows[row])
             copy(gradients[t], rows[row + 1])
-        arrive(target, x, state, rows)
-    if state[s.WANTED_RANK] != s.FROZEN and count:
+    arrive(target, x, state, rows)
+    if learn_metric and count:
         fit(state, rows, draws, gradients)
-    elif state[s.WANTED_RANK] != s.FROZEN:  # a first guess, from the one gradient that there is
-        for i in range(x.size):
-            slope = abs(rows[int(state[s.WORK]) + GRADIENT, i])
-            rows[s.SCALE, i] = 1 / math.sqrt(min(max(slope, 1e-2), 1e20))
-    last, following = int(LAST_FIT * state[s.TUNE]), max(done + FIRST_FIT, int(done * GROWTH))
+    last, following = int(LAST_FIT * state[s.TUNE]), done + max(FIRST_FIT, int(age * GROWTH))
     state[s.NEXT_FIT] = -1 if done >= last else last if following * 1.2 > last else following
-    state[s.SINCE_FIT] = state[s.LOG_STEP_SUM] = state[s.WEIGHT_SUM] = 0
+    state[s.SINCE_FIT] = state[s.LOG_STEP_SUM] = state[s.WEIGHT_SUM] = state[s.FACTOR] = 0
+    state[s.SEARCHES] = 100 * state[s.LEARN_STEP]
 
 
 @ppl.jit(allocate=False)
-def tune(target: ppl.Target, x: Array, state: Array, rows: Array, rng: np.random.Generator) -> None:
-    """One warm-up transition. Trees are kept short while the metric is still poor."""
-    done = int(state[s.COUNT])
-    if state[s.SINCE_FIT] == 0 and state[s.LEARN_STEP]:
-        # A new metric can change the step size a lot: try single steps, doubling or halving.
-        factor = 0.0
-        for _ in range(100):
-            transition(target, x, state, rows, rng, 1)
-            state[s.LEAPFROGS] += 1
-            wanted = 2.0 if state[s.ACCEPT] > 0.9 else 0.5 if state[s.ACCEPT] < 0.3 else 1.0
-            if wanted == 1 or wanted * factor == 1:
-                state[s.STEP] *= min(wanted, 1.0)
-                break
-            state[s.STEP], factor = state[s.STEP] * wanted, wanted
-    transition(
-        target,
-        x,
-        state,
-        rows,
-        rng,
-        min(int(state[s.MAX_DEPTH]), 4 + int(24 * done / state[s.TUNE])),
+def depth_limit(state: Array) -> int:
+    """Trees are kept short while the metric is still poor, and single while the step is sought."""
+    if state[s.COUNT] >= state[s.TUNE]:
+        return int(state[s.MAX_DEPTH])
+    return (
+        1
+        if state[s.SEARCHES]
+        else int(min(state[s.MAX_DEPTH], 4 + 24 * state[s.COUNT] / state[s.TUNE]))
     )
 
-    row = int(state[s.WINDOW]) + 2 * (done % int(state[s.CAPACITY]))
+
+@ppl.jit(allocate=False)
+def search(state: Array) -> None:
+    """After a single step, double or halve its size, until that overshoots."""
+    factor = 2.0 if state[s.ACCEPT] > 0.9 else 0.5 if state[s.ACCEPT] < 0.3 else 1.0
+    found = factor == 1 or factor * state[s.FACTOR] == 1
+    state[s.STEP] *= min(factor, 1.0) if found else factor
+    state[s.SEARCHES], state[s.FACTOR] = 0 if found else state[s.SEARCHES] - 1, factor
+
+
+@ppl.jit(allocate=False)
+def learn(x: Array, state: Array, rows: Array) -> None:
+    """Take in one warm-up draw."""
+    row = int(state[s.WINDOW] + 2 * (state[s.COUNT] % state[s.CAPACITY]))
     copy(x, rows[row])
     copy(rows[int(state[s.WORK]) + GRADIENT], rows[row + 1])
     state[s.COUNT] += 1
