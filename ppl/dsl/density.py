@@ -121,14 +121,19 @@ class Density:
                 self._kernels[slot] = self._compile(slot)
             return self._kernels[slot]
 
-    def custom_kernel(self, outputs: Sequence[Expr], inputs: Sequence[Expr] | None) -> Kernel:
+    def custom_kernel(
+        self, outputs: Sequence[Expr], inputs: Sequence[Expr] | None, check: Expr | None = None
+    ) -> Kernel:
         """Each chain asks for the same kernels, so they are kept, with the nodes that key them."""
-        nodes = (*outputs, inputs is None, *(inputs or ()))
+        check = None if check is None or check.value is not None else check
+        nodes = (*outputs, check, inputs is None, *(inputs or ()))
         with self._lock:
             if (key := tuple(map(id, nodes))) not in self._custom:
                 if inputs is None:
                     inputs, outputs = self.free, self.of_free(outputs)
-                self._custom[key] = Kernel(inputs, outputs, given=self.given), nodes
+                    check = None if check is None else self.of_free([check])[0]
+                kernel = Kernel(inputs, outputs, log_density=check, given=self.given)
+                self._custom[key] = kernel, nodes
             return self._custom[key][0]
 
     def _compile(self, slot: str) -> Kernel:

@@ -123,13 +123,15 @@ class Target:
     def _order(self) -> dict[str, int]:
         return {name: i for i, name in enumerate(self.model.unknowns)}
 
-    def kernel(self, outputs: Sequence[Any], inputs: Sequence[Expr] | None = None) -> Kernel:
+    def kernel(
+        self, outputs: Sequence[Any], inputs: Sequence[Expr] | None = None, check: Any = 0.0
+    ) -> Kernel:
         """Compile some expressions of the unknowns as a function of this target's vector.
 
         With `inputs`, they are a function of those variables instead, and a conditional target
-        reads every other unknown from its state.
+        reads every other unknown from its state. A call adds to `nan_count` if `check` is NaN.
         """
-        return self._density.custom_kernel([as_expr(output) for output in outputs], inputs)
+        return self._density.custom_kernel([as_expr(x) for x in outputs], inputs, as_expr(check))
 
     def attach(self, *kernels: Kernel) -> Target:
         """A copy whose `evaluate(k, x)` runs the k-th of these kernels."""

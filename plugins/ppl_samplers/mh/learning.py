@@ -1,0 +1,90 @@
+"""What warm-up finds out about a posterior: its shape, its centring, and how slowly it mixes."""
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array
+
+MOST_ROUNDS = 40
+GOAL = 2.5  # draws for each independent one
+
+
+@np.errstate(all="ignore")
+def from_curvature(target: ppl.Target, x: Array, directions: Array) -> Array | None:
+    """Directions in which the posterior near x is uncorrelated, by differences along these."""
+    steps, n = 0.5 * directions, len(directions)
+    bends, here = np.zeros((n, n)), target.logp(x)
+    for i in range(n):
+        pairs = steps[i] + steps[: i + 1]
+        pairs[i] = steps[i]
+        bends[i, : i + 1] = 2 * here - target.logp(x + pairs) - target.logp(x - pairs)
+    own = np.diag(bends)  # a' H a; the others are (a + b)' H (a + b)
+    mixed = np.tril(bends - own - own[:, None], -1) / 2
+    if not (np.isfinite(bends).all() and (abs(own) > 1e-9).all()):
+        return None
+    size = np.sqrt(abs(own))
+    values, vectors = np.linalg.eigh((mixed + np.diag(own)) / size / size[:, None])
+    found = (vectors / np.sqrt(np.maximum(abs(values), 1e-4))).T @ (steps / size[:, None])
+    return np.asarray(found[:, ~target.discrete])
+
+
+@np.errstate(all="ignore")
+def from_draws(points: Array, directions: Array | None) -> Array | None:
+    """Directions in which the draws are uncorrelated, with unit variance.
+
+    Correlations along the old directions are shrunk by the share that noise would explain.
+    """
+    n, dim = points.shape
+    directions = np.eye(dim) if directions is None else directions
+    along = np.linalg.solve(directions.T, (points - points.mean(0)).T)
+    spread = along.std(1)
+    along /= spread[:, None]
+    if not np.isfinite(along).all():
+        return None
+    correlation = along @ along.T / n - np.eye(dim)
+    noise = dim * (dim - 1) * np.median(memory(along.T)) / n
+    kept = np.clip(1 - noise / (np.sum(correlation**2) + 1e-300), 0, 1 - 1e-6)
+    values, vectors = np.linalg.eigh(np.eye(dim) + kept * correlation)
+    return np.asarray((vectors * np.sqrt(values)).T @ (spread[:, None] * directions))
+
+
+@np.errstate(all="ignore")
+def memory(points: Array) -> Array:
+    """Each column's autocorrelation time, as far as the first few lags show it."""
+    z = (points - points.mean(0)) / points.std(0)
+    times = 1 + 2 * sum((z[lag:] * z[:-lag]).mean(0) for lag in range(1, 6))
+    return np.fmax(times, 1)
+
+
+def rounds_needed(points: Array, rounds: int) -> int:
+    """The rounds a draw for which the slowest slot, or its spread, would mix as GOAL asks."""
+    slowest = memory(np.hstack([points, abs(points - points.mean(0))])).max()
+    return int(np.clip(np.ceil(rounds * slowest / GOAL - 0.2), 1, MOST_ROUNDS))
+
+
+@np.errstate(all="ignore")
+def recentre(target: ppl.Target, points: Array) -> bool:
+    """Centre each hierarchical prior as far as makes it most compact. Rewrite the points to match.
+
+    Returns whether there was any such prior.
+    """
+    if not target.centred_slots.size:
+        return False
+    standard, _, loc, log_scale = np.split(target.sites(points), 4, axis=1)
+    reference, weights = log_scale.mean(0), np.linspace(0, 1, 11)
+    spreads = [
+        (w * loc + np.exp(reference + w * (log_scale - reference)) * standard).std(0)
+        for w in weights
+    ]
+    natural, before = (
+        np.empty((len(points), sum(u.value.size for u in target.model.unknowns.values()))),
+        target.centring.copy(),
+    )
+    target.constrain(points, natural)
+    target.centring[:] = weights[np.argmin(spreads, axis=0)], reference
+    rewritten = target.unconstrain(natural)[:, target.centred_slots]
+    if not np.isfinite(rewritten).all():
+        target.centring[:] = before
+        return False
+    points[:, target.centred_slots] = rewritten
+    return True
