@@ -154,15 +154,16 @@ def _learn(
         moves.counts[1] = jumps if rate > 0.01 else 0
         return
     directions = moves.directions[free] * (moves.scales[free, None] / 2)
-    if share in EARLY:
-        found = learning.from_curvature(target, x, directions)
-    else:
-        recentred = learning.recentre(target, points)
-        x[:], moves.centre[:] = points[-1], points.mean(0)
-        found = learning.from_draws(points[:, free], None if recentred else directions[:, free])
+    recentred = share >= EARLY[2] and learning.recentre(target, points)
+    x[:], moves.centre[:] = points[-1], points.mean(0)
+    if share in EARLY or recentred:
+        directions = learning.from_curvature(target, x, directions)
+    found = directions[:, free]
+    if share in LATE:
+        found = learning.from_draws(points[:, free], found)
         rate = (landed + 1) / (len(points) * rounds * jumps + 1) if jumps else 0.3
         moves.counts[1] = min(np.ceil(1 / rate), count)
-    if found is not None and np.isfinite(found).all() and np.linalg.slogdet(found)[0]:
+    if np.isfinite(found).all() and np.linalg.slogdet(found)[0]:
         moves.directions[square], moves.inverse[square] = found, np.linalg.inv(found).T
         moves.scales[free] = 2.0
 

@@ -10,7 +10,7 @@ GOAL = 2.5  # draws for each independent one
 
 
 @np.errstate(all="ignore")
-def from_curvature(target: ppl.Target, x: Array, directions: Array) -> Array | None:
+def from_curvature(target: ppl.Target, x: Array, directions: Array) -> Array:
     """Directions in which the posterior near x is uncorrelated, by differences along these."""
     steps, n = 0.5 * directions, len(directions)
     bends, here = np.zeros((n, n)), target.logp(x)
@@ -21,26 +21,27 @@ def from_curvature(target: ppl.Target, x: Array, directions: Array) -> Array | N
     own = np.diag(bends)  # a' H a; the others are (a + b)' H (a + b)
     mixed = np.tril(bends - own - own[:, None], -1) / 2
     if not (np.isfinite(bends).all() and (abs(own) > 1e-9).all()):
-        return None
+        return directions
     size = np.sqrt(abs(own))
     values, vectors = np.linalg.eigh((mixed + np.diag(own)) / size / size[:, None])
     found = (vectors / np.sqrt(np.maximum(abs(values), 1e-4))).T @ (steps / size[:, None])
-    return np.asarray(found[:, ~target.discrete])
+    return np.asarray(found)
 
 
 @np.errstate(all="ignore")
-def from_draws(points: Array, directions: Array | None) -> Array | None:
+def from_draws(points: Array, directions: Array) -> Array:
     """Directions in which the draws are uncorrelated, with unit variance.
 
     Correlations along the old directions are shrunk by the share that noise would explain.
     """
     n, dim = points.shape
-    directions = np.eye(dim) if directions is None else directions
+    if not (np.isfinite(directions).all() and np.linalg.slogdet(directions)[0]):
+        return directions
     along = np.linalg.solve(directions.T, (points - points.mean(0)).T)
     spread = along.std(1)
     along /= spread[:, None]
     if not np.isfinite(along).all():
-        return None
+        return directions
     correlation = along @ along.T / n - np.eye(dim)
     noise = dim * (dim - 1) * np.median(memory(along.T)) / n
     kept = np.clip(1 - noise / (np.sum(correlation**2) + 1e-300), 0, 1 - 1e-6)

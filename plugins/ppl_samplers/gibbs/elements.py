@@ -1,0 +1,107 @@
+"""Elements that share no term are independent given the rest, so one pass can update them all."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array, Expr, add_all, as_expr, pick, reshape, scatter, substitute, variable
+from ppl_samplers.gibbs.structure import sources
+
+
+@dataclass(frozen=True)
+class Elements:
+    """`groups` numbers the elements so that no two of one group share a term.
+
+    `density` has, for each element, the sum of the terms that read it. It is None where each
+    element has a group to itself, as the block's whole density then serves.
+    """
+
+    groups: Array
+    density: Expr | None = None
+
+
+def split(block: ppl.Block, count: int) -> Elements:
+    """How to update a block of `count` slots in few passes."""
+    alone, unknown = Elements(np.arange(count)), block.unknowns[0]
+    if len(block.names) > 1 or count < 2 or not unknown.support.elementwise:
+        return alone
+    terms = [term.log_density for term in (unknown, *block.children)]
+    parts, shared = [], []
+    for term in terms:
+        reads = sources(term, unknown.value)
+        if reads is None:
+            return alone
+        if isinstance(reads, Expr):  # slot 0 takes the entries that read no element
+            parts.append(scatter([(term, reads + 1)], (count + 1,))[1:])
+            continue
+        reads = reads.reshape(term.size, -1)
+        shared += reads[(reads >= 0).sum(1) > 1].tolist()
+        for column in reads.T:
+            rows = np.flatnonzero(column >= 0)
+            read = reshape(term, (term.size,)) if rows.size == term.size else pick(term, rows)
+            parts.append(scatter([(read, column[rows])], (count,)))
+    groups = _colour(count, shared)
+    return alone if groups.max() + 1 == count else Elements(groups, add_all(parts, (count,)))
+
+
+def _colour(count: int, shared: list[list[int]]) -> Array:
+    """Give each element the first group that holds none of its neighbours."""
+    neighbours: dict[int, set[int]] = defaultdict(set)
+    for row in shared:
+        for element in row:
+            neighbours[element].update(row)
+    groups: dict[int, int] = {}
+    for element in sorted(neighbours.keys() - {-1}):
+        taken = {groups.get(other) for other in neighbours[element]}
+        groups[element] = min(set(range(len(taken) + 1)) - taken)
+    result = np.zeros(count, int)
+    result[list(groups)] = list(groups.values())
+    return result
+
+
+def by_element(block: ppl.Block) -> tuple[ppl.Target, Array, bool]:
+    """The block's target, its groups, and whether its first kernel gives each slot's density."""
+    discrete = all(unknown.support.discrete for unknown in block.unknowns)
+    target, unknown = block.target(transform=not discrete), block.unknowns[0]
+    found = block.once("elements", lambda: split(block, target.dim))
+    if (density := found.density) is None:
+        return target, found.groups, False
+    free = variable("free", unknown.shape)
+    value, log_jacobian = unknown.support.constrain(free, unknown.shape)
+    density = reshape(substitute([density], {unknown.value: value})[0], unknown.shape)
+    kernel = target.kernel([density + log_jacobian], inputs=[free], check=density.sum())
+    return target.attach(kernel), found.groups, True
+
+
+def bounds(block: ppl.Block) -> Array:
+    """The lowest and highest value of each slot: infinite unless it is discrete and they are known."""
+    rows: list[list[Array]] = [[], []]
+    for unknown in block.unknowns:
+        support = unknown.support
+        for row, bound, end in zip(rows, (support.lower, support.upper), (-1, 1), strict=True):
+            known = as_expr(bound).value if support.discrete else None
+            value = end * np.inf if known is None else known
+            row.append(np.broadcast_to(value, support.free_shape(unknown.shape)).ravel())
+    return np.array([np.concatenate(row) for row in rows])
+
+
+def immovable(block: ppl.Block) -> str:
+    """Why the block cannot be moved one element at a time, if it cannot."""
+    for unknown in block.unknowns:
+        if unknown.support.discrete and not unknown.support.elementwise:
+            return (
+                f"the counts in {unknown.name} have a fixed total, so none can change alone. Give "
+                "its conditional in steps=, or write it as a sequence of Binomials"
+            )
+    return ""
+
+
+@ppl.jit
+def densities(target: ppl.Target, x: Array, separate: bool, out: Array) -> None:
+    """Each slot's conditional log density at x. NaN stands for -inf: it fails every `>`."""
+    if separate:
+        target.evaluate(0, x, out)
+    else:
+        out[:] = target.logp(x)

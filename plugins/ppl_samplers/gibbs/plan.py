@@ -1,0 +1,179 @@
+"""Who samples what. The default plan uses only the built-in steps, whatever else is installed."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ppl
+from ppl.graph import variables
+from ppl_samplers.gibbs.conjugacy import NORMAL, conjugate, family_of
+from ppl_samplers.gibbs.enumeration import MOST_WEIGHTS, enumeration, value_count
+from ppl_samplers.gibbs.exact import by_hand
+from ppl_samplers.gibbs.gaussian import is_diagonal
+from ppl_samplers.gibbs.interweaving import effects_of, interweave
+from ppl_samplers.gibbs.slicing import slice_step
+
+MOST_VALUES = 2000  # to enumerate for one element
+MOST_DENSE = 200  # values in a joint Normal draw, whose cost is cubic in them
+FEW_EFFECTS = 60  # so many independent elements can join the dense part of such a draw
+
+
+@dataclass(frozen=True)
+class Row:
+    """One update of the sweep. `why` says why no better step applies."""
+
+    names: tuple[str, ...]
+    label: str
+    step: Callable[[ppl.Block], ppl.Update | str]
+    why: str = ""
+
+    def update(self, chain: ppl.Chain) -> ppl.Update:
+        found = self.step(ppl.Block(chain, self.names))
+        subject = f"The step {self.label!r} cannot update {', '.join(self.names)}"
+        if isinstance(found, str):
+            raise ppl.SamplingError(f"{subject}: {found}.")
+        if not isinstance(found, ppl.Update) or set(found.target.names) != set(self.names):
+            raise ppl.SamplingError(f"{subject}: it gave neither a reason nor an Update of them.")
+        return found
+
+
+def describe(plan: Sequence[Row], updates: Sequence[ppl.Update]) -> str:
+    """The plan as a table."""
+    lines = [("block", "step", "reason")]
+    for row, update in zip(plan, updates, strict=True):
+        names = ", ".join(row.names[:8]) + f" and {len(row.names) - 8} more" * (len(row.names) > 8)
+        lines.append((names, row.label, "; ".join(filter(None, (row.why, update.reason)))))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any]) -> list[Row]:
+    """The user's steps in their order, then a step for each other unknown."""
+    chosen = list(_chosen(chain.model, steps))
+    taken = {name for row in chosen for name in row.names}
+    blocks = {
+        name: ppl.Block(chain, (name,))
+        for name, unknown in chain.model.unknowns.items()
+        if name not in taken and unknown.value.size
+    }
+    discrete = [name for name, block in blocks.items() if block.unknowns[0].support.discrete]
+    rows = [_for_discrete(blocks.pop(name)) for name in discrete]
+    rows += _for_continuous(chain, blocks)
+    for name, block in blocks.items():
+        names = (name, *effects_of(block))
+        drawn = any(row.step is conjugate and set(names) <= set(row.names) for row in rows)
+        if len(names) > 1 and not drawn and taken.isdisjoint(names):
+            rows.append(Row(names, "interweave", interweave))
+    return chosen + rows
+
+
+def _chosen(model: ppl.Model, steps: Mapping[Any, Any]) -> Iterator[Row]:
+    if not isinstance(steps, Mapping):
+        raise ppl.ModelError("steps is a dict, such as {'x': 'slice', ('a', 'b'): 'nuts'}.")
+    free, registered = list(model.unknowns), ppl.steps()
+    for key, step in steps.items():
+        names = key if isinstance(key, tuple) and key else (key,)
+        for name in names:
+            if name not in free:
+                fault = " twice" if name in model.unknowns else f", but the model has {free}"
+                raise ppl.ModelError(f"steps names {name!r}{fault}.")
+            free.remove(name)
+        if isinstance(step, str):
+            if step not in registered:
+                raise ppl.ModelError(f"No step is named {step!r}. Installed: {list(registered)}.")
+            yield Row(names, step, registered[step].function)
+        elif (
+            callable(step) and "block" in inspect.signature(step).parameters.keys() - model.unknowns
+        ):
+            yield Row(names, getattr(step, "__name__", "step"), step)
+        else:
+            yield Row(names, "conditional", functools.partial(by_hand, step))
+
+
+def _for_discrete(block: ppl.Block) -> Row:
+    count = value_count(block)
+    if count <= min(MOST_VALUES, MOST_WEIGHTS / block.unknowns[0].value.size):
+        return Row(block.names, "enumerate", enumeration)
+    why = "too many values to enumerate" if count < float("inf") else "no fixed, finite range"
+    return Row(block.names, "slice", slice_step, why)
+
+
+def _for_continuous(chain: ppl.Chain, blocks: Mapping[str, ppl.Block]) -> list[Row]:
+    """Conjugate draws where they exist, NUTS for the rest together, or slices without a gradient."""
+    families = {name: family_of(block) for name, block in blocks.items()}
+    for name, block in blocks.items():
+        if families[name] is NORMAL and _dense_size(block) > MOST_DENSE:
+            families[name] = f"{name} is too large to draw jointly"
+    hard = {name: why for name, why in families.items() if isinstance(why, str)}
+    nuts = ppl.steps().get("nuts")
+    smooth = {name for name in hard if nuts and blocks[name].target().differentiable}
+    smooth = _with_partners(chain.model, smooth, families.keys() - hard.keys())
+    normal = [blocks[name] for name in blocks if families[name] is NORMAL and name not in smooth]
+    rows = [Row(names, "conjugate", conjugate) for names in _joint_normals(chain, normal)]
+    for name in blocks:
+        if name in hard.keys() - smooth:
+            rows.append(Row((name,), "slice", slice_step, f"{hard[name]}; no gradient"))
+        elif name not in smooth and families[name] is not NORMAL:
+            rows.append(Row((name,), "conjugate", conjugate))
+    if nuts and smooth:
+        names = tuple(name for name in blocks if name in smooth)
+        rows.append(Row(names, "nuts", nuts.function, next(hard[n] for n in names if n in hard)))
+    return rows
+
+
+def _with_partners(model: ppl.Model, names: set[str], others: set[str]) -> set[str]:
+    """Add the others that share a parameter with these: a and b in a + b f(c) trade off with c."""
+    sharing = [
+        {node.params for node in variables([parameter])}
+        for term in (*model.unknowns.values(), *model.observed.values())
+        for parameter in term.dist.parameters.values()
+    ]
+    while more := {name for group in sharing if group & names for name in group & others} - names:
+        names = names | more
+    return names
+
+
+def _dense_size(block: ppl.Block) -> int:
+    """The values of a Normal unknown, unless they are many and independent."""
+    [unknown] = block.unknowns
+    return (
+        0
+        if unknown.value.size > FEW_EFFECTS and is_diagonal(block, unknown)
+        else unknown.value.size
+    )
+
+
+def _joint_normals(chain: ppl.Chain, blocks: Sequence[ppl.Block]) -> list[tuple[str, ...]]:
+    """Blocks of Normal unknowns, as large as stay Gaussian and cheap.
+
+    Coefficients join each vector of effects that they share a term with, so they may be drawn
+    more than once a sweep (Papaspiliopoulos, Roberts and Zanella 2020, Biometrika 107).
+    """
+
+    def size(names: tuple[str, ...]) -> int:
+        return sum(chain.model.unknowns[name].value.size for name in names)
+
+    def gaussian(names: tuple[str, ...]) -> bool:
+        return family_of(ppl.Block(chain, names)) is NORMAL
+
+    def terms(names: tuple[str, ...]) -> set[ppl.Term]:
+        block = ppl.Block(chain, names)
+        return {*block.unknowns, *block.children}
+
+    groups: list[tuple[str, ...]] = []
+    for names in (block.names for block in blocks if _dense_size(block)):
+        for i, group in enumerate(groups):
+            if size(group + names) <= MOST_DENSE and gaussian(group + names):
+                groups[i] += names
+                break
+        else:
+            groups.append(names)
+    joined = []
+    for names in (block.names for block in blocks if not _dense_size(block)):
+        cheap = (g for g in groups if size(g) ** 2 <= max(100, MOST_DENSE**3 / size(names)))
+        partners = (g for g in cheap if terms(g) & terms(names) and gaussian(g + names))
+        joined.append((next(partners, ()), names))
+    used = {group for group, _ in joined}
+    return [group for group in groups if group not in used] + [a + b for a, b in joined]
