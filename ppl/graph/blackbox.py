@@ -1,5 +1,6 @@
 """Plain Python functions inside a graph."""
 
+import copy
 import ctypes
 import functools
 import threading
@@ -133,13 +134,18 @@ def blackbox(
             fn,
             grad,
             np.broadcast_shapes(shape),
-            tuple(None if i in unknowns else arg for i, arg in enumerate(args)),
-            {key: None if key in unknowns else value for key, value in options.items()},
+            tuple(None if i in unknowns else _kept(arg) for i, arg in enumerate(args)),
+            {key: None if key in unknowns else _kept(value) for key, value in options.items()},
             {key: value.shape for key, value in unknowns.items()},
         )
         return make(BLACKBOX, unknowns.values(), call.shape, call)
 
     return traced
+
+
+def _kept(argument: Any) -> Any:
+    """Arrays are copied, so that changing one later does not change the model."""
+    return copy.deepcopy(argument) if hasattr(argument, "__array__") else argument
 
 
 def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr]:

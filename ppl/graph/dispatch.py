@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.graph import linalg, ops, reductions
+from ppl.graph import linalg, ops, products, reductions
 from ppl.graph.arrays import broadcast, positions, scatter, take
 from ppl.graph.expr import NUMPY, Expr, as_expr
 from ppl.graph.indexing import getitem
@@ -56,16 +56,21 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 def _diff(x: Any, n: int = 1, axis: int = -1) -> Any:
     for _ in range(n):
-        index = positions(x.shape)
-        x = take(x, np.delete(index, 0, axis)) - take(x, np.delete(index, -1, axis))
+        index, later = positions(x.shape), np.arange(1, x.shape[axis])
+        x = take(x, index.take(later, axis)) - take(x, index.take(later - 1, axis))
     return x
 
 
-def _dot(a: Any, b: Any) -> Expr:
-    a, b = as_expr(a), as_expr(b)
-    if a.ndim > 1 and b.ndim > 2:
-        raise ValueError("use @ for stacks of matrices")
-    return linalg.matmul(a, b) if a.ndim and b.ndim else a * b
+def _insert(x: Any, index: Any, values: Any, axis: int | None = None) -> Expr:
+    x, values = as_expr(x), as_expr(values)
+    sources = np.insert(positions(x.shape), index, x.size + positions(values.shape), axis)
+    return take(NUMPY["append"](x, values), sources)
+
+
+def _select(conditions: Any, choices: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(conditions, choices, strict=True))):
+        default = ops.where(condition, choice, default)
+    return default
 
 
 def _outer(op: Callable[..., Expr]) -> Callable[[Any, Any], Expr]:
@@ -74,14 +79,17 @@ def _outer(op: Callable[..., Expr]) -> Callable[[Any, Any], Expr]:
 
 _REARRANGING = (
     "reshape ravel transpose swapaxes moveaxis matrix_transpose squeeze expand_dims atleast_1d "
-    "atleast_2d flip roll repeat tile delete diag diagonal tril triu"
+    "atleast_2d flip roll repeat tile delete diag diagonal tril triu take_along_axis"
 )
 _JOINING = "concatenate stack hstack vstack column_stack"
 
 NUMPY.update({name: _rearranging(getattr(np, name)) for name in _REARRANGING.split()})
 NUMPY.update({name: _joining(getattr(np, name)) for name in _JOINING.split()})
 NUMPY.update({f"{op.name}.outer": _outer(op) for op in (ops.add, ops.subtract, ops.multiply)})
-NUMPY.update(reductions.FUNCTIONS | linalg.FUNCTIONS)
+NUMPY.update(reductions.FUNCTIONS | linalg.FUNCTIONS | products.FUNCTIONS)
+# These work on the last two axes, and their namesakes in NumPy itself on the first two.
+NUMPY["linalg.diagonal"] = _rearranging(np.linalg.diagonal)
+NUMPY["linalg.trace"] = lambda x: NUMPY["linalg.diagonal"](x).sum(-1)
 NUMPY.update(
     getitem=getitem,
     array2string=describe,
@@ -101,8 +109,12 @@ NUMPY.update(
     amax=NUMPY["max"],
     amin=NUMPY["min"],
     diff=_diff,
-    dot=_dot,
-    outer=lambda a, b: as_expr(a).ravel()[:, None] * as_expr(b).ravel(),
+    select=_select,
+    insert=_insert,
+    pad=_rearranging(lambda x, pad_width: np.pad(x, pad_width)),  # with zeros only
+    split=lambda x, *args, **options: [
+        take(x, part) for part in np.split(positions(x.shape), *args, **options)
+    ],
     trace=lambda x: NUMPY["diagonal"](x).sum(-1),
     greater=lambda a, b: ops.less(b, a),
     greater_equal=lambda a, b: ops.less_equal(b, a),
@@ -114,7 +126,12 @@ NUMPY.update(
     isinf=lambda x: abs(x) == np.inf,
     isfinite=lambda x: abs(x) < np.inf,
     clip=_clip,
-    round=ops.rint,
+    round=lambda x, decimals=0: ops.rint(x * 10.0**decimals) / 10.0**decimals,
+    trunc=lambda x: ops.where(x < 0, ops.ceil(x), ops.floor(x)),
+    heaviside=lambda x, at_zero: ops.where(ops.equal(x, 0), at_zero, ops.less(0, x)),
+    logical_xor=lambda a, b: ops.equal(a, 0) != ops.equal(b, 0),
+    cbrt=lambda x: ops.sign(x) * abs(x) ** (1 / 3),
+    deg2rad=lambda x: x * (math.pi / 180),
     fabs=ops.absolute,
     remainder=_remainder,
     floor_divide=lambda a, b: ops.rint((as_expr(a) - _remainder(a, b)) / b),

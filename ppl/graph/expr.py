@@ -126,9 +126,17 @@ class Expr:
     max, min, std, var = _method("max"), _method("min"), _method("std"), _method("var")
     all, any, clip, dot = _method("all"), _method("any"), _method("clip"), _method("dot")
     ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
+    copy, cumprod, repeat = _method("copy"), _method("cumprod"), _method("repeat")
+
+    def astype(self, dtype: Any) -> Expr:
+        kind = np.dtype(dtype).kind
+        return self != 0 if kind == "b" else _method("trunc")(self) if kind in "iu" else self
 
     def reshape(self, *shape: Any) -> Expr:
         return _method("reshape")(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Expr:
+        return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
 
     @property
     def T(self) -> Expr:
@@ -153,12 +161,14 @@ class Expr:
         return _dispatch(name, args, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return _dispatch(function.__name__, args, options)
+        qualified = f"{function.__module__.removeprefix('numpy.')}.{function.__name__}"
+        return _dispatch(qualified if qualified in NUMPY else function.__name__, args, options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         advice = (
             "to a NumPy array. Join unknowns with np.stack([a, b]), index data by an unknown with "
-            "ppl.constant(data)[z], and wrap any other function in ppl.blackbox"
+            "ppl.constant(data)[z], write X @ b for X.dot(b), use ppl's own distributions, "
+            "logsumexp and softmax, and wrap any other function in ppl.blackbox"
         )
         return np.array(self._known(advice), dtype=dtype, copy=copy)
 

@@ -57,6 +57,12 @@ def _index(x: Expr, item: Any) -> Any:
             raise ModelError(f"The mask `{item}` depends on an unknown. Use np.where instead.")
         return item
     values = as_array(item, f"the index of `{x}`")
+    untyped = isinstance(item, Expr) and values.size > 1 and len(values) in x.shape
+    if untyped and np.isin(values, (0, 1)).all():
+        raise ModelError(
+            f"The index `{item}` of `{x}` could be a mask or positions. Give it as a NumPy array "
+            "of booleans or integers, not through ppl.constant."
+        )
     if values.size and isinstance(np.asarray(item).flat[0], bool | np.bool_):
         whole = ~np.isnan(values)
         kind: Any = np.bool_

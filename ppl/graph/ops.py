@@ -51,11 +51,29 @@ def _opposite(adjoint: Expr, *_: Expr) -> Expr:
     return -adjoint
 
 
+# Rows that derivatives name before they are defined.
+where: Op
+sign: Op
+log: Op
+expit: Op
+cos: Op
+cosh: Op
+psi: Op
+i1e: Op
+
+def _scaled(adjoint: Expr, factor: Expr) -> Expr:
+    """A zero in the data beats an infinite slope, as in sqrt(k * dose) at dose 0."""
+    known = factor.value is not None and np.isfinite(factor.value).all()
+    return times(factor, adjoint) if known else times(adjoint, factor)
+
+
 # Arithmetic.
 add = elementwise("add", "fadd", _same, _same)
 subtract = elementwise("subtract", "fsub", _same, _opposite)
 negative = elementwise("negative", "fneg", _opposite)
-multiply = elementwise("multiply", "fmul", slope(lambda y, a, b: b), slope(lambda y, a, b: a))
+multiply = elementwise(
+    "multiply", "fmul", lambda g, y, a, b: _scaled(g, b), lambda g, y, a, b: _scaled(g, a)
+)
 divide = elementwise(
     "divide", "fdiv", slope(lambda y, a, b: 1 / b), slope(lambda y, a, b: -y * (1 / b))
 )
@@ -70,11 +88,13 @@ times = elementwise(
     expand=lambda a, b: where(a == 0, 0, a * b),
 )
 square = elementwise("square", None, slope(lambda y, x: 2 * x), expand=lambda x: x * x)
-sqrt = elementwise("sqrt", "llvm.sqrt", slope(lambda y, x: 0.5 / y))
+# A root's infinite slope at 0 counts as 0. What is exactly 0 there is data, such as a zero dose or
+# a point's distance from itself, and its own zero derivative would turn inf into NaN.
+sqrt = elementwise("sqrt", "llvm.sqrt", slope(lambda y, x: where(y == 0, 0, 0.5 / y)))
 power = elementwise(
     "power",
     "libm.pow",
-    slope(lambda y, a, b: times(b, a ** (b - 1))),
+    slope(lambda y, a, b: where((a == 0) & (b < 1), 0, times(b, a ** (b - 1)))),
     slope(lambda y, a, b: times(y, log(a))),
 )
 absolute = elementwise("absolute", "llvm.fabs", slope(lambda y, x: sign(x)))
@@ -174,6 +194,7 @@ sinh = elementwise("sinh", "libm.sinh", slope(lambda y, x: cosh(x)))
 cosh = elementwise("cosh", "libm.cosh", slope(lambda y, x: sinh(x)))
 tanh = elementwise("tanh", "libm.tanh", slope(lambda y, x: 4 * expit(2 * x) * expit(-2 * x)))
 arcsinh = elementwise("arcsinh", "libm.asinh", slope(lambda y, x: 1 / sqrt(x**2 + 1)))
+arccosh = elementwise("arccosh", "libm.acosh", slope(lambda y, x: 1 / sqrt(x**2 - 1)))
 arctanh = elementwise("arctanh", "libm.atanh", slope(lambda y, x: 1 / (1 - x**2)))
 
 # Special functions.

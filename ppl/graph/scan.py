@@ -1,6 +1,7 @@
 """Recurrences: one node that holds the graph of a single step."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,8 @@ from ppl.graph.expr import (
     walk,
 )
 from ppl.graph.gradient import pull_back
+
+in_step: ContextVar[bool] = ContextVar("in_step", default=False)  # while a step is traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +75,11 @@ def scan(fn: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any) -> tuple
         raise ModelError(f"ppl.scan needs xs of one length along their first axis, not {shapes}.")
     carries = [variable(_Local("carry"), x.shape) for x in inits]
     items = [variable(_Local("x"), x.shape[1:]) for x in series]
-    result = fn(_like(init, carries), _like(xs, items))
+    token = in_step.set(True)
+    try:
+        result = fn(_like(init, carries), _like(xs, items))
+    finally:
+        in_step.reset(token)
     if not isinstance(result, tuple) or len(result) != 2:
         raise ModelError("The function given to ppl.scan must return a pair: (carry, y).")
     updates, ys = _items(result[0]), _items(result[1])
