@@ -1,6 +1,7 @@
 """Mistakes that show only in a whole statement or a whole model."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,9 @@ type Interval = tuple[Array, Array]
 
 def require_no_nan(name: str, nodes: Sequence[Expr], arguments: Mapping[str, Array]) -> None:
     """Refuse NaN in the data that a statement depends on."""
-    for node in nodes:
+    # A plain NaN as a branch is meant: it is how a Cholesky factor marks a failure.
+    meant = {x for node in nodes if node.op is ops.where for x in node.args[1:] if not x.shape}
+    for node in (node for node in nodes if node not in meant):
         if node.op is SCAN:
             require_no_nan(name, walk(node.params.updates + node.params.ys), arguments)
         if node.op is CONST and node.value is not None and (gaps := np.isnan(node.value)).any():
@@ -71,6 +74,26 @@ def require_one_order(
     for one, other in itertools.combinations(named, 2):
         if one != other and set(one) == set(other):
             raise ModelError(f"Some data has dimensions {one} and some {other}. Use .transpose.")
+    _require_matching_dims(seen, list(terms.values()))
+
+
+def _require_matching_dims(seen: Sequence[tuple[Any, Array]], terms: Sequence[Expr]) -> None:
+    """xarray broadcasts by name, and expressions by position. Refuse where the two differ."""
+    given = {(const(values), data.dims) for data, values in seen if hasattr(data, "dims")}
+    counts = Counter(node for node, _ in given)  # equal arrays are one node
+    dims = {node: dict(enumerate(names[::-1])) for node, names in given if counts[node] == 1}
+    for node in walk(terms) if len(dims) > 1 else ():
+        if not node.op.elementwise:
+            continue
+        merged = dims[node] = {}
+        for arg in node.args:
+            for axis, name in dims.get(arg, {}).items():
+                if arg.shape[~axis] > 1 and merged.setdefault(axis, name) != name:
+                    raise ModelError(
+                        f"`{node}` pairs the dimensions {merged[axis]!r} and {name!r}, as unknowns "
+                        "broadcast by position. Line the data up first with xr.broadcast, or pair "
+                        "it by position with .to_numpy()."
+                    )
 
 
 def _title(data: Any) -> str:

@@ -4,8 +4,10 @@ import copy
 import dataclasses
 import sys
 import threading
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,8 +20,11 @@ def owned(value: Any) -> Any:
 
     A list of numbers becomes an array, so that `2 * x` doubles it rather than repeats it.
     """
-    if isinstance(value, dict) and type(value) is dict:
-        return {key: owned(item) for key, item in value.items()}
+    if type(value) in (dict, OrderedDict, defaultdict):
+        result = copy.copy(value)
+        for key, item in value.items():
+            result[key] = owned(item)
+        return result
     if isinstance(value, list | tuple) and type(value) in (list, tuple):
         if isinstance(value, list) and value and (array := _numbers(value)) is not None:
             return owned(array)
@@ -30,19 +35,25 @@ def owned(value: Any) -> Any:
     if _is(value, "polars", "DataFrame"):
         return value.with_columns(map(owned, value.get_columns()))
     if _is(value, "polars", "Series"):
-        kind = int if value.dtype.is_integer() else float if value.dtype.is_float() else None
-        return (
-            value.cast(kind, strict=False)
-            if kind and value.dtype.__class__.__name__ != "UInt64"
-            else value.clone()
-        )
+        if value.dtype.is_integer() and (value.max() or 0) < 2**63:
+            return value.cast(int)
+        return value.cast(float) if value.dtype.is_float() else value.clone()
     if _is(value, "xarray", "Dataset"):
         return value.map(owned, keep_attrs=True)
+    if isinstance(value, np.ndarray) and (fields := value.dtype.names):
+        kinds = [(key, owned(value[key]).dtype, value.dtype[key].shape) for key in fields]
+        return value.astype(kinds)
     if hasattr(value, "dtype") and hasattr(value, "astype"):
         kind = _wider(value.dtype)
         fits = getattr(value.dtype, "kind", "") != "u" or not np.size(value) or value.max() < 2**63
         return value.astype(kind) if kind and fits else copy.deepcopy(value)
-    return copy.deepcopy(value) if dataclasses.is_dataclass(value) else value
+    if isinstance(value, tuple) and hasattr(value, "_make"):  # a named tuple
+        return value._make(map(owned, value))
+    if dataclasses.is_dataclass(type(value)) or isinstance(value, SimpleNamespace):
+        value = copy.deepcopy(value)
+        for key, item in getattr(value, "__dict__", {}).items():
+            vars(value)[key] = owned(item)
+    return value
 
 
 def _numbers(items: list[Any]) -> Any:
@@ -71,7 +82,7 @@ def _is(value: Any, library: str, name: str) -> bool:
     return library in sys.modules and isinstance(value, getattr(sys.modules[library], name))
 
 
-_OPERATORS = "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne and or".split()
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne and or".split()  # noqa: SIM905
 _CONTAINERS = {
     "pandas": ["Series", "DataFrame"],
     "polars": ["Series", "DataFrame"],

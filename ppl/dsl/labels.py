@@ -33,13 +33,15 @@ class Labels:
         values = np.asarray(index if zone is None else index.tz_convert(None))
         if values.dtype == object:
             kind = index.inferred_type
-            plain = {"date": "datetime64[s]", "boolean": bool, "mixed-integer-float": float}
+            plain = {"date": "datetime64[s]", "boolean": "bool", "mixed-integer-float": "float"}
             codes, distinct = index.factorize()
             values = (
                 values.astype(plain[kind])
                 if kind in plain
                 else np.array(list(map(str, distinct)), str)[codes]
             )
+        if values.dtype.kind == "M" and (abs(values.astype("M8[Y]").astype(int)) > 291).any():
+            values = values.astype(str)  # xarray reads back only what fits in nanoseconds
         return cls(dim, values, None if zone is None else str(zone))
 
     @cached_property

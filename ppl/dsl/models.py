@@ -95,7 +95,8 @@ class Model:
             key for key in point if key not in self.unknowns and key not in self.deterministics
         ]:
             raise ModelError(
-                f"{_listed(extra)}: not in this model. Its unknowns are {_listed(list(self.unknowns))}."
+                f"{_listed(extra)}: not in this model. Its unknowns are "
+                f"{_listed(list(self.unknowns))}."
             )
         values = [np.zeros(0)]
         for name in names:

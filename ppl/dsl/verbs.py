@@ -40,7 +40,7 @@ def prior(
         shape = np.broadcast_shapes(shape)
     except (TypeError, ValueError):
         raise ModelError(
-            f"{name} cannot have shape={shape!r}. Give whole numbers, or name dimensions with dims=."
+            f"{name} cannot have shape={shape!r}. Give whole numbers, or names as dims=."
         ) from None
     _require_fit(name, dist, shape, "is declared with")
     if dist.mixed:
@@ -83,8 +83,8 @@ def _log_density(name: str, dist: Distribution, value: Expr) -> Expr:
     batch = value.shape[: value.ndim - dist.event_ndim]
     if density.shape != batch and (density.value is None or density.shape):
         raise ModelError(
-            f"{name}: {type(dist).__name__}.logp gave shape {density.shape}, not one value for each "
-            f"element, {batch}. Leave it unsummed, or set event_ndim on the class."
+            f"{name}: {type(dist).__name__}.logp gave shape {density.shape}, not one value for "
+            f"each element, {batch}. Leave it unsummed, or set event_ndim on the class."
         )
     if not type(dist).logp.__module__.startswith("ppl."):
         for condition in dist.support.conditions(value):
@@ -266,7 +266,7 @@ def _begin(verb: str, name: str, *dists: Any) -> Draft:
     draft.claim(name)
     if in_step.get():
         raise ModelError(
-            f"{name} is declared inside the step of ppl.scan, which runs once for the whole series. "
+            f"{name} is declared inside the step of ppl.scan, which is traced only once. "
             "Declare it outside, as a vector: pass unknowns in through xs, and results out as y."
         )
     for dist in dists:
