@@ -153,6 +153,11 @@ def _span(context: Any, array: Any) -> Any:
     return types.UniTuple(types.int64, 2)(array), generate
 
 
+def _require_writable(out: Any) -> None:
+    if isinstance(out, types.Array) and not out.mutable:
+        raise TypingError("A target's `out` is read-only, as a global array is in Numba code.")
+
+
 def _add_method(name: str, slot: int) -> None:
     def filling(target: Any, x: Any, out: Any = None) -> Any:
         return _run(target, slot, _span(x), _span(out))
@@ -162,6 +167,7 @@ def _add_method(name: str, slot: int) -> None:
         return _run(target, slot, _span(x), _span(slope)), slope
 
     def choose(target: Any, x: Any, out: Any = None) -> Any:
+        _require_writable(out)
         return returning if name == "logp_and_grad" and not isinstance(out, types.Array) else filling
 
     overload_method(TargetType, name, jit_options={"forceinline": True})(choose)
@@ -173,6 +179,7 @@ for _slot, _name in enumerate(METHODS):
 
 @overload_method(TargetType, "evaluate", jit_options={"forceinline": True})  # type: ignore[untyped-decorator]
 def _evaluate(target: Any, k: Any, x: Any, out: Any) -> Any:
+    _require_writable(out)
     attached = len(METHODS)
 
     def run(target: Any, k: Any, x: Any, out: Any) -> Any:

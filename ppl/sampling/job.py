@@ -48,7 +48,8 @@ class Job:
         found = self.sampler.needs_for(self.model, self.options)
         if found - NEEDS:
             raise ModelError(
-                f"Sampler {self.sampler} needs {sorted(found - NEEDS)}; the choices are {sorted(NEEDS)}."
+                f"Sampler {self.sampler} needs {sorted(found - NEEDS)}; the choices are "
+                f"{sorted(NEEDS)}."
             )
         return found
 

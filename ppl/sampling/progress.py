@@ -12,10 +12,12 @@ class Progress:
         self.began = time.perf_counter()
         self.due = 0.0 if shown else 0.5 if self.live else 10.0
         self.bar: Any = None
+        self.started = False
 
     def update(self, done: int) -> None:
         if not self.shown or (elapsed := time.perf_counter() - self.began) < self.due:
             return
+        self.started = True
         if not self.live:
             print(
                 f"{self.name}: {done:,} of {self.total:,} draws in {elapsed:.0f} s", file=sys.stderr
@@ -29,7 +31,8 @@ class Progress:
         self.bar.update(done - self.bar.n)
 
     def close(self, done: int) -> None:
-        if self.bar is not None or not self.due:
+        if self.started or not self.due:
+            self.due = 0.0
             self.update(done)
         if self.bar is not None:
             self.bar.close()

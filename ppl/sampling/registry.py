@@ -60,6 +60,12 @@ class Entry:
             type(function).__call__
         )
 
+    def needs_for(self, model: Model, options: Mapping[str, Any]) -> set[str]:
+        """The registered needs, and those that the function carries, as ppl.as_sampler's does."""
+        needs = self.needs(model, options) if callable(self.needs) else self.needs
+        both = (needs, getattr(self.function, "needs", ()))
+        return {need for group in both for need in ([group] if isinstance(group, str) else group)}
+
     def require_options(self, options: Mapping[str, Any]) -> None:
         try:
             inspect.signature(self.function).bind(None, **options)
@@ -135,8 +141,10 @@ class Registry:
         for kind, entries in new.items():
             self.entries[kind].update(entries)
 
-    def find(self, kind: str, wanted: str | Callable[..., Any]) -> Entry:
+    def find(self, kind: str, wanted: str | Callable[..., Any] | Entry) -> Entry:
         entries = self.entries[kind]
+        if isinstance(wanted, Entry):
+            return wanted
         if callable(wanted):
             registered = (entry for entry in entries.values() if entry.function is wanted)
             name = getattr(wanted, "__name__", type(wanted).__name__)

@@ -12,7 +12,7 @@ import numpy as np
 from ppl.graph import Array
 from ppl.sampling.contract import Shared
 from ppl.sampling.job import Job
-from ppl.sampling.walker import Record, Snapshot, Walker
+from ppl.sampling.walker import Record, Snapshot, Walker, malformed
 
 
 @dataclass
@@ -127,6 +127,8 @@ class Chains:
 
     def result(self) -> Result:
         count, snapshots = self.reached
+        if count and len({frozenset(walker.record.stats) for walker in self.walkers}) > 1:
+            raise malformed(self.job, "different statistics from chain to chain")
         result = _gathered(self.values, [walker.record for walker in self.walkers], count)
         if self.warmup.size:
             tuned = min(self.job.tune, *(walker.done for walker in self.walkers))

@@ -66,8 +66,11 @@ def checked(job: Job, dim: int, points: Any, stats: Any) -> tuple[Array, dict[st
         ) from None
     if points.ndim != 2 or points.shape[1] != dim:
         raise malformed(job, f"draws of shape {points.shape[1:]}, where a point has shape ({dim},)")
-    if not np.isfinite(points).all():
+    flat = points.ravel()  # a sum of squares is the quickest test, short of overflow
+    if not (np.isfinite(np.vdot(flat, flat)) or np.isfinite(flat).all()):
         raise malformed(job, "a draw that is not finite. The posterior may be improper")
+    if "proposal" in stats and stats["proposal"].shape != points.shape:
+        raise malformed(job, "a statistic 'proposal' that is not a point for each draw")
     for name, value in stats.items():
         if not isinstance(name, str) or name in ("chain", "draw") or "/" in name:
             raise malformed(job, f"a statistic named {name!r}")
@@ -133,13 +136,13 @@ class Walker:
             self.done,
             max(1, BATCH_VALUES // max(self.target.dim, self.job.width)),
         )
-        x = None
+        x: Any = None
         singles: list[tuple[Array, dict[str, Any]]] = []  # recorded together, which is quicker
         hold = 1 if self.target.centred_slots.size else most  # each draw has its moment's centring
         while (left := goal - self.done - len(singles)) and (now := clock()) < began + TURN:
             chain.room = min(left, self.room, most)
             x, stats = self._next()
-            if np.ndim(x) == 2:
+            if x.ndim == 2:
                 self._keep_singles(singles)
                 if not 0 < len(x) <= chain.room:
                     raise malformed(
@@ -148,7 +151,7 @@ class Walker:
                 self._keep(x, stats)
                 self._fit_room(len(x), clock() - now)
             else:
-                singles.append((np.array(x), {key: np.array(stats[key]) for key in stats}))
+                singles.append((x.copy(), stats))
                 if len(singles) >= hold:
                     self._keep_singles(singles)
         if np.ndim(x) != 2:
@@ -169,11 +172,13 @@ class Walker:
             error.add_note(f"Raised in chain {self.index} of sampler {self.job.sampler}.")
             raise
         raise_pending()
-        if not isinstance(draw, tuple):
-            return draw, {}
+        draw = draw if isinstance(draw, tuple) else (draw, {})
         if len(draw) != 2 or not isinstance(draw[1], dict):
             raise malformed(self.job, "a tuple that is not (x, dict of statistics)")
-        return draw
+        try:
+            return np.asarray(draw[0]), _copied(draw[1])
+        except ValueError:
+            raise malformed(self.job, "a draw or a statistic that is not rectangular") from None
 
     def _keep_singles(self, singles: list[tuple[Array, dict[str, Any]]]) -> None:
         if singles:
