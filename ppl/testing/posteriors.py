@@ -1,0 +1,107 @@
+"""Small posteriors with exact answers. Each exposes some faults that the others hide."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array
+
+
+@dataclass(frozen=True)
+class Known:
+    """A model, and scalar quantities whose posterior distributions are known.
+
+    `laws` takes each unknown's draws by name, and returns `{label: (values, law)}`, where a law
+    is a frozen distribution from scipy.stats.
+    """
+
+    model: ppl.Model
+    laws: Callable[..., Mapping[str, tuple[Array, Any]]]
+
+
+@ppl.model
+def correlated() -> None:
+    x = ppl.prior("x", ppl.Normal(1, 1))
+    ppl.prior("y", ppl.Normal(2 * x, 1.5))
+
+
+@ppl.model
+def skewed() -> None:
+    ppl.observe("counts", ppl.Poisson(ppl.prior("rate", ppl.Gamma(2, rate=1))), [0, 1])
+    ppl.observe("heads", ppl.Binomial(5, ppl.prior("p", ppl.Beta(1, 1))), 1)
+
+
+@ppl.model
+def bounded() -> None:
+    ppl.prior("b", ppl.Uniform(0, ppl.prior("a", ppl.Uniform(0, 1))))
+
+
+@ppl.model
+def hierarchical() -> None:
+    ppl.prior("x", ppl.Normal(0, ppl.prior("tau", ppl.LogNormal(0, 0.4))))
+
+
+@ppl.model
+def vector() -> None:
+    x = ppl.prior("x", ppl.Normal([0, 1], [1, 2]))
+    ppl.observe("y", ppl.Normal(x[0] + x[1], 2), 4)
+
+
+@ppl.model
+def simplex() -> None:
+    ppl.observe("counts", ppl.Multinomial(4, ppl.prior("p", ppl.Dirichlet([1, 2, 2]))), [1, 0, 3])
+
+
+@ppl.model
+def ordered() -> None:
+    ppl.prior("x", ppl.Normal(0, 1), shape=2, ordered=True)
+
+
+@ppl.model
+def coins() -> None:
+    ppl.prior("z", ppl.Bernoulli(0.5), shape=2)
+
+
+@ppl.model
+def mixed() -> None:
+    k = ppl.prior("k", ppl.Poisson(3))
+    ppl.observe("seen", ppl.Binomial(k, 0.5), 1)
+    ppl.prior("x", ppl.Normal(k, 2))
+
+
+def known_posteriors() -> dict[str, Known]:
+    """The posteriors that the checks use, by name. Each has two degrees of freedom."""
+    from scipy.stats import bernoulli, beta, binom, gamma, norm, poisson, uniform
+
+    found = [
+        Known(correlated(), lambda x, y: {"x": (x, norm(1)), "y - 2x": (y - 2 * x, norm(0, 1.5))}),
+        Known(skewed(), lambda rate, p: {"rate": (rate, gamma(3, 0, 1 / 3)), "p": (p, beta(2, 5))}),
+        Known(bounded(), lambda a, b: {"a": (a, uniform()), "b / a": (b / a, uniform())}),
+        Known(
+            hierarchical(),
+            lambda tau, x: {"log tau": (np.log(tau), norm(0, 0.4)), "x / tau": (x / tau, norm())},
+        ),
+        Known(
+            vector(),
+            lambda x: {
+                "x[0]": (x[..., 0], norm(1 / 3, (8 / 9) ** 0.5)),
+                "x[0] + x[1]": (x.sum(-1), norm(8 / 3, (20 / 9) ** 0.5)),
+            },
+        ),
+        Known(
+            simplex(), lambda p: {"p[0]": (p[..., 0], beta(2, 7)), "p[2]": (p[..., 2], beta(5, 4))}
+        ),
+        Known(
+            ordered(),
+            lambda x: {f"Φ(x[{i}])": (norm.cdf(x[..., i]), beta(1 + i, 2 - i)) for i in (0, 1)},
+        ),
+        Known(
+            coins(),
+            lambda z: {"z[0]": (z[..., 0], bernoulli(0.5)), "sum": (z.sum(-1), binom(2, 0.5))},
+        ),
+        Known(mixed(), lambda k, x: {"k": (k, poisson(1.5, 1)), "x - k": (x - k, norm(0, 2))}),
+    ]
+    return {known.model.name: known for known in found}
