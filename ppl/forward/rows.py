@@ -150,7 +150,7 @@ class Rows:
         if not levels or name not in self.changed:
             return
         novel = values.max() + 3 if values.dtype.kind in "iu" else "~"
-        other = self._traced(*probe, {name: np.array([*values, *[novel] * ADDED])})
+        other = self._traced(*probe, {name: np.append(values, [novel] * ADDED)})
         for key, shape in _unknown_shapes(other).items() if other else ():
             unknown = copied.unknowns[key]
             for dim, n, m in zip(unknown.dims, unknown.shape, shape, strict=True):

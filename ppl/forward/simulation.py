@@ -130,8 +130,7 @@ class Simulation:
 
         def fill(start: int) -> None:
             rows = slice(start, min(start + self.chunk, count))
-            # The key has two parts, so that no chunk has the stream of a chain with this seed.
-            key = (bool(self.fitted), start)
+            key = (2**31 + bool(self.fitted), start)  # apart from the chains of the same seed
             rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=key))
             done, tries = start, 0
             while done < rows.stop:

@@ -138,7 +138,7 @@ def plain(column: Any) -> Array:
     if isinstance(column, np.ma.MaskedArray):
         return np.ma.filled(column.astype(float), np.nan)
     if isinstance(column, list | tuple) and not all(map(np.isscalar, column)):
-        return np.array(list(map(repr, column)), object)
+        return np.fromiter(column, object)
     return np.asarray(column)
 
 

@@ -135,7 +135,7 @@ def _settle(
     if draws is not None:
         require_count("draws", draws, 1)
     if earlier:
-        earlier.keep(sampler=entry.name)
+        earlier.keep(sampler=entry.name, seed=seed if isinstance(seed, int | np.integer) else None)
         options, given, seed = (
             earlier.options(options),
             earlier.keep(**given),
@@ -202,8 +202,12 @@ def _run_independent(job: Job, cores: int) -> Result:
     points, stats = checked(job, target.dim, found.points, found.stats)
     if len(points) != count:
         raise malformed(job, f"{len(points)} draws instead of {count}")
-    record = Record(np.empty((count, job.width)))
-    record.write(job, job.recorder(target), slice(0, count), points, stats)
+    natural = not (target.transform or target.discrete.any() or stats)
+    if natural and list(job.var_names) == list(target.names):
+        record = Record(points)  # there may be tens of millions, and they need no copy
+    else:
+        record = Record(np.empty((count, job.width)))
+        record.write(job, job.recorder(target), slice(0, count), points, stats)
     shape = (job.chains, job.draws)
     return Result(
         record.values.reshape(*shape, job.width),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
-import tempfile
 import time
+import uuid
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,11 +16,27 @@ import numpy as np
 
 from ppl.dsl import Model
 from ppl.errors import ModelError
+from ppl.graph import walk
+from ppl.graph.blackbox import BLACKBOX
+from ppl.sampling.provenance import provenance
 from ppl.sampling.trace import FORMAT_VERSION, described
 from ppl.sampling.walker import Snapshot
 
 if TYPE_CHECKING:
     import xarray as xr
+
+ONE_RUN = (
+    "fingerprint",
+    "seed",
+    "sampler",
+    "options",
+    "chains",
+    "thin",
+    "tune",
+    "var_names",
+    "init",
+)
+INTERVAL = 2.0  # the least number of seconds between checkpoints
 
 
 def settings_of(trace: Any) -> dict[str, Any]:
@@ -34,24 +51,51 @@ def settings_of(trace: Any) -> dict[str, Any]:
     return dict(json.loads(attrs["settings"]))
 
 
+def _load(path: str | os.PathLike[str]) -> xr.DataTree:
+    import xarray as xr
+
+    try:
+        return xr.load_datatree(path, engine="h5netcdf")
+    except FileNotFoundError:
+        raise ModelError(
+            f"There is no {path} to resume. For a new run, leave out resume=."
+        ) from None
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{path} is not a saved trace: {error}") from error
+
+
+def _same_model(settings: Mapping[str, Any], model: Model) -> bool:
+    """The fingerprint cannot see into a black box, so there the code and arguments must match."""
+    if settings["fingerprint"] != model.fingerprint:
+        return False
+    if all(node.op is not BLACKBOX for node in walk(term.log_density for term in model.terms)):
+        return True
+    then, now = settings["provenance"], provenance(model)
+    keys = ["columns", "scalars", *(["code"] if then["code"].keys() == now["code"].keys() else [])]
+    return all(json.dumps(then[key]) == json.dumps(now[key]) for key in keys)
+
+
 class Earlier:
     """A run to extend."""
 
     def __init__(self, source: Any, model: Model) -> None:
-        import xarray as xr
-
-        self.trace = xr.load_datatree(source) if isinstance(source, str | os.PathLike) else source
+        self.trace = _load(source) if isinstance(source, str | os.PathLike) else source
         self.settings = settings_of(self.trace)
-        if self.settings.get("fingerprint") != model.fingerprint:
+        if "finished" not in self.settings or "posterior" not in self.trace.children:
+            raise ModelError("The trace to resume has no posterior from ppl.sample.")
+        if not _same_model(self.settings, model):
             raise ModelError(
                 "The trace to resume comes from another model, or other data. Start a new run."
             )
-        sizes = self.trace["posterior"].sizes
-        self.count = self.settings["finished"]
-        if (sizes["chain"], sizes["draw"]) != (self.settings["chains"], self.count):
-            raise ModelError(
-                "Chains or draws were removed from the trace to resume. Give it whole."
-            )
+        posterior, self.count = self.trace["posterior"].to_dataset(), self.settings["finished"]
+        counts = {"chain": self.settings["chains"], "draw": self.count}
+        whole = all(np.array_equal(posterior.get(d, []), np.arange(n)) for d, n in counts.items())
+        shapes = {name: x.shape[2:] for name, x in posterior.data_vars.items()}
+        recorded: dict[str, Any] = {**model.unknowns, **model.deterministics}
+        if not whole or any(
+            shapes.get(name) != recorded[name].value.shape for name in self.settings["var_names"]
+        ):
+            raise ModelError("Part of the trace to resume was removed or moved. Give it whole.")
         if self.count and "sampler_state" not in self.trace:
             raise ModelError(
                 f"The trace has no sampler_state to go on from. If {self.settings['sampler']!r} "
@@ -113,7 +157,8 @@ class Earlier:
             name: group for name, group in old.items() if name.startswith(("warmup_", "prior"))
         } | groups
         for name in {"posterior", "sample_stats", "proposals"} & old.keys():
-            parts = [old[name], groups[name]] if name in groups else [old[name]]
+            new = groups.get(name)  # variables that the user added cannot be extended
+            parts = [old[name]] if new is None else [old[name][list(new.data_vars)], new]
             both = xr.concat(
                 parts, "draw", data_vars="all", coords="minimal", compat="override", join="override"
             )
@@ -131,28 +176,25 @@ class Checkpoint:
                 f"{path} exists, and would be overwritten. If it is this run's checkpoint, add "
                 f"resume={str(path)!r}. Otherwise choose another path."
             )
+        if not (self.path.parent.is_dir() and os.access(self.path.parent, os.W_OK)):
+            raise ModelError(f"The checkpoint needs a folder to write in, not {self.path.parent}.")
+        self.written = self._stamp()
+        for left in self.path.parent.glob(f".{glob.escape(self.path.name)}.{'?' * 32}.partial"):
+            left.unlink(missing_ok=True)  # by a run that was killed as it wrote
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        found = self.path.stat() if self.path.exists() else None
+        return found and (found.st_ino, found.st_size, found.st_mtime_ns)
 
     def _precedes(self, earlier: Earlier) -> bool:
         import xarray as xr
 
         try:
-            with xr.open_datatree(self.path) as saved:
+            with xr.open_datatree(self.path, engine="h5netcdf") as saved:
                 settings = settings_of(saved)
         except (OSError, ValueError):
             return False
-        same = all(
-            settings.get(key) == earlier.settings[key]
-            for key in (
-                "fingerprint",
-                "seed",
-                "sampler",
-                "options",
-                "chains",
-                "thin",
-                "tune",
-                "var_names",
-            )
-        )
+        same = all(json.dumps(settings.get(k)) == json.dumps(earlier.settings[k]) for k in ONE_RUN)
         return same and bool(settings["finished"] <= earlier.count)
 
     def update(self, build: Callable[[], xr.DataTree], force: bool = False) -> None:
@@ -162,18 +204,23 @@ class Checkpoint:
         try:
             self._write(build().to_netcdf(engine="h5netcdf"))
         except OSError as error:
-            if not self.due:
+            if not (self.due or force):  # no draws are lost by stopping now
                 raise
-            message = f"Could not update {self.path}, which keeps its earlier draws: {error}"
+            message = f"Could not update {self.path}, so it stays as it was: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        self.due = (now := time.perf_counter()) + max(2.0, 10 * (now - began))
+        now = time.perf_counter()  # the first save is slowed by imports, so it says nothing
+        self.due = now + max(INTERVAL, 10 * (now - began) if self.due else 0)
 
     def _write(self, content: Any) -> None:
-        with tempfile.TemporaryDirectory(
-            dir=self.path.parent, prefix=f".{self.path.name}."
-        ) as folder:
-            with open(aside := Path(folder, "partial"), "wb") as file:
+        aside = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")
+        try:
+            with open(aside, "xb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+            if self._stamp() not in (None, self.written):
+                raise FileExistsError("something else has written to it")
             os.replace(aside, self.path)
+            self.written = self._stamp()
+        finally:
+            aside.unlink(missing_ok=True)

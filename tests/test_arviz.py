@@ -1,0 +1,87 @@
+"""ArviZ reads the traces of every sampler as they are, missing outcomes included."""
+
+import functools
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+import ppl
+
+plt.switch_backend("agg")
+SAMPLERS = ["nuts", "mh", "gibbs", "grid", "rejection"]
+Y = np.array([2.1, 0.4, np.nan, 1.5, 2.8, 1.0, 0.9, 2.2, 1.7, 0.1, 1.3, 3.0])
+SEEN = Y[~np.isnan(Y)]
+
+
+@ppl.model
+def normal(y, centre=0.0, width=2.0):
+    mu = ppl.prior("mu", ppl.Normal(centre, width))
+    ppl.observe("y", ppl.Normal(mu, ppl.prior("sigma", ppl.Uniform(0.3, 3))), y)
+
+
+@functools.cache
+def finished(sampler, *prior):
+    model = normal(Y, *prior)
+    trace = ppl.sample(model, sampler, seed=1, progress=False)
+    return ppl.log_likelihood(model, ppl.predict(model, trace, seed=1))
+
+
+def exact(y, quantity):
+    """The posterior mean of a function of (mu, sigma), by quadrature."""
+    mu, sigma = np.meshgrid(np.linspace(-3, 6, 200), np.linspace(0.3, 3, 200))
+    weights = stats.norm(0, 2).pdf(mu) * stats.norm(mu, sigma).pdf(y[:, None, None]).prod(0)
+    return np.average(quantity(mu, sigma), weights=weights)
+
+
+@functools.cache
+def exact_loo():
+    return sum(
+        np.log(exact(np.delete(SEEN, i), functools.partial(stats.norm.pdf, y)))
+        for i, y in enumerate(SEEN)
+    )
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_the_tables(sampler, tmp_path):
+    trace = finished(sampler)
+    row = az.summary(trace, round_to="none").loc["mu"]
+    assert abs(row["mean"] - exact(SEEN, lambda mu, sigma: mu)) < 4 * row["mcse_mean"]
+    assert not az.diagnose(trace)
+    loo = az.loo(trace)
+    assert loo.n_data_points == len(SEEN)
+    # The summed log likelihood of two parameters has an sd near 1; LOO's weights double that.
+    assert abs(loo.elpd - exact_loo()) < 4 * 2 / row["ess_bulk"] ** 0.5
+    ranks = az.compare({"wide": trace, "wrong": finished("nuts", -2.0, 0.3)})
+    assert ranks.index.tolist() == ["wide", "wrong"]
+    sensitivity = az.psense_summary(trace)
+    assert sensitivity.loc["mu", "prior"] < 0.05 < sensitivity.loc["sigma", "likelihood"]
+    trace.to_netcdf(tmp_path / "trace.nc")
+    xr.testing.assert_identical(xr.load_datatree(tmp_path / "trace.nc"), trace)
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_the_pictures(sampler):
+    plots = [az.plot_trace_dist, az.plot_pair, az.plot_forest, az.plot_ppc_dist]
+    for plot in plots + [az.plot_energy] * (sampler == "nuts"):
+        axes = plot(finished(sampler)).viz["figure"].item().axes
+        lines = [line.get_ydata() for panel in axes for line in panel.lines]
+        assert any(panel.lines or panel.collections for panel in axes)
+        assert all(np.isfinite(np.asarray(y, float)).any() for y in lines)
+        plt.close("all")
+
+
+def test_counts_with_a_gap_are_checked_as_counts():
+    @ppl.model
+    def counts(y):
+        ppl.observe("y", ppl.Poisson(ppl.prior("rate", ppl.HalfNormal(5))), y)
+
+    model = counts([1, 4, np.nan, 2, 0, 3])
+    trace = ppl.predict(model, ppl.sample(model, seed=1, progress=False), seed=1)
+    assert trace["posterior_predictive"]["y"].dtype == np.int64
+    (panel,) = az.plot_ppc_dist(trace, kind="ecdf").viz["figure"].item().axes
+    assert np.isfinite(panel.lines[-1].get_xydata()).all()
+    plt.close("all")
