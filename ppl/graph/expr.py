@@ -51,6 +51,7 @@ class Op:
     native: Any = None
     expand: Callable[..., Expr] | None = None
     elementwise: bool = False
+    plain_gradient: Gradient | None = None  # a cheaper one, for an adjoint that no choice masks
 
     def __post_init__(self) -> None:
         OPS[self.name] = self

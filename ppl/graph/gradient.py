@@ -1,36 +1,107 @@
-"""Reverse-mode differentiation, from graph to graph."""
+"""Reverse-mode differentiation, from graph to graph.
+
+An adjoint of zero must stay zero against an infinite or NaN slope, or a branch that was not taken
+would poison the gradient. That costs a comparison at each product, so it is done only below a node
+that can *mask* its arguments: a choice, or an op that flattens out on an infinite argument.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from ppl.errors import ModelError
-from ppl.graph.arrays import add_all, broadcast, unbroadcast
+from ppl.graph import ops
+from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, add_all, broadcast, unbroadcast
 from ppl.graph.expr import Expr, const, dependants, walk
+from ppl.graph.simplify import is_positive, number
+
+_CHOICES = (ops.where, ops.maximum, ops.minimum, MAX)
+_LINEAR = (ops.add, ops.subtract, ops.negative, BROADCAST, SUM, SCATTER)
+_POLES = {ops.log: 0, ops.log1p: 0, ops.sqrt: 0, ops.power: 0, ops.divide: 1}  # by argument
 
 
 def gradient(output: Expr, inputs: Sequence[Expr]) -> list[Expr]:
-    """The derivative of the sum of `output` with respect to each input."""
-    return pull_back([(output, const(1.0))], inputs)
+    """The derivative of the sum of `output` with respect to each input, where that is finite."""
+    return pull_back([(output, const(1.0))], inputs, masked=False)
 
 
-def pull_back(seeds: Sequence[tuple[Expr, Expr]], inputs: Sequence[Expr]) -> list[Expr]:
-    """The inputs' adjoints, given (output, adjoint) pairs."""
+def pull_back(
+    seeds: Sequence[tuple[Expr, Expr]], inputs: Sequence[Expr], masked: bool
+) -> list[Expr]:
+    """The inputs' adjoints, given (output, adjoint) pairs that may themselves be `masked`."""
     outputs = [output for output, _ in seeds]
-    active = dependants(outputs, inputs)
-    leaves = set(inputs)
+    nodes, active, leaves = walk(outputs), dependants(outputs, inputs), set(inputs)
+    singular, careful = _singular(nodes), set(outputs if masked else ())
     shares: dict[Expr, list[Expr]] = defaultdict(list)
     for output, adjoint in seeds:
         shares[output].append(broadcast(adjoint, output.shape))
-    for node in reversed(walk(outputs)):
+    for node in reversed(nodes):
         if node not in shares or node not in active or node in leaves:
             continue
-        if node.op.gradient is None:
-            raise ModelError(f"`{node}` has no gradient.")
         wanted = [arg in active for arg in node.args]
-        adjoints = node.op.gradient(node, add_all(shares.pop(node), node.shape), wanted)
-        for arg, want, share in zip(node.args, wanted, adjoints, strict=True):
+        adjoint = add_all(shares.pop(node), node.shape)
+        if node not in careful and node.op is ops.where and number(node.args[2]) == -np.inf:
+            found: Sequence[Expr | None] = [None, adjoint, None]  # if it fails, the output is -inf
+        else:
+            found = _adjoints(node, adjoint, wanted, node in careful, node in singular)
+            if node in careful or _masks(node, singular):
+                careful.update(node.args)
+        for arg, want, share in zip(node.args, wanted, found, strict=True):
             if want and share is not None:
                 if node.op.elementwise:
                     share = unbroadcast(broadcast(share, node.shape), arg.shape)
                 shares[arg].append(share)
     return [add_all(shares.get(node, []), node.shape) for node in inputs]
+
+
+def _adjoints(
+    node: Expr, adjoint: Expr, wanted: list[bool], careful: bool, singular: bool
+) -> Sequence[Expr | None]:
+    op = node.op
+    if op.gradient is None:
+        raise ModelError(f"`{node}` has no gradient.")
+    if op in _CHOICES or not op.elementwise:
+        plain = None if careful or singular else op.plain_gradient
+        return (plain or op.gradient)(node, adjoint, wanted)
+    slopes = op.gradient(node, const(1.0), wanted)
+    return [None if slope is None else _product(adjoint, slope, careful) for slope in slopes]
+
+
+def _product(adjoint: Expr, slope: Expr, careful: bool) -> Expr:
+    """A zero in the data beats an infinite adjoint too, as in sqrt(k * dose) at dose 0."""
+    if slope.value is not None and np.isfinite(slope.value).all():
+        return ops.times(slope, adjoint) if _is_steep(adjoint) else adjoint * slope
+    return ops.times(adjoint, slope) if careful else adjoint * slope
+
+
+def _is_steep(adjoint: Expr, depth: int = 4) -> bool:
+    return adjoint.op in _POLES or (
+        depth > 0 and any(_is_steep(a, depth - 1) for a in adjoint.args[:3])
+    )
+
+
+def _singular(nodes: list[Expr]) -> set[Expr]:
+    """The nodes that can be infinite or NaN, or have such a slope, short of overflow."""
+    found: set[Expr] = set()
+    for node in nodes:
+        if node.value is not None:
+            risky = not np.isfinite(node.value).all()
+        elif node.op.name == "scan":  # a step's choices can mask the step before it
+            step = {inner.op for inner in walk(node.params.updates + node.params.ys)}
+            risky = not step.isdisjoint({*_CHOICES, *_POLES, node.op} - {ops.divide})
+        elif node.op in _POLES:
+            risky = not is_positive(node.args[_POLES[node.op]])
+        else:
+            risky = str(node.op.native).startswith("scipy") or (
+                callable(node.op.native) and node.op.elementwise
+            )
+        if risky or (node.op.name != "scan" and not found.isdisjoint(node.args)):
+            found.add(node)
+    return found
+
+
+def _masks(node: Expr, singular: set[Expr]) -> bool:
+    if node.op in _CHOICES:
+        return True
+    return node.op not in _LINEAR and not singular.isdisjoint(node.args)

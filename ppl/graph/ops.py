@@ -61,19 +61,11 @@ cosh: Op
 psi: Op
 i1e: Op
 
-def _scaled(adjoint: Expr, factor: Expr) -> Expr:
-    """A zero in the data beats an infinite slope, as in sqrt(k * dose) at dose 0."""
-    known = factor.value is not None and np.isfinite(factor.value).all()
-    return times(factor, adjoint) if known else times(adjoint, factor)
-
-
 # Arithmetic.
 add = elementwise("add", "fadd", _same, _same)
 subtract = elementwise("subtract", "fsub", _same, _opposite)
 negative = elementwise("negative", "fneg", _opposite)
-multiply = elementwise(
-    "multiply", "fmul", lambda g, y, a, b: _scaled(g, b), lambda g, y, a, b: _scaled(g, a)
-)
+multiply = elementwise("multiply", "fmul", slope(lambda y, a, b: b), slope(lambda y, a, b: a))
 divide = elementwise(
     "divide", "fdiv", slope(lambda y, a, b: 1 / b), slope(lambda y, a, b: -y * (1 / b))
 )

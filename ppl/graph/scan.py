@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -150,7 +150,9 @@ def _evaluate(node: Expr, *args: Array) -> Array:
     return np.concatenate([np.ravel(x) for x in carries + ys])
 
 
-def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
+def _gradient(
+    node: Expr, adjoint: Expr, wanted: Sequence[bool], masked: bool = True
+) -> list[Expr | None]:
     """A loop the other way, which carries the adjoints of the carries and of the shared values."""
     body: Body = node.params
     if body.backward:
@@ -170,7 +172,9 @@ def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | 
     shared = [i for i in range(n + m, len(inputs)) if wanted[i]]
     sums = fresh([inputs[i] for i in shared])
     pulled = pull_back(
-        list(zip(step, seeds, strict=True)), [inputs[i] for i in (*range(n), *shared, *moving)]
+        list(zip(step, seeds, strict=True)),
+        [inputs[i] for i in (*range(n), *shared, *moving)],
+        masked,
     )
     pulled = substitute(pulled, dict(zip(inputs[n + m :], node.args[n + m :], strict=True)))
     results = _loop(
@@ -191,4 +195,4 @@ def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | 
     return [found.get(i) for i in range(len(inputs))]
 
 
-SCAN = Op("scan", _evaluate, _gradient)
+SCAN = Op("scan", _evaluate, _gradient, plain_gradient=partial(_gradient, masked=False))

@@ -99,6 +99,10 @@ def _subtract(node: Expr, a: Expr, b: Expr) -> Expr | None:
 def _sign(node: Expr, x: Expr) -> Expr | None:
     if x.op is ops.negative:
         return x.args[0] if node.op is ops.negative else node.op(x.args[0])
+    if node.op is ops.square and x.op is ops.multiply:  # a Normal's scale, given as sqrt(variance)
+        a, b = x.args
+        if b.op is ops.divide and number(b.args[0]) == 1 and (root := b.args[1]).op is ops.sqrt:
+            return ops.square(a) * (1 / ops.where(root.args[0] < 0, np.nan, root.args[0]))
     return x.args[0] if node.op is ops.square and x.op is ops.sqrt and is_positive(x) else None
 
 
@@ -195,6 +199,8 @@ def _log1p(node: Expr, x: Expr) -> Expr | None:
 def _compare(node: Expr, a: Expr, b: Expr) -> Expr | None:
     if number(a) == 0 and is_positive(b):
         return const(1.0)
+    if number(a) == 0 and b.op is ops.sqrt:
+        return node.op(a, b.args[0])
     if number(a) == 0 and (u := _unscaled(b)) is not None:
         return node.op(a, u)
     probability = a.args[0] if a.op is TAKE else a

@@ -8,7 +8,7 @@ is ever touched.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,17 +25,28 @@ if TYPE_CHECKING:
 
 type Key = Expr | tuple[Shape, Shape]  # an index array, or a shape broadcast to another
 
+SHORT_ROW = 4  # rows up to this length share a vector
+
 
 class LoopWriter:
     def __init__(self, program: Program, loop: Loop) -> None:
         self.program, self.code, self.loop = program, program.code, loop
         keys = dict.fromkeys(key for member in loop.members for key in _keys(member))
         size = math.prod(loop.shape)
-        self.columns = loop.shape[-1] if keys else size
+        last = loop.shape[-1]
+        self.period = last if last <= SHORT_ROW and size >= 8 * last else 1
+        self.columns = last if keys and self.period == 1 else size
         self.rows = size // self.columns
         self.indices = {key: _index(key).reshape(self.rows, self.columns) for key in keys}
         self.steps = {key: _step(index) for key, index in self.indices.items()}
         self.width = self._width()
+        # Patterns that are the same in every vector are read, or written, outside the loop.
+        self.fixed = {
+            key: index.flat[: self.width].tolist()
+            for key, index in self.indices.items()
+            if self.width % last == 0 and (index.reshape(-1, last) == index.flat[:last]).all()
+        }
+        self.hoisted: dict[tuple[Expr, Key], Value] = {}
         self.values: dict[Expr, Value] = {}
         self.row_starts: dict[Key, Value | int] = {}
         self.lane_positions: dict[Key, list[Value]] = {}
@@ -43,6 +54,8 @@ class LoopWriter:
 
     def _width(self) -> int:
         lanes = self.program.lanes
+        if self.period > 1 and self.indices:
+            return max(lanes // self.period, 1) * self.period
         nodes = [member for member in self.loop.members if isinstance(member, Expr)]
         by_lane = None in self.steps.values() or any(maths.is_call(node.op) for node in nodes)
         if by_lane and self.columns > lanes:
@@ -55,8 +68,13 @@ class LoopWriter:
     def write(self) -> None:
         parts = [member for member in self.loop.members if isinstance(member, Part)]
         whole = [part for part in parts if part.index is None and part.target.size == 1]
-        by_row = [p for p in parts if any(self.steps[key] == 0 for key in _keys(p))]
-        self._prepare(whole)
+        by_lane = [
+            p for p in parts if any(key in self.fixed for key in _keys(p)) and not self._sets(p)
+        ]
+        by_row = [
+            p for p in parts if any(self.steps[k] == 0 and k not in self.fixed for k in _keys(p))
+        ]
+        self._prepare(whole + by_lane)
         with self.code.repeat(self.rows) as row:
             self.row_starts = {key: self._row_start(key, row) for key in self.indices}
             for part in by_row:
@@ -68,15 +86,37 @@ class LoopWriter:
                 place.store(_combine(part, place.load(), self._end(part)))
         for part in whole:
             self.program.registers[part.target] = self._end(part)
+        for part in by_lane:
+            self._write(part, self.fixed[_keys(part)[0]], self.running[part][0].load(self.width))
 
-    def _prepare(self, whole: list[Part]) -> None:
+    def _sets(self, part: Part) -> bool:
+        """Whether the part is alone in its places, so that it is stored rather than added."""
+        self.program.accumulator(part.target)
+        return self.program.overwrites[part.target]
+
+    def _prepare(self, running: list[Part]) -> None:
+        for part in running:
+            self._begin(part)
         for member in self.loop.members:
-            if member in self.loop.stored and isinstance(member, Expr):
+            if isinstance(member, Part):
+                if member.index is not None or member.target.size > 1:
+                    self.program.accumulator(member.target)
+                continue
+            if member in self.loop.stored:
                 self.program.allocate(member)
-            elif isinstance(member, Part) and any(member is part for part in whole):
-                self._begin(member)
-            elif isinstance(member, Part):
-                self.program.accumulator(member.target)
+            for source, key in zip(_sources(member), _keys(member), strict=False):
+                if key in self.fixed:
+                    self.hoisted[source, key] = self._read(source, self.fixed[key])
+
+    def _read(self, source: Expr, at: Sequence[Value | int]) -> Value:
+        return self.code.vector([(self.program.place(source) + i).load() for i in at])
+
+    def _write(self, part: Part, at: Sequence[Value | int], value: Value) -> None:
+        for i, lane in zip(at, value.lanes(), strict=True):
+            self._put(part, self.program.accumulator(part.target) + i, lane)
+
+    def _put(self, part: Part, place: Place, value: Value) -> None:
+        place.store(value if self._sets(part) else _combine(part, place.load(value.width), value))
 
     def _row_start(self, key: Key, row: Value) -> Value | int:
         starts = self.indices[key][:, 0]
@@ -100,7 +140,7 @@ class LoopWriter:
                 self._contribute(member)
                 continue
             if member.op is TAKE:
-                value = self._gather(self.program.place(member.args[0]), member.args[1])
+                value = self._gather(member.args[0], member.args[1])
             else:
                 args = [self._operand(arg, member) for arg in member.args]
                 value = maths.apply(member.op, args, self.program.memory.pointer_to)
@@ -110,7 +150,7 @@ class LoopWriter:
 
     def _operand(self, node: Expr, reader: Expr) -> Value:
         if 1 < node.size < reader.size:
-            return self._gather(self.program.place(node), (node.shape, reader.shape))
+            return self._gather(node, (node.shape, reader.shape))
         if node not in self.values:
             if node.size == 1:
                 self.values[node] = self.program.scalar(node).splat(self.width)
@@ -130,30 +170,31 @@ class LoopWriter:
             self.lane_positions[key] = lanes
         return self.lane_positions[key]
 
-    def _gather(self, source: Place, key: Key) -> Value:
+    def _gather(self, source: Expr, key: Key) -> Value:
         step = self.steps.get(key)
+        if (source, key) in self.hoisted:
+            return self.hoisted[source, key]
+        if step is None and source.value is not None and key in self.indices:
+            gathered = self.program.memory.data(source.value.flat[self.indices[key]])
+            return (gathered + self.flat).load(self.width)
         if step is None:
-            return self.code.vector([(source + at).load() for at in self._positions(key)])
-        start = source + self.row_starts[key]
+            return self._read(source, self._positions(key))
+        start = self.program.place(source) + self.row_starts[key]
         return (start + self.column).load(self.width) if step else start.load().splat(self.width)
 
     def _contribute(self, part: Part) -> None:
         value = self._operand(part.values, part.values).real()
-        overwrites = self.program.overwrites.get(part.target) and part not in self.running
-        if self.fresh is not None and not overwrites:
-            value = self.fresh.choose(value, _neutral(part))
         if part in self.running:
             self._run_on(part, value)
             return
+        if self.fresh is not None and not self._sets(part):
+            value = self.fresh.choose(value, _neutral(part))
         key = _keys(part)[0] if part.index is None else part.index
-        target = self.program.accumulator(part.target)
         if self.steps.get(key) == 1:
-            writes = [(target + self.row_starts[key] + self.column, value)]
+            start = self.program.accumulator(part.target) + self.row_starts[key]
+            self._put(part, start + self.column, value)
         else:
-            pairs = zip(self._positions(key), value.lanes(), strict=True)
-            writes = [(target + at, lane) for at, lane in pairs]
-        for place, new in writes:
-            place.store(new if overwrites else _combine(part, place.load(new.width), new))
+            self._write(part, self._positions(key), value)
 
     def _begin(self, part: Part) -> None:
         starts = [_neutral(part)] + [0.0] * (part.target.op is LOG_PRODUCT)
@@ -163,7 +204,9 @@ class LoopWriter:
 
     def _run_on(self, part: Part, value: Value) -> None:
         running, *logs = self.running[part]
-        value = _combine(part, running.load(self.width), value)
+        value = _combine(part, before := running.load(self.width), value)
+        if self.fresh is not None:
+            value = self.fresh.choose(value, before)
         if logs and part.values.size > 500 * self.width:  # the product could overflow
             large = value > 2.0**512
             value = large.choose(value * 2.0**-512, value)
@@ -191,7 +234,12 @@ def _keys(member: Expr | Part) -> list[Key]:
         return [] if member.index.value is None else [member.index]
     if member.op is TAKE:
         return [] if member.args[1].value is None else [member.args[1]]
-    return [(arg.shape, member.shape) for arg in member.args if 1 < arg.size < member.size]
+    return [(arg.shape, member.shape) for arg in _sources(member)]
+
+
+def _sources(node: Expr) -> Sequence[Expr]:
+    """The arguments that a node reads through an index pattern."""
+    return node.args[:1] if node.op is TAKE else [a for a in node.args if 1 < a.size < node.size]
 
 
 def _index(key: Key) -> Array:

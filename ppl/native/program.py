@@ -6,11 +6,12 @@ import numpy as np
 
 from ppl.graph.arrays import MAX, SCATTER, TAKE, parts_of
 from ppl.graph.expr import CONST, Expr, Routine
-from ppl.graph.scan import SCAN, Body
+from ppl.graph.scan import SCAN
 from ppl.native import maths
 from ppl.native.ir import INTEGER, Place, Value
 from ppl.native.loops import LoopWriter
 from ppl.native.memory import Memory
+from ppl.native.recurrence import write_scan
 from ppl.native.schedule import Loop, Part, lower, schedule, view_offset
 
 _BLOCK = 64  # LLVM's time is superlinear in the length of a block, and of a value's life
@@ -41,8 +42,13 @@ class Program:
                 self.code.new_block()
             self._step(step)
         for root, (_, place) in zip(roots, outputs, strict=True):
-            if root.size and self.place(root) is not place:
+            if root.size == 1 and self.places.get(root) is not place:
+                place.store(self.scalar(root))
+            elif root.size and self.place(root) is not place:
                 self.code.copy(place, self.place(root), root.size)
+
+    def nested(self, inputs: Mapping[Expr, Place]) -> "Program":
+        return Program(self.memory, inputs, self.lanes)
 
     def allocate(self, node: Expr) -> Place:
         self.places[node] = self.destinations.get(node) or self.memory.workspace(node.size)
@@ -100,7 +106,7 @@ class Program:
             args = [self.scalar(arg) for arg in step.args]
             self.registers[step] = maths.apply(step.op, args, self.memory.pointer_to)
         elif step.op is SCAN:
-            self._scan(step)
+            write_scan(self, step)
         else:
             self._call(step, step.op.native(step))
 
@@ -114,26 +120,3 @@ class Program:
         function = self.memory.pointer_to(routine.address)
         self.memory.borrowed.append(routine.owner)
         self.code.call(function, table.pointer(), sizes.pointer(), kind="void")
-
-    def _scan(self, node: Expr) -> None:
-        """The carries take turns in two buffers, so a step never overwrites what it reads."""
-        body: Body = node.params
-        n, m = len(body.carries), len(body.xs)
-        args, result = [self.place(arg) for arg in node.args], self.allocate(node)
-        size = body.offsets[n]
-        pair = self.memory.workspace(2 * size)
-        for carry, offset, arg in zip(body.carries, body.offsets, args, strict=False):
-            self.code.copy(pair + offset, arg, carry.size)
-        with self.code.repeat(body.steps) as count:
-            t = body.steps - 1 - count if body.backward else count
-            old, new = pair + (count & 1) * size, pair + (1 - (count & 1)) * size
-            places = [old + offset for offset in body.offsets[:n]]
-            places += [arg + t * x.size for arg, x in zip(args[n:], body.xs, strict=False)]
-            outputs = [(x, new + at) for x, at in zip(body.updates, body.offsets, strict=False)]
-            outputs += [
-                (y, result + at + t * y.size)
-                for y, at in zip(body.ys, body.offsets[n:], strict=False)
-            ]
-            inputs = dict(zip(body.inputs, places + args[n + m :], strict=True))
-            Program(self.memory, inputs, self.lanes).run(outputs)
-        self.code.copy(result, pair + body.steps % 2 * size, size)
