@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.climbing import Mode, climb
+from ppl.climbing import Mode, Summit, climb
 from ppl.dsl import Model, Target
 from ppl.dsl.density import Form
 from ppl.errors import ModelError, SamplingError
@@ -17,6 +17,7 @@ __all__ = ["Mode", "find_map", "find_mle", "find_modes"]
 
 MOST_CLIMBS = 64
 NEGLIGIBLE = 30  # a mode whose log mass is this far below the largest is left out
+_WAY = np.linspace(0, 1, 24)[:, None]
 
 
 def find_map(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -96,16 +97,18 @@ def _starts(target: Target, rng: np.random.Generator) -> list[Array]:
 
 def _search(target: Target, starts: list[Array]) -> list[Mode]:
     """Climb from each start that a valley parts from all known modes, while that finds new ones."""
-    summits, failed, repeats = [], [], 0
+    summits: list[Summit] = []
+    failed: list[Summit] = []
+    repeats = 0
     patience = 12 if target.dim <= 10 else 3
     with np.errstate(all="ignore"):
         for start in starts:
             if repeats >= patience or len(summits) >= (MOST_CLIMBS if target.dim <= 10 else 8):
                 break
-            if any(_same_hill(target, start, known.x) for known in summits):
+            if (crest := _crest(target, start, summits)) is None:
                 continue
-            summit = climb(target, start)
-            new = not summit.fault and not any(_same_hill(target, summit.x, s.x) for s in summits)
+            summit = climb(target, crest)
+            new = not summit.fault and _crest(target, summit.x, summits) is not None
             repeats = 0 if new else repeats + 1
             if new or summit.fault:
                 (summits if new else failed).append(summit)
@@ -127,7 +130,17 @@ def _search(target: Target, starts: list[Array]) -> list[Mode]:
     return sorted(summits, key=lambda summit: -summit.logp)
 
 
-def _same_hill(target: Target, start: Array, top: Array) -> bool:
-    """Whether the straight way from a start to a top is all uphill (Ursem, CEC 1999)."""
-    heights = target.logp(np.linspace(start, top, 24))
-    return bool((np.diff(heights) >= -1e-7 - 1e-12 * abs(heights[0])).all())
+def _crest(target: Target, start: Array, tops: list[Summit]) -> Array | None:
+    """Where the straight way to a known top first goes downhill; None if some way never does.
+
+    That is the hill-valley test of Ursem (CEC 1999).
+    """
+    crest = start
+    for top in reversed(tops):
+        way = start + _WAY * (top.x - start)
+        heights = target.logp(way)
+        falls = heights[1:] < heights[:-1] - 1e-7 - 1e-12 * abs(heights[:-1])
+        if not falls.any():
+            return None
+        crest = way[falls.argmax()]
+    return crest

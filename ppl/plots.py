@@ -127,7 +127,7 @@ def envelope(
     ax.plot(at, cover, "--", label=f"{bound:.4g} × {proposal}")
     if (above := density > cover).any():
         ax.fill_between(at, cover, density, where=above, color="C3", label="not covered")
-    ax.legend()
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax
 
 
@@ -147,29 +147,38 @@ def grid(
     if of not in ("posterior", "prior", "likelihood"):
         raise ModelError(f"of is 'posterior', 'prior' or 'likelihood', not {of!r}.")
     table, names = _group(trace, "grid"), [x] if y is None else [x, y]
-    if missing := [name for name in names if name not in table.dims]:
-        raise ModelError(f"The grid has no axis {missing[0]!r}. Its axes: {list(table.dims)}.")
-    others = [dim for dim in table.dims if dim not in names]
-    logs = table[f"log_{of}"]
+    curved = len(table.dims) == 2 == len(names) and all(name in table.coords for name in names)
+    if not curved and (missing := [name for name in names if name not in table.dims]):
+        raise ModelError(
+            f"The grid has no axis {missing[0]!r}, only {list(table.dims)}. Choose from those, "
+            "give axes= when sampling, or plot the draws."
+        )
+    logs = table.log_prior + table.log_likelihood if of == "posterior" else table[f"log_{of}"]
+    logs = logs.where(logs < np.inf, -np.inf)
     height = np.exp(logs - logs.max())
-    if of == "likelihood":
-        height = height.max(others)
-    else:
-        for dim in others:
-            height = height.dot(table[f"{dim}_width"])
-    values = (height / height.max()).transpose(*names).values
-    ax, at = _axes(ax, x, y or f"relative {of}"), [table[name].values for name in names]
+    kept = [dim for name in names for dim in table[name].dims]
+    for dim in (dim for dim in table.dims if dim not in kept):
+        height = height.max(dim) if of == "likelihood" else height.dot(table[f"{dim}_width"])
+    values = (height / height.max()).transpose(*list(dict.fromkeys(kept))[::-1]).values
+    at = [table[name].values.T for name in names]
+    ax = _axes(ax, x, y or f"relative {of}")
     ax.set_title(of)
     if y is None:
         ax.plot(at[0], values)
         if truth:
             ax.axvline(truth[x], color="C3", label="true value")
     else:
-        ax.pcolormesh(*at, values.T, shading="nearest", vmin=0, rasterized=True)
+        shading: Any = "nearest" if x in table.dims else "gouraud"
+        ax.pcolormesh(*at, values, shading=shading, vmin=0, rasterized=True)
         if np.ptp(values) > 1e-6 and min(values.shape) > 1:
-            ax.contour(*at, values.T, [0.01, 0.1, 0.3, 0.6, 0.9], colors="w", linewidths=0.7)
+            ax.contour(*at, values, [0.01, 0.1, 0.3, 0.6, 0.9], colors="w", linewidths=0.7)
         if truth:
-            ax.plot(truth[x], truth[y], "P", color="C3", markeredgecolor="w", label="true values")
+            ax.plot(truth[x], truth[y], "P", color="C3", ms=11, mec="w", label="true values")
+    if table.attrs["axes"] == "automatic":  # it reaches far into the tails
+        for name, limit in zip(names, (ax.set_xlim, ax.set_ylim), strict=False):
+            if name not in table.dims or table[name].dtype.kind == "f":
+                nodes, mass = table[name].broadcast_like(table.posterior), table.posterior
+                limit(*np.quantile(nodes, [5e-4, 1 - 5e-4], weights=mass, method="inverted_cdf"))
     if truth:
         ax.legend()
     return ax

@@ -178,7 +178,9 @@ def change_point():
 
 
 def black_box():
-    model = of(lambda: ppl.factor("f", ppl.blackbox(lambda x: -abs(x) ** 3)(ppl.prior("x", ppl.Flat()))))
+    model = of(
+        lambda: ppl.factor("f", ppl.blackbox(lambda x: -(abs(x) ** 3))(ppl.prior("x", ppl.Flat())))
+    )
     area = integrate.quad(lambda x: np.exp(-(abs(x) ** 3)), -9, 9)[0]
     return Case(model, np.log(area), [("x", stats.gennorm(3))])
 

@@ -8,8 +8,6 @@ import numpy as np
 import ppl
 from ppl.graph import Array, walk
 
-LARGEST_BATCH = 1 << 15
-
 
 def batch_size(model: ppl.Model) -> int:
     """How many points to evaluate at once: few enough to stay in cache and to heed Ctrl-C."""
@@ -18,7 +16,7 @@ def batch_size(model: ppl.Model) -> int:
         plain = node.op.elementwise or not node.args or node.op.name in ("take", "scatter", "sum")
         cost += node.size if plain else 50 * max(each.size for each in (node, *node.args))
         cost += 10**6 * (node.op.name == "blackbox")
-    return int(np.clip(2e8 // cost, 16, LARGEST_BATCH))
+    return int(2 ** np.clip(np.log2(2e8 / cost) // 1, 4, 15))
 
 
 def in_batches(function: Callable[[Array], Array], points: Array, size: int) -> Array:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from ppl.distributions.inversion import FROM_UNIFORMS
 from ppl.distributions.supports import REAL, Support
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, ops, pick, positions, reshape, variable
@@ -68,6 +69,11 @@ class Distribution:
     def native_draw(self) -> tuple[int, tuple[Expr, ...]] | None:
         """The code and parameters for `ppl.distributions.draws.draw`, if that covers this."""
         return None
+
+    def from_uniforms(self, uniform: Callable[[], Expr]) -> Expr | None:
+        """A draw as an expression of the numbers that `uniform()` gives, if there is a formula."""
+        code, parameters = self.native_draw() or (0, ())
+        return FROM_UNIFORMS[code](uniform, *parameters) if code in FROM_UNIFORMS else None
 
     @property
     def shape(self) -> Shape:

@@ -2,6 +2,7 @@
 
 from ppl.graph import dispatch, ops
 from ppl.graph.arrays import add_all, broadcast, pick, positions, reshape, scatter, take, total
+from ppl.graph.batch import batched
 from ppl.graph.blackbox import blackbox
 from ppl.graph.data import Array, Shape, as_array
 from ppl.graph.expr import (
@@ -27,6 +28,7 @@ __all__ = [
     "add_all",
     "as_array",
     "as_expr",
+    "batched",
     "blackbox",
     "broadcast",
     "const",

@@ -1,14 +1,23 @@
 """One graph for many points at once, so that a small model becomes vector loops over points."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from ppl.graph import ops
 from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, TAKE, broadcast, reshape, scatter, take
-from ppl.graph.expr import Expr, dependants, make, variable, walk
+from ppl.graph.expr import Expr, Op, dependants, make, variable, walk
 
 LONG = 32  # an array longer than this already fills the vector registers
 MOST_NODES = 400  # a larger graph takes longer to compile again than a batch takes to run
+
+# Its argument, in a new loop. The processor overlaps the turns of a loop only if they are short.
+PAUSE = Op("pause", lambda node, x: x, native="copy", elementwise=True)
+
+
+def _apply(op: Op, *args: Expr) -> Expr:
+    return PAUSE(op(*args)) if op in (ops.exp, ops.log, ops.log1p) else op(*args)
 
 
 def batched(
@@ -33,6 +42,15 @@ def batched(
     def spread(index: Expr) -> Expr:
         return lifted(index) * count + np.arange(count)
 
+    readers = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+
+    def choice(test: Expr, a: Expr, b: Expr) -> Expr:
+        """Both branches are computed, so choose between the arguments of an op that they share."""
+        shared = a.op is b.op and a.op.elementwise and a.op is not BROADCAST
+        if shared and all(x in varying and readers[x] == 1 for x in (a, b)):
+            return _apply(a.op, *(choice(test, x, y) for x, y in zip(a.args, b.args, strict=True)))
+        return ops.where(*map(lifted, (test, a, b)))
+
     for node in nodes:
         shape, first = (*node.shape, count), node.args[0]
         if node.op is TAKE:
@@ -43,8 +61,10 @@ def batched(
             new[node] = scatter(parts, shape)
         elif node.op in (SUM, MAX):
             new[node] = make(node.op, [whole(first)], shape, node.params)
+        elif node.op is ops.where:
+            new[node] = broadcast(choice(*node.args), shape)
         elif node.op is BROADCAST:
             new[node] = broadcast(new[first], shape)
         else:
-            new[node] = broadcast(node.op(*map(lifted, node.args)), shape)
+            new[node] = broadcast(_apply(node.op, *map(lifted, node.args)), shape)
     return [new[node] for node in inputs], [whole(root) for root in roots]

@@ -11,7 +11,7 @@ from ppl.errors import ModelError
 from ppl.graph.batch import batched
 from ppl.graph.blackbox import pending, raise_pending
 from ppl.graph.data import Array, as_array
-from ppl.graph.expr import Expr, const, variables
+from ppl.graph.expr import Expr, variables
 from ppl.native import memory
 from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
 from ppl.native.link import host_lanes, link
@@ -121,13 +121,13 @@ class Kernel:
         )
         self.library, self.pool, self.borrowed = link(text), layout.filled_pool(), layout.borrowed
         self.frame_size = layout.frame_size
-        self._graph = inputs, [const(0.0) if log_density is None else log_density, *outputs], given
+        self._graph = inputs, [*outputs, *([] if log_density is None else [log_density])], given
 
     @functools.cached_property
     def batched(self) -> "Kernel | None":
-        """This kernel for a column of each of `BLOCK` points, with the log density as an output."""
+        """This kernel for a column of each of `BLOCK` points, with the log density as a last output."""
         inputs, roots, given = self._graph
-        graph = batched(inputs, roots, BLOCK) if self.input_size else None
+        graph = batched(inputs, roots, BLOCK) if self.input_size and any(x.size for x in roots) else None
         return graph and Kernel(*graph, given=given)
 
     def __call__(self, x: Any, given: Any = ()) -> tuple[Array, Array]:
@@ -209,8 +209,9 @@ class Frame:
             rows = np.concatenate([rows, rows[: -count % BLOCK]])
         columns = rows.reshape(blocks, BLOCK, -1).mT.reshape(blocks, -1)
         found = self._block_frame._rows(columns)[1].reshape(blocks, -1, BLOCK)
-        value = found[:, 0].reshape(-1)[:count]
-        result = found[:, 1:].mT.reshape(blocks * BLOCK, self.out.size)[:count]
+        width = self.out.size
+        result = found[:, :width].mT.reshape(blocks * BLOCK, width)[:count]
+        value = found[:, width].reshape(-1)[:count] if width < found.shape[1] else np.zeros(count)
         if (undefined := np.isnan(value)).any():
             self.nan_counter += undefined.sum()
             value[undefined] = -np.inf

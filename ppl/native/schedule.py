@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl.graph import ops
 from ppl.graph.arrays import MAX, SCATTER, SUM, TAKE, parts_of, total
+from ppl.graph.batch import PAUSE
 from ppl.graph.data import Shape
 from ppl.graph.expr import Expr, Op, make, walk, with_args
 
@@ -77,7 +78,8 @@ def _inputs(task: Expr | Part) -> list[tuple[Expr, bool]]:
         return [(task.values, True)] + ([] if task.index is None else [(task.index, True)])
     if task.op is TAKE:
         return [(task.args[0], False), (task.args[1], True)]
-    return [(arg, task.op.elementwise and arg.size == task.size) for arg in task.args]
+    fused = task.op.elementwise and task.op is not PAUSE
+    return [(arg, fused and arg.size == task.size) for arg in task.args]
 
 
 def schedule(roots: Sequence[Expr]) -> list[Expr | Part | Loop]:

@@ -41,7 +41,7 @@ def dataset(model: Model, variables: Variables, own: Mapping[str, Array] = {}) -
         if dim in own:
             labels = Labels(dim, own[dim], labels.time_zone if labels else None)
         index = xr.indexes.PandasIndex(
-            pd.Index(np.arange(size)) if labels is None else labels.index,
+            pd.Index(np.arange(size), copy=False) if labels is None else labels.index,
             dim,
             np.dtype(np.int64) if labels is None else labels.values.dtype,
         )

@@ -11,7 +11,7 @@ from ppl_samplers import independent
 from ppl_samplers.grid import automatic, manual
 from ppl_samplers.grid.lattice import Lattice
 
-CORRECTIONS = 6
+MOST_CORRECTIONS = 8
 
 
 def grid(run: ppl.Run, *, axes: Mapping[str, Any] | None = None) -> ppl.Draws:
@@ -25,6 +25,7 @@ def grid(run: ppl.Run, *, axes: Mapping[str, Any] | None = None) -> ppl.Draws:
         lattice = automatic.lattice(run) if axes is None else manual.lattice(run, axes)
         points = independent.natural(lattice.target, _draws(lattice, run))
         independent.require_proper(run.model, points)
+        _count_nans(lattice, run)
         table = _table(lattice, run)
     attrs = independent.evidence(run.model, lattice.log_evidence)
     return ppl.Draws(points, groups={"grid": table}, attrs=attrs)
@@ -36,7 +37,7 @@ def _draws(lattice: Lattice, run: ppl.Run) -> Array:
     Points spread evenly over cells are a little too dispersed. So each draw takes a few Metropolis
     steps of its own with more such points as proposals, which keeps the draws independent.
     """
-    rng, mass, size = run.rng, lattice.mass.ravel(), independent.batch_size(run.model)
+    rng, mass, size = run.rng, lattice.mass.ravel(), lattice.batch
     cumulative = np.cumsum(mass)
 
     def propose() -> tuple[Array, Array, Array]:
@@ -49,58 +50,64 @@ def _draws(lattice: Lattice, run: ppl.Run) -> Array:
         return cells, points, independent.in_batches(lattice.target, points, size) - log_proposal
 
     cells, points, log_weight = propose()
-    for _ in range(CORRECTIONS):
+    uncorrected = 1.0
+    for _ in range(MOST_CORRECTIONS):
         _, proposed, new_log_weight = propose()
         accepted = np.log(rng.random(run.draws)) < new_log_weight - log_weight
         points[accepted], log_weight[accepted] = proposed[accepted], new_log_weight[accepted]
+        if (uncorrected := uncorrected * (1 - accepted.mean())) < 1e-4:
+            break
     outside = log_weight == -np.inf  # in a cell that the support only grazes
     points[outside] = lattice.points(cells[outside])
     return points
+
+
+def _count_nans(lattice: Lattice, run: ppl.Run) -> None:
+    """A lattice has a target of its own. The run's, whose count is reported, sees suspect nodes."""
+    suspect = np.flatnonzero((lattice.log_likelihood == -np.inf) & (lattice.log_prior > -np.inf))
+    values = independent.natural(lattice.target, lattice.points(suspect))
+    independent.in_batches(run.target, values[np.isfinite(values).all(1)], lattice.batch)
 
 
 def _table(lattice: Lattice, run: ppl.Run) -> Any:
     """The `grid` group, with coordinates and densities on the natural scale."""
     import xarray as xr
 
-    names, shape, log_prior = independent.labels(run.model), lattice.mass.shape, lattice.log_prior
-    # The lattice has a target of its own. Show the run's the impossible nodes, to count any NaN.
-    impossible = np.flatnonzero((lattice.log_likelihood == -np.inf) & (log_prior > -np.inf))
-    values = independent.natural(lattice.target, lattice.points(impossible))
-    size = independent.batch_size(run.model)
-    independent.in_batches(run.target, values[np.isfinite(values).all(1)], size)
-
-    lines = [axis.nodes for axis in lattice.axes]
-    widths = [axis.widths for axis in lattice.axes]
-    if lattice.target.transform:
+    names, shape = independent.labels(run.model), lattice.shape
+    log_prior, ours = lattice.log_prior, lattice.target.transform
+    if ours:
         values = independent.natural(lattice.target, lattice.points(np.arange(log_prior.size)))
-        log_prior = independent.in_batches(run.target.log_prior, values, size).reshape(shape)
-        fields = list(values.T.reshape(-1, *shape))
-        rows = [
-            np.moveaxis(f, i, -1).reshape(-1, shape[i]) for i, f in enumerate(fields[: len(shape)])
-        ]
-        if len(fields) == len(shape) and all((row == row[0]).all() for row in rows):
-            lines = [row[0].copy() for row in rows]
-            widths = [np.gradient(line) if len(line) > 1 else np.ones(1) for line in lines]
-        else:  # the lattice is sheared or curved, so each value depends on several of its axes
-            fields_by_name, names = dict(zip(names, fields, strict=True)), []
-    if names:
-        whole = run.target.discrete
-        coords: dict[str, Any] = {
-            n: x.astype(int) if w else x for n, x, w in zip(names, lines, whole, strict=True)
-        }
-        coords |= {
-            f"{name}_width": (name, width) for name, width in zip(names, widths, strict=True)
-        }
+        log_prior = independent.in_batches(run.target.log_prior, values, lattice.batch)
+        fields = values.T.reshape(-1, *shape)
+        lines = _lines(fields)
     else:
-        names = [f"axis_{i}" for i in range(len(shape))]
-        coords = {name: (names, field) for name, field in fields_by_name.items()}
+        lines = [axis.nodes for axis in lattice.axes]
+    coords: dict[str, Any] = {}
+    if lines is None:
+        dims = [f"axis_{i}" for i in range(len(shape))]
+        coords = {name: (dims, field) for name, field in zip(names, fields, strict=True)}
+    else:
+        dims = names
+        for name, line, axis, whole in zip(
+            names, lines, lattice.axes, run.target.discrete, strict=True
+        ):
+            coords[name] = line.astype(np.int64) if whole else line
+            same = np.array_equal(line, axis.nodes)
+            coords[f"{name}_width"] = name, axis.widths if same else np.gradient(line)
     arrays = {
-        "log_prior": log_prior,
-        "log_likelihood": lattice.log_likelihood,
-        "posterior": lattice.mass,
+        "log_prior": (dims, log_prior.reshape(shape)),
+        "log_likelihood": (dims, lattice.log_likelihood),
+        "posterior": (dims, lattice.mass),
     }
-    attrs = {"axes": "automatic" if lattice.target.transform else "given"}
-    return xr.Dataset({key: (names, array) for key, array in arrays.items()}, coords, attrs)
+    return xr.Dataset(arrays, coords, {"axes": "automatic" if ours else "given"})
+
+
+def _lines(fields: Array) -> list[Array] | None:
+    """Each natural value along an axis of its own; None if the lattice is sheared or curved."""
+    if len(fields) != fields.ndim - 1:
+        return None
+    rows = [np.moveaxis(field, i, -1).reshape(-1, field.shape[i]) for i, field in enumerate(fields)]
+    return [row[0].copy() for row in rows] if all((row == row[0]).all() for row in rows) else None
 
 
 @ppl.hookimpl

@@ -45,7 +45,8 @@ class Lattice:
     ) -> None:
         self.target, self.axes, self.shear = target, axes, shear
         self.shape = tuple(len(axis.nodes) for axis in axes)
-        count, size = math.prod(self.shape), independent.batch_size(run.model)
+        self.batch = size = independent.batch_size(run.model)
+        count = math.prod(self.shape)
         if count > MOST_POINTS:
             raise ppl.SamplingError(
                 f"A grid of {' x '.join(map(str, self.shape))} points is past the limit of "

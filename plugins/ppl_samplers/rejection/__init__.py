@@ -11,7 +11,7 @@ import ppl
 from ppl.graph import Array
 from ppl_samplers import independent
 from ppl_samplers.rejection import automatic, manual
-from ppl_samplers.rejection.envelope import ROUNDING, Envelope
+from ppl_samplers.rejection.envelope import ROUNDING, Compiled, Envelope
 
 STREAMS = 32  # of random numbers. A round takes one batch from each, on any number of cores
 MOST_BATCHES = 30_000  # at an efficiency under one in a thousand
@@ -54,58 +54,69 @@ def rejection(
 
 @dataclass(frozen=True)
 class Batch:
-    """Proposals, their fates, and sums of their chances of acceptance."""
+    """The accepted proposals, the sum of all chances and of their squares, and any violation."""
 
-    points: Array
-    accepted: Array
     kept: Array
     total: float
     squares: float
     violation: Array | None
+    fates: tuple[Array, Array] | None = None  # every proposal, and whether it was accepted
 
 
 def _batch(run: ppl.Run, envelope: Envelope, size: int, rng: np.random.Generator) -> Batch:
     points = envelope.draw(rng, size)
     chance = envelope.chance(points)  # density / (bound * proposal)
-    if np.isnan(highest := chance.max()):
-        values = independent.natural(envelope.target, points[np.isnan(chance)])
+    if (undefined := np.isnan(chance)).any():
+        values = independent.natural(envelope.target, points[undefined])
         run.target.logp(values[np.isfinite(values).all(1)])  # which counts them for the user
-        chance[np.isnan(chance)] = 0
-        highest = chance.max()
+        chance[undefined] = 0
     accepted = rng.random(size) < chance
-    violation = points[chance.argmax()] if highest > 1 + ROUNDING else None
+    violation = points[chance.argmax()] if chance.max() > 1 + ROUNDING else None
     kept = points.compress(accepted, axis=0)
-    return Batch(points, accepted, kept, chance.sum(), chance @ chance, violation)
+    return Batch(kept, chance.sum(), chance @ chance, violation, (points, accepted))
+
+
+def _native_batch(compiled: Compiled, rng: np.random.Generator, room: Array) -> Batch:
+    from ppl_samplers.rejection.native import sift  # loads Numba
+
+    count, total, squares, violated = sift(
+        compiled.target, compiled.inputs, compiled.block, 1 + ROUNDING, rng.integers(2**63), room
+    )
+    return Batch(room[:count], total, squares, room[0] if violated else None)
 
 
 def _attempt(run: ppl.Run, envelope: Envelope, keep_rejected: bool) -> ppl.Draws | Array:
     """All the draws; or a point that the envelope fails to cover."""
-    size = independent.batch_size(run.model)
-    # SFC64 is NumPy's quickest generator, and uniform numbers are much of the work here.
-    streams = [
-        np.random.Generator(np.random.SFC64(s)) for s in run.rng.integers(2**63, size=STREAMS)
-    ]
-    draws, rejected = np.empty((run.draws, envelope.target.dim)), []
+    size, dim = independent.batch_size(run.model), envelope.target.dim
+    streams, rooms = run.rng.spawn(STREAMS), np.empty((STREAMS, size, dim))
+    draws, rejected = np.empty((run.draws, dim)), []
     filled = tried = accepted = 0
     total = squares = 0.0
+    compiled = None if keep_rejected else envelope.compiled
+
+    def propose(i: int) -> Batch:
+        if compiled:
+            return _native_batch(compiled, streams[i], rooms[i])
+        with np.errstate(all="ignore"):
+            return _batch(run, envelope, size, streams[i])
+
     while filled < run.draws:
-        efficiency = max(total / tried, 1e-300) if tried else 1.0
+        efficiency = max(total / tried, 1e-200) if tried else 1.0
         needed = (run.draws - filled) / efficiency
         if tried > STREAMS * size:
             _require_hope(efficiency, needed / size)
-        if keep_rejected and tried and min(needed, 10 * tried) * draws.shape[1] > MOST_REJECTED:
+        if keep_rejected and min(needed, 10 * tried) * dim > MOST_REJECTED:
             raise ppl.SamplingError(
                 f"About {needed:.2g} rejected proposals are too many to keep. Ask for fewer draws."
             )
-        active = streams[: math.ceil(min(needed / size, STREAMS))]
-        for batch in run.map(lambda rng: _batch(run, envelope, size, rng), active):
+        for batch in run.map(propose, range(math.ceil(min(needed / size, STREAMS)))):
             if batch.violation is not None:
                 return batch.violation
             kept = batch.kept[: run.draws - filled]
+            if keep_rejected and batch.fates:
+                points, passed = batch.fates
+                rejected.append(points[~passed & (filled + passed.cumsum() < run.draws)])
             draws[filled : (filled := filled + len(kept))] = kept
-            if keep_rejected:  # up to the last draw
-                before = np.cumsum(batch.accepted) + (filled - len(kept)) < run.draws
-                rejected.append(batch.points[~batch.accepted & before])
             tried, accepted = tried + size, accepted + len(batch.kept)
             total, squares = total + batch.total, squares + batch.squares
     if envelope.target.transform:

@@ -108,6 +108,7 @@ class Fitted:
     log_bound: float
     log_evidence: float
     violations: Array
+    compiled: None = None
 
     @property
     def target(self) -> ppl.Target:

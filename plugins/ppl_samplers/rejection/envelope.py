@@ -16,6 +16,15 @@ DEPTH = 600  # probes follow a tail until the log density has fallen by this muc
 type Score = Callable[[Array], Array]
 
 
+@dataclass(frozen=True)
+class Compiled:
+    """A target whose kernel turns `inputs` uniform numbers into `block` chances and proposals."""
+
+    target: ppl.Target
+    inputs: int
+    block: int
+
+
 class Envelope(Protocol):
     """A proposal for points of `target`, and the log of a bound on density / proposal."""
 
@@ -30,6 +39,9 @@ class Envelope(Protocol):
 
     def chance(self, points: Array) -> Array:
         """Density / (bound * proposal) at each row, and NaN where the density is."""
+
+    @property
+    def compiled(self) -> Compiled | None: ...
 
     def mended(self, violation: Array) -> "Envelope":
         """An envelope that covers this point too; or an error, if it may not be changed."""

@@ -11,10 +11,12 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 import ppl
+from ppl import graph
 from ppl.graph import Array, Expr, add_all, as_expr, ops, total
 from ppl_samplers import independent
-from ppl_samplers.rejection.envelope import DEPTH, ROUNDING, Prober, Worst, prober
+from ppl_samplers.rejection.envelope import DEPTH, ROUNDING, Compiled, Prober, Worst, prober
 
+BLOCK = 256
 MARGIN = 1e-3  # added to the log of the least bound found
 
 
@@ -57,6 +59,28 @@ class Given:
     @cached_property
     def _chance(self) -> ppl.Target:
         return self.target.attach(self.target.kernel([ops.exp(self._log_ratio - self.log_bound)]))
+
+    @cached_property
+    def compiled(self) -> Compiled | None:
+        """Drawing and weighing as one vector loop, for a small model and plain proposals."""
+        unknowns, noise = self.target.model.unknowns, []
+        drawn: dict[Expr, Expr] = {}
+
+        def uniform() -> Expr:
+            noise.append(graph.variable(("uniform", len(noise)), value.shape))
+            return noise[-1]
+
+        for name, law in self.laws.items():
+            value = unknowns[name].value
+            if (formula := law.from_uniforms(uniform)) is None:
+                return None
+            drawn[value] = graph.substitute([formula], drawn)[0]
+        outputs = [ops.exp(self._log_ratio - self.log_bound), *(u.value for u in unknowns.values())]
+        found = graph.batched(noise, graph.substitute(outputs, drawn), BLOCK)
+        if found is None or self.prober.batch % BLOCK:
+            return None
+        kernel = self.target.kernel(found[1], found[0])
+        return Compiled(self.target.attach(kernel), kernel.input_size, BLOCK)
 
     @cached_property
     def _exact(self) -> ppl.Target:

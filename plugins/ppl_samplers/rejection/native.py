@@ -1,0 +1,59 @@
+"""The loop of `_batch` in native code, with no array larger than a block of proposals."""
+
+from typing import Any
+
+import numpy as np
+
+import ppl
+from ppl.graph import Array
+
+
+@ppl.jit
+def _uniforms(state: np.uint64, out: Array) -> np.uint64:
+    """SplitMix64 (Steele, Lea and Flood, 2014). It hashes a counter, so the loop vectorises."""
+    for i in range(len(out)):
+        state += np.uint64(0x9E3779B97F4A7C15)
+        z = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        z ^= z >> np.uint64(31)
+        out[i] = np.int64(z >> np.uint64(11) | np.uint64(1)) * 2.0**-53
+    return state
+
+
+@ppl.jit
+def sift(
+    target: ppl.Target, inputs: int, block: int, ceiling: float, seed: int, kept: Array
+) -> tuple[Any, float, float, bool]:
+    """Make as many proposals as `kept` has rows, and put the accepted ones there.
+
+    The target's attached kernel turns `inputs` uniform numbers into a block of chances and of
+    points. Returns the count accepted, the sum of the chances and of their squares, and whether
+    one was above the ceiling; that point is then `kept[0]`.
+    """
+    size, dim = kept.shape
+    noise, heights, found = np.empty(inputs), np.empty(block), np.empty((1 + dim) * block)
+    chance, points = found[:block], found[block:].reshape(dim, block)
+    state, count, total, squares = np.uint64(seed), np.uint64(0), 0.0, 0.0
+    for _ in range(size // block):
+        state = _uniforms(_uniforms(state, noise), heights)
+        target.evaluate(0, noise, found)
+        odd = 0
+        for i in range(block):
+            odd += not chance[i] <= ceiling
+        for i in range(block if odd else 0):
+            if chance[i] > ceiling:
+                kept[0] = points[:, i]
+                return 0, 0.0, 0.0, True
+            if np.isnan(chance[i]):
+                target.logp(points[:, i].copy())  # which counts it for the user
+                chance[i] = 0
+        for i in range(block):
+            total += chance[i]
+            squares += chance[i] ** 2
+        first = count
+        for slot in range(dim):
+            count = first
+            for i in range(block):  # always write, and move on if accepted: no branch to mispredict
+                kept[count, slot] = points[slot, i]
+                count += np.uint64(heights[i] < chance[i])
+    return np.int64(count), total, squares, False
