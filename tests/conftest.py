@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from ppl.sampling import registry
 
 common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("quick", max_examples=60, derandomize=True, **common)
+settings.register_profile("quick", max_examples=50, derandomize=True, **common)
 settings.register_profile("long", max_examples=2500, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

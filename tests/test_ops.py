@@ -269,6 +269,26 @@ def test_numpy_function(name):
         assert in_a_model(function, shapes).factors  # no check takes it for a mistake
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (4,), (5, 4), (0,)])
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda z: z,
+        lambda z: (slice(None), z),
+        lambda z: (..., z),
+        lambda z: (z, slice(1, None), z),
+        lambda z: (None, 1, z, slice(None, None, -2)),
+        lambda z: (z, ..., np.array([[[0]], [[3]]])),
+        lambda z: (np.array([False, True]), z),
+    ],
+)
+def test_unknown_indices(key, shape):
+    rng = np.random.default_rng(4)
+    assert_like_numpy(
+        lambda x, u: x[key(np.floor(u).astype(int))], rng.normal(size=T), rng.uniform(-2, 2, shape)
+    )
+
+
 @pytest.mark.parametrize("shape", [(2,), (9,), (40, 3), (3, 40)])
 def test_logsumexp_and_softmax(shape):
     x = np.random.default_rng(3).normal(size=shape)

@@ -132,6 +132,7 @@ def test_init_is_used_exactly():
         ({"var_names": ["y"]}, "var_names has"),
         ({"var_names": []}, "var_names"),
         ({"init": [{}]}, "list of 4"),
+        ({"init": [1, 2, 3, 4]}, "dict of values"),
         ({"init": {"sgima": 1}}, "sgima: not in this model"),
         ({"init": {"a": [1, 2, 3]}}, r"a has shape \(2,\)"),
         ({"draws": 10**13}, r"trace would take .* GB.*var_names"),

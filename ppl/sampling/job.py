@@ -34,7 +34,9 @@ class Job:
         for name, least in (("draws", 0), ("tune", 0), ("chains", 1), ("thin", 1)):
             require_count(name, getattr(self, name), least)
         if not (self.init is None or isinstance(self.init, Mapping)) and (
-            not isinstance(self.init, list | tuple) or len(self.init) != self.chains
+            not isinstance(self.init, list | tuple)
+            or len(self.init) != self.chains
+            or not all(item is None or isinstance(item, Mapping) for item in self.init)
         ):
             raise ModelError(f"init is a dict of values, or a list of {self.chains}, one a chain.")
         known = [*self.model.unknowns, *self.model.deterministics]
