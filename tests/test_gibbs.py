@@ -239,6 +239,34 @@ def test_interweaving_keeps_the_prior_of_other_families():
     assert_mean(stats.t(3 * h).cdf((t[..., 0] - h) * h) ** 2, 1 / 3)
 
 
+def test_nuts_moves_weakly_informed_effects_in_units_of_their_scale():
+    def model():
+        effects = prior("a", ppl.StudentT(8, 0, prior("tau", ppl.HalfNormal(1))), shape=10)
+        observe("y", ppl.Normal(effects, 1000), np.zeros(10))
+
+    trace = run(model, tune=1000, draws=1000)
+    assert plan(trace)["tau, a"] == "interweave" and "nuts" in trace.attrs["plan"]
+    assert trace.sample_stats.diverging.mean() < 0.002
+    assert_mean(np.log(trace.posterior.tau), -(np.euler_gamma + np.log(2)) / 2)
+    resumed = run(model, tune=1000, draws=600, resume=run(model, tune=1000, draws=400))
+    assert resumed.posterior.equals(trace.posterior)
+
+
+def test_unknowns_that_trade_off_share_a_block():
+    x, inner = np.linspace(0, 5, 400), np.arange(400) // 2
+
+    def curve():
+        a, c = prior("a", ppl.Normal(0, 5)), prior("c", ppl.HalfNormal(1))
+        observe("y", ppl.Normal(a * np.exp(-c * x), 1), np.exp(-x))
+
+    def nested():
+        school, room = (prior(k, ppl.Normal(0, 1), shape=n) for k, n in (("s", 100), ("r", 200)))
+        observe("y", ppl.Normal(school[inner // 2] + room[inner], 1), x)
+
+    assert plan(run(curve, tune=0, draws=1)) == {"a, c": "nuts"}
+    assert plan(run(nested, tune=0, draws=1)) == {"s, r": "nuts"}
+
+
 def test_occupancy():
     seen = np.array([0] * 25 + [1] * 8 + [2] * 5 + [3] * 2)
     visits = (np.arange(3) < seen[:, None]).astype(int)

@@ -5,7 +5,7 @@ scale r for each element. c = 1 gives x itself, and c = 0 gives the standardised
 units of s, the form does not depend on the units of the data.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,14 @@ def site_of(unknown: Unknown) -> Site | None:
     else:
         return None
     return site if site.loc.value is None or site.scale.value is None else None
+
+
+def standard_site(unknown: Unknown) -> Site | None:
+    """The site fixed at weight 0, if its scale is unknown."""
+    if (site := site_of(unknown)) is None or site.scale.value is not None:
+        return None
+    zeros = as_expr(np.zeros(unknown.shape)) if site.joint else as_expr(0.0)
+    return replace(site, weight=zeros, log_reference=zeros)
 
 
 def log_scale(site: Site) -> Expr:

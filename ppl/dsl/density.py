@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from ppl.dsl import centring
 from ppl.dsl.parts import Term, Unknown
 from ppl.errors import ModelError
 from ppl.graph import (
+    Array,
     Expr,
     add_all,
     as_expr,
-    dependants,
     gradient,
     ops,
     substitute,
@@ -23,6 +25,7 @@ from ppl.graph import (
     walk,
 )
 from ppl.graph.expr import rebuild
+from ppl.graph.roll import rolled
 from ppl.native import Kernel
 
 if TYPE_CHECKING:
@@ -30,9 +33,8 @@ if TYPE_CHECKING:
 
 # "exact" is the natural scale without the rounding of discrete slots.
 # "map" is unconstrained without the Jacobian, and "mle" is without the priors too.
-type Form = Literal[
-    "unconstrained", "centred", "natural", "exact", "block", "natural block", "map", "mle"
-]
+type BlockForm = Literal["block", "natural block", "standard block"]
+type Form = Literal["unconstrained", "centred", "natural", "exact", "map", "mle"] | BlockForm
 
 
 class Density:
@@ -45,6 +47,8 @@ class Density:
         self.transform, self.rounding = transform, form != "exact"
         whole = "block" not in form
         found = [centring.site_of(u) for u in self.unknowns] if centred else []
+        if form == "standard block":
+            found = [centring.standard_site(u) for u in self.unknowns]
         self.sites = {site.name: site for site in found if site}
         # What a kernel reads besides its argument: a state of the model, or the centring.
         self.given = [] if whole else [u.value for u in model.unknowns.values()]
@@ -58,8 +62,8 @@ class Density:
         own: set[Term] = set(self.unknowns)
         self.children = [term for term in model.terms if term not in own]
         if not whole:
-            touched = dependants([t.log_density for t in self.children], self.values)
-            self.children = [term for term in self.children if term.log_density in touched]
+            values = set(self.values)
+            self.children = [term for term in self.children if not values.isdisjoint(term.inputs)]
         self._kernels: dict[str, Kernel] = {}
         self._custom: dict[tuple[int, ...], tuple[Kernel, object]] = {}
         self._lock = threading.RLock()
@@ -103,17 +107,32 @@ class Density:
         return add_all(self.of_free([term.total for term in self.children]))
 
     @cached_property
-    def slopes(self) -> list[Expr] | ModelError:
+    def differentiated(self) -> tuple[Expr, Sequence[Expr], Sequence[Expr], Sequence[Expr]] | str:
+        """The log density, its slopes, and the inputs and givens of both; or why there are none."""
+        logp = self.log_prior + self.log_likelihood
+        [logp], _, free, given = rolled([logp], [], self.free, self.given)
         try:
-            return gradient(self.log_prior + self.log_likelihood, self.free)
+            return logp, gradient(logp, free), free, given
         except ModelError as error:
-            return error
+            return str(error)
 
     @cached_property
     def cost(self) -> int:
-        slopes = [] if isinstance(self.slopes, ModelError) else self.slopes
-        nodes = walk([self.log_prior, self.log_likelihood, *slopes])
+        found = self.differentiated
+        nodes = walk([self.log_prior, self.log_likelihood] if isinstance(found, str) else [found[0], *found[1]])
         return sum(node.size for node in nodes if node.args) + 4 * len(nodes)
+
+    @cached_property
+    def home(self) -> tuple[Array, Array]:
+        """Where to look for a start: about 0, or a known prior location, and how widely."""
+        rows = [np.zeros((2, 0))]
+        for unknown, free in zip(self.unknowns, self.free, strict=True):
+            form = None if unknown.ordered else unknown.dist.location_scale()
+            loc, scale = (form.loc.value, form.scale.value) if form else (None, None)
+            pair = (0, 1) if loc is None or scale is None else (loc, np.minimum(scale, 1))
+            rows.append(np.array([np.broadcast_to(x, free.shape).ravel() for x in pair]))
+        centre, spread = np.hstack(rows)
+        return centre, spread
 
     def kernel(self, slot: str) -> Kernel:
         with self._lock:
@@ -154,12 +173,13 @@ class Density:
             return self.custom_kernel([x for row in zip(*parts, strict=True) for x in row], None)
         if slot in ("log_prior", "log_likelihood"):
             return Kernel(self.free, log_density=getattr(self, slot), given=self.given)
-        slopes = self.slopes if slot == "logp_and_grad" else []
-        if isinstance(slopes, ModelError):
-            raise ModelError(str(slopes))
-        return Kernel(
-            self.free, slopes, log_density=self.log_prior + self.log_likelihood, given=self.given
-        )
+        if slot == "logp":
+            logp = self.log_prior + self.log_likelihood
+            return Kernel(self.free, log_density=logp, given=self.given)
+        if isinstance(self.differentiated, str):
+            raise ModelError(self.differentiated)
+        logp, slopes, free, given = self.differentiated
+        return Kernel(free, slopes, log_density=logp, given=given)
 
     def _inverse(self, unknown: Unknown) -> Expr:
         if unknown.name in self.sites:

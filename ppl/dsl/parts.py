@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ppl.distributions import Distribution, Support
-from ppl.graph import Array, Expr, Shape
+from ppl.graph import Array, Expr, Shape, variables
 from ppl.graph.reduce import reduced_sum
 
 
@@ -21,6 +21,11 @@ class Term:
     def total(self) -> Expr:
         """The sum of `log_density`, with the data reduced as far as pays."""
         return reduced_sum(self.log_density)
+
+    @cached_property
+    def inputs(self) -> frozenset[Expr]:
+        """The values of the unknowns that it depends on."""
+        return frozenset(variables([self.log_density]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -92,7 +92,7 @@ class Target:
     @property
     def differentiable(self) -> bool:
         """Whether `logp_and_grad` works. The gradient is zero in discrete slots."""
-        return not isinstance(self._density.slopes, ModelError)
+        return not isinstance(self._density.differentiated, str)
 
     @property
     def cost(self) -> int:
@@ -109,13 +109,18 @@ class Target:
         """The terms that make up `log_likelihood`."""
         return list(self._density.children)
 
-    def conditional(self, names: Sequence[str], state: Array, transform: bool = True) -> Target:
+    def conditional(
+        self, names: Sequence[str], state: Array, transform: bool = True, standardise: bool = False
+    ) -> Target:
         """The target for some unknowns, with only the terms that touch them.
 
         It reads the other unknowns from `state`, laid out as by `model.flatten`, at each call.
+        With `standardise`, the transform also takes x ~ Normal(m, s), or the like, to (x - m) / s
+        wherever s is unknown.
         """
         ordered = tuple(sorted(names, key=self._order.__getitem__))
-        result = Target(self.model, ordered, "block" if transform else "natural block")
+        form: Form = "standard block" if standardise else "block"
+        result = Target(self.model, ordered, form if transform else "natural block")
         result._given, result._nans, result.vectorise = state, self._nans, self.vectorise
         return result
 
@@ -156,7 +161,7 @@ class Target:
     def centred_slots(self) -> Array:
         """The slots whose centring can be adjusted."""
         slots = [np.arange(self.dim)[self.slices[name]] for name in self._density.sites]
-        return np.concatenate([np.zeros(0, np.int64), *slots])
+        return np.concatenate([np.zeros(0, np.int64), *slots * (self._form == "centred")])
 
     def sites(self, x: Any, out: Array | None = None) -> Array:
         """Four rows for `centred_slots`, end to end.

@@ -1,4 +1,4 @@
-"""Call the updates of a sweep through a table of addresses, so that one compiled loop serves all."""
+"""Call the updates of a sweep through a table of addresses, so one compiled loop serves all."""
 
 import itertools
 from collections.abc import Callable

@@ -90,7 +90,7 @@ def _traced(model: Model, unknown: Unknown, function: Callable[..., Any] | Distr
     if callable(function):
         known = {name: u.value for name, u in model.unknowns.items()}
         offered = known | {name: d.value for name, d in model.deterministics.items()}
-        arguments = {}
+        arguments: dict[str, Expr] = {}
         for name, slot in inspect.signature(function).parameters.items():
             if slot.kind is slot.VAR_KEYWORD:
                 arguments |= known

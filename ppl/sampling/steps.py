@@ -25,11 +25,13 @@ type Batches = Iterator[tuple[Array, dict[str, Array]]]
 class Block:
     """Some unknowns of one chain, to be moved while the others stay where they are.
 
-    The chain must be on the natural scale: register its sampler with `needs="natural"`.
+    The chain must be on the natural scale: register its sampler with `needs="natural"`. With
+    `standardise`, its transformed target divides out each unknown scale (see `Target.conditional`).
     """
 
     chain: Chain
     names: tuple[str, ...]
+    standardise: bool = False
 
     @property
     def model(self) -> Model:
@@ -42,7 +44,7 @@ class Block:
 
     @property
     def state(self) -> Array:
-        """The natural value of every unknown, as by `model.flatten`. It changes as the chain runs."""
+        """The natural value of every unknown, as by `model.flatten`. The chain changes it."""
         return self.chain.start
 
     @property
@@ -56,8 +58,8 @@ class Block:
         return self.target(transform=False).children
 
     def target(self, transform: bool = True) -> Target:
-        """The block's conditional density. It reads the other unknowns from `state` at each call."""
-        return self.chain.target.conditional(self.names, self.state, transform)
+        """The block's conditional density. Each call reads the other unknowns from `state`."""
+        return self.chain.target.conditional(self.names, self.state, transform, self.standardise)
 
     def point(self) -> dict[str, Array]:
         """A copy of the current value of every unknown."""
@@ -108,7 +110,7 @@ def sweep(chain: Chain, updates: Sequence[Update]) -> Batches:
         places = [chain.target.slices[name] for name in target.names]
         slots = np.concatenate([np.arange(place.start, place.stop) for place in places])
         x = chain.state.setdefault(f"x_{i}", np.full(target.dim, np.nan))
-        state = np.require(chain.state.get(f"state_{i}", update.state), float, "CW")
+        state = np.require(chain.state.get(f"state_{i}", update.state), float, ["C", "W"])
         if state.ndim != 1 or state.size < len(update.stats):
             raise SamplingError(
                 f"The update of {', '.join(target.names)} has a state of shape {state.shape}. It "

@@ -142,7 +142,7 @@ def family_of(block: ppl.Block) -> Family | str:
         for name, parameter in term.dist.parameters.items():
             if depends(parameter, values):
                 if (link := family.children.get((type(term.dist), name))) is None:
-                    return f"the {name} of {term.name} ~ {kind} does not pair with a {family.name} prior"
+                    return f"the {name} of {term.name} ~ {kind} is not conjugate to {family.name}"
                 if not link(parameter, block):
                     return f"the {name} of {term.name} does not depend on it in a conjugate way"
     return family

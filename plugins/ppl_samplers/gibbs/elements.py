@@ -64,7 +64,8 @@ def _colour(count: int, shared: list[list[int]]) -> Array:
 def by_element(block: ppl.Block) -> tuple[ppl.Target, Array, bool]:
     """The block's target, its groups, and whether its first kernel gives each slot's density."""
     discrete = all(unknown.support.discrete for unknown in block.unknowns)
-    target, unknown = block.target(transform=not discrete), block.unknowns[0]
+    target = block.chain.target.conditional(block.names, block.state, transform=not discrete)
+    unknown = block.unknowns[0]
     found = block.once("elements", lambda: split(block, target.dim))
     if (density := found.density) is None:
         return target, found.groups, False
@@ -76,7 +77,7 @@ def by_element(block: ppl.Block) -> tuple[ppl.Target, Array, bool]:
 
 
 def bounds(block: ppl.Block) -> Array:
-    """The lowest and highest value of each slot: infinite unless it is discrete and they are known."""
+    """Each slot's lowest and highest value: infinite unless it is discrete and they are known."""
     rows: list[list[Array]] = [[], []]
     for unknown in block.unknowns:
         support = unknown.support

@@ -5,6 +5,8 @@ unknown may have many elements that share no term, as group effects do. Its part
 so it is integrated out, the other values are drawn, and then it is drawn given them.
 """
 
+from typing import Any
+
 import numpy as np
 
 import ppl
@@ -36,7 +38,7 @@ def gaussian(block: ppl.Block, reason: str) -> ppl.Update:
     return ppl.Update(_update, target.attach(*kernels), state, reason + jointly)
 
 
-def _kernels(block: ppl.Block, target: ppl.Target) -> list[object]:
+def _kernels(block: ppl.Block, target: ppl.Target) -> list[Any]:
     """The slope at the current values, and the product of the precision with a vector."""
     values = [unknown.value for unknown in block.unknowns]
     slopes = gradient(add_all(t.total for t in (*block.unknowns, *block.children)), values)

@@ -5,6 +5,8 @@ hold the scale down, so plain Gibbs crawls. Updating the scale again, now with t
 effects fixed, cures that (Yu and Meng 2011, JCGS 20).
 """
 
+from typing import Any
+
 import numpy as np
 
 import ppl
@@ -16,7 +18,8 @@ from ppl_samplers.gibbs.structure import depends
 def effects_of(block: ppl.Block) -> tuple[str, ...]:
     """The unknowns whose location or scale the block's one continuous scalar sets."""
     [parent] = block.unknowns
-    if parent.shape or parent.support.discrete:
+    observed = any(isinstance(term, ppl.Observed) for term in block.children)
+    if parent.shape or parent.support.discrete or observed:  # data of its own pin it down
         return ()
     priors = (term for term in block.children if isinstance(term, ppl.Unknown))
     forms = {u.name: u.dist.location_scale() for u in priors if not u.ordered}
@@ -36,7 +39,7 @@ def interweave(block: ppl.Block) -> ppl.Update:
     return ppl.Update(_update, target.attach(*kernels), state, reason)
 
 
-def _kernels(block: ppl.Block, target: ppl.Target) -> list[object]:
+def _kernels(block: ppl.Block, target: ppl.Target) -> list[Any]:
     """For a given shift: the log density with the Jacobian, and the block's new values."""
     (parent, *effects), shift = block.unknowns, variable("shift")
     value, log_jacobian = parent.support.constrain(

@@ -29,8 +29,8 @@ class Row:
     step: Callable[[ppl.Block], ppl.Update | str]
     why: str = ""
 
-    def update(self, chain: ppl.Chain) -> ppl.Update:
-        found = self.step(ppl.Block(chain, self.names))
+    def update(self, chain: ppl.Chain, standardise: bool = False) -> ppl.Update:
+        found = self.step(ppl.Block(chain, self.names, standardise))
         subject = f"The step {self.label!r} cannot update {', '.join(self.names)}"
         if isinstance(found, str):
             raise ppl.SamplingError(f"{subject}: {found}.")
@@ -101,11 +101,9 @@ def _for_discrete(block: ppl.Block) -> Row:
 
 
 def _for_continuous(chain: ppl.Chain, blocks: Mapping[str, ppl.Block]) -> list[Row]:
-    """Conjugate draws where they exist, NUTS for the rest together, or slices without a gradient."""
+    """Conjugate draws where they exist; for the rest NUTS, or slices if they lack a gradient."""
     families = {name: family_of(block) for name, block in blocks.items()}
-    for name, block in blocks.items():
-        if families[name] is NORMAL and _dense_size(block) > MOST_DENSE:
-            families[name] = f"{name} is too large to draw jointly"
+    families |= _too_costly(chain.model, [blocks[n] for n in blocks if families[n] is NORMAL])
     hard = {name: why for name, why in families.items() if isinstance(why, str)}
     nuts = ppl.steps().get("nuts")
     smooth = {name for name in hard if nuts and blocks[name].target().differentiable}
@@ -123,16 +121,32 @@ def _for_continuous(chain: ppl.Chain, blocks: Mapping[str, ppl.Block]) -> list[R
     return rows
 
 
-def _with_partners(model: ppl.Model, names: set[str], others: set[str]) -> set[str]:
-    """Add the others that share a parameter with these: a and b in a + b f(c) trade off with c."""
-    sharing = [
+def _sharing(model: ppl.Model) -> list[set[str]]:
+    """The unknowns in each parameter of the model. Those in one tend to trade off."""
+    return [
         {node.params for node in variables([parameter])}
-        for term in (*model.unknowns.values(), *model.observed.values())
+        for term in model.terms
+        if isinstance(term, ppl.Unknown | ppl.Observed)
         for parameter in term.dist.parameters.values()
     ]
+
+
+def _with_partners(model: ppl.Model, names: set[str], others: set[str]) -> set[str]:
+    """Add the others that share a parameter with these, as a and b do with c in a + b f(c)."""
+    sharing = _sharing(model)
     while more := {name for group in sharing if group & names for name in group & others} - names:
         names = names | more
     return names
+
+
+def _too_costly(model: ppl.Model, normal: Sequence[ppl.Block]) -> dict[str, str]:
+    """The Normal unknowns that would mix badly if drawn apart, and are too many to draw jointly."""
+    sizes = {block.names[0]: _dense_size(block) for block in normal}
+    found = {name for name in sizes if sizes[name]} if sum(sizes.values()) > MOST_DENSE else set()
+    for group in _sharing(model):
+        effects = {name for name in group if sizes.get(name) == 0}
+        found |= effects if len(effects) > 1 else set()
+    return dict.fromkeys(found, "too many Normal values to draw jointly")
 
 
 def _dense_size(block: ppl.Block) -> int:
@@ -163,9 +177,10 @@ def _joint_normals(chain: ppl.Chain, blocks: Sequence[ppl.Block]) -> list[tuple[
         return {*block.unknowns, *block.children}
 
     groups: list[tuple[str, ...]] = []
-    for names in (block.names for block in blocks if _dense_size(block)):
+    dense = tuple(block.names[0] for block in blocks if _dense_size(block))
+    for names in [dense] if dense and gaussian(dense) else [(name,) for name in dense]:
         for i, group in enumerate(groups):
-            if size(group + names) <= MOST_DENSE and gaussian(group + names):
+            if gaussian(group + names):
                 groups[i] += names
                 break
         else:

@@ -131,7 +131,7 @@ def _sources_of(node: Expr, found: dict[Expr, Array | Expr]) -> Array | Expr | N
     parts = {id(found[arg]): (i, found[arg]) for i, arg in enumerate(args) if arg in found}.values()
     lists = {i: part for i, part in parts if not isinstance(part, Expr)}
     if len(parts) == 1 and (node.op.elementwise or name == "take"):
-        [(i, part)] = parts
+        [(_, part)] = parts
         if isinstance(part, Expr):
             return broadcast(part, node.shape)
         if part.shape[:-1] == node.shape:
@@ -161,7 +161,7 @@ def _taken(reads: Array | Expr, table: Expr, index: Expr) -> Array | Expr | None
     if isinstance(reads, Expr):
         return take(reads, index)
     if index.value is not None:
-        return reads.reshape(table.size, -1)[index.value.astype(int)]
+        return np.take(reads.reshape(table.size, -1), np.asarray(index.value, int), axis=0)
     return take(const(reads[..., 0]), index) if reads.shape[-1] == 1 else None
 
 
