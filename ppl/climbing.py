@@ -38,15 +38,15 @@ def climb(target: Target, start: Array) -> Summit:
     """Go uphill until nothing gains."""
     x, widths, moving = start.copy(), np.ones(target.dim), np.flatnonzero(~target.discrete)
     bounded = np.zeros(target.dim, bool)
-    for name, slots in target.slices.items():
+    for name, own in target.slices.items():
         support = target.model.unknowns[name].support
         ends = (as_expr(end).value for end in (support.lower, support.upper))
         finite = any(end is None or np.isfinite(end).any() for end in ends)
-        bounded[slots] = finite and support.elementwise and not support.discrete
+        bounded[own] = finite and support.elementwise and not support.discrete
     for round_ in range(ROUNDS):
         before, logp = x.copy(), target.logp(x)
         # The others settle first, or a discrete value would be judged where it does not belong.
-        for slot in range(target.dim) if round_ else moving:
+        for slot in range(target.dim) if round_ else moving.tolist():
             widths[slot] = _scan(target, x, slot, widths[slot], bounded[slot])
         scale = _turned(target, x, widths, moving)
         x = _optimised(target, x, scale[:, moving])
@@ -151,7 +151,7 @@ def _optimised(target: Target, x: Array, basis: Array) -> Array:
     options = {"maxiter": 100 + 5 * count, "ftol": 1e-15, "gtol": 1e-8}
     found = minimize(loss, np.zeros(count), jac=True, method="L-BFGS-B", options=options)
     z = found.x if found.fun < 0 else np.zeros(count)
-    if found.fun > -1e-3 and count <= 30 and not 0 < abs(found.jac).max() < 1e-4:
+    if found.fun > -1e-3 and count <= 30 and not 0 < abs(found.jac).max() < 1e-2:
         # Stalled on a slope: a kink or a cliff, which needs a method without derivatives.
         simplex = z + 0.1 * np.eye(count + 1, count, -1)
         z = minimize(

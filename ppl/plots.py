@@ -82,7 +82,8 @@ def histogram(
     ax.stairs(heights, edges, fill=True, alpha=0.6, label="draws")
     if density is not None:
         whole = values.dtype.kind == "i"
-        at = np.arange(np.ceil(edges[0]), edges[-1]) if whole else np.linspace(*edges[[0, -1]], 801)
+        low, high = edges[0], edges[-1]
+        at = np.arange(np.ceil(low), high) if whole else np.linspace(low, high, 801)
         ax.plot(at, density(at), "k." if whole else "k-", linewidth=1.2, label="true density")
         ax.legend()
     return ax
@@ -91,7 +92,7 @@ def histogram(
 def scatter(trace: DataTree, x: str, y: str, *, ax: Axes | None = None) -> Axes:
     """All draws of two values."""
     ax = _axes(ax, x, y)
-    ax.scatter(*(_values(trace, "posterior", name) for name in (x, y)), s=4, alpha=0.3)
+    ax.scatter(_values(trace, "posterior", x), _values(trace, "posterior", y), s=4, alpha=0.3)
     return ax
 
 
@@ -175,10 +176,11 @@ def grid(
         if truth:
             ax.plot(truth[x], truth[y], "P", color="C3", ms=11, mec="w", label="true values")
     if table.attrs["axes"] == "automatic":  # it reaches far into the tails
-        for name, limit in zip(names, (ax.set_xlim, ax.set_ylim), strict=False):
+        for name, limit in zip(names, ("xlim", "ylim"), strict=False):
             if name not in table.dims or table[name].dtype.kind == "f":
                 nodes, mass = table[name].broadcast_like(table.posterior), table.posterior
-                limit(*np.quantile(nodes, [5e-4, 1 - 5e-4], weights=mass, method="inverted_cdf"))
+                span = np.quantile(nodes, [5e-4, 1 - 5e-4], weights=mass, method="inverted_cdf")
+                ax.set(**{limit: tuple(span)})
     if truth:
         ax.legend()
     return ax
@@ -206,12 +208,12 @@ def _values(trace: DataTree, group: str, name: str) -> Array:
     base, _, rest = (name, "", "") if name in table else name.partition("[")
     if base not in table:
         raise ModelError(f"The trace's {group} has no {base!r}, only {list(table.data_vars)}.")
-    values: Array = table[base].values
+    values = table[base].values
     shape = values.shape[1 if group == "rejected" else 2 :]
     try:
         index = [int(part) for part in rest.removesuffix("]").split(",") if rest]
         if len(index) == len(shape):
-            return values[(..., *index)]
+            return np.asarray(values[(..., *index)])
     except (ValueError, IndexError):
         pass
     example = f"{base}{[0] * len(shape) or ''}"

@@ -15,6 +15,7 @@ class Case:
     model: ppl.Model
     log_evidence: float | None
     laws: list
+    grid_error: float = 2e-4  # a grid promises only 1% where the density jumps along a line
 
     def check(self, trace):
         draws = {k: v.values.reshape(-1, *v.shape[2:]) for k, v in trace.posterior.items()}
@@ -177,10 +178,18 @@ def change_point():
     return Case(of(body), np.log(mass.sum()), [("k", lambda k: mass.cumsum()[k] / mass.sum())])
 
 
+def box():
+    def body():
+        x = ppl.prior("x", ppl.Flat(), shape=2)
+        ppl.factor("f", np.where(abs(x).max() < 1, -0.01 * (x @ x), -np.inf))
+
+    law, side = stats.truncnorm(-(0.02**0.5), 0.02**0.5, 0, 50**0.5), 10 * np.sqrt(np.pi)
+    return Case(of(body), 2 * np.log(side * special.erf(0.1)), [(lambda x: x[:, 0], law)], 0.01)
+
+
 def black_box():
-    model = of(
-        lambda: ppl.factor("f", ppl.blackbox(lambda x: -(abs(x) ** 3))(ppl.prior("x", ppl.Flat())))
-    )
+    function = ppl.blackbox(lambda x: -(abs(x) ** 3))
+    model = of(lambda: ppl.factor("f", function(ppl.prior("x", ppl.Flat()))))
     area = integrate.quad(lambda x: np.exp(-(abs(x) ** 3)), -9, 9)[0]
     return Case(model, np.log(area), [("x", stats.gennorm(3))])
 
@@ -194,6 +203,7 @@ CASES = {
         cauchy_pair,
         pole,
         cliff,
+        box,
         banana,
         dependent_bounds,
         funnel,

@@ -11,6 +11,7 @@ from scipy import stats
 import ppl
 from models.peak import peak
 from models.two_rates import two_rates
+from ppl.testing import check_sampler, known_posteriors
 
 pytestmark = pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
 RATES = np.linspace(0.01, 5, 100)
@@ -31,7 +32,7 @@ def test_automatic_grid(name):
     case = CASES[name]()
     trace = grid(case.model)
     case.check(trace)
-    assert trace.attrs.get("log_evidence") == pytest.approx(case.log_evidence, abs=2e-4)
+    assert trace.attrs.get("log_evidence") == pytest.approx(case.log_evidence, abs=case.grid_error)
     assert float(trace["grid"].posterior.sum()) == pytest.approx(1)
 
 
@@ -138,3 +139,8 @@ def test_cores_do_not_matter_and_the_trace_saves(name, tmp_path):
     saved = xr.load_datatree(tmp_path / "trace.nc")
     for group in ("posterior", "grid"):
         xr.testing.assert_equal(saved[group].dataset, two[group].dataset)
+
+
+@pytest.mark.parametrize("sampler", ["grid", "rejection"])
+def test_conformance(sampler):
+    assert set(check_sampler(sampler)) == set(known_posteriors())

@@ -8,7 +8,10 @@ from scipy import special
 import ppl
 from models.sunspots import YEARLY, read_monthly, sunspots
 
-ROWS = "2001;01;2001.042;  12.5; -1.0;   -1;1\n2001;02;2001.123;  -1.0; -1.0;   -1;1\n2001;03;2001.204;   0.0;  2.0;   30;0\n"
+ROWS = """2001;01;2001.042;  12.5; -1.0;   -1;1
+2001;02;2001.123;  -1.0; -1.0;   -1;1
+2001;03;2001.204;   0.0;  2.0;   30;0
+"""
 
 
 def read(tmp_path, text):

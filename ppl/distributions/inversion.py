@@ -16,7 +16,7 @@ def _sine(u: Expr) -> Expr:
     series: Any = 0.0
     for n in range(10, -1, -1):
         series = series * (x * x) + (-1) ** n / math.factorial(2 * n + 1)
-    return x * series
+    return ops.multiply(x, series)
 
 
 def _normal(uniform: Uniform) -> Expr:

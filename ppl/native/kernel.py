@@ -12,6 +12,7 @@ from ppl.graph.batch import batched
 from ppl.graph.blackbox import pending, raise_pending
 from ppl.graph.data import Array, as_array
 from ppl.graph.expr import Expr, variables
+from ppl.graph.roll import rolled
 from ppl.native import memory
 from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
 from ppl.native.link import host_lanes, link
@@ -76,13 +77,14 @@ def write(
     lanes: int,
 ) -> tuple[str, Memory]:
     """A kernel's LLVM text, and the memory that it expects."""
+    densities, outputs, inputs, given = rolled([] if log_density is None else [log_density], outputs, inputs, given)
     code = Code()
     x, out, frame = (Place(Value(code, POINTER, 1, name)) for name in ("%x", "%out", "%frame"))
     layout = Memory(code, frame)
     places = dict(_laid_out(given, Place((frame + memory.GIVEN).load(kind=POINTER))))
     places |= _laid_out(inputs, x)
     result = code.local(code.literal(0.0))
-    results = _laid_out(outputs, out) + ([] if log_density is None else [(log_density, result)])
+    results = _laid_out(outputs, out) + [(node, result) for node in densities]
     if missing := [node for node in variables(node for node, _ in results) if node not in places]:
         raise ModelError(f"`{missing[0]}` has no value here. Does it belong to another model?")
     Program(layout, places, lanes).run(results)
@@ -125,9 +127,10 @@ class Kernel:
 
     @functools.cached_property
     def batched(self) -> "Kernel | None":
-        """This kernel for a column of each of `BLOCK` points, with the log density as a last output."""
+        """This kernel for `BLOCK` points in columns, with any log density as a last output."""
         inputs, roots, given = self._graph
-        graph = batched(inputs, roots, BLOCK) if self.input_size and any(x.size for x in roots) else None
+        empty = not (self.input_size and any(root.size for root in roots))
+        graph = None if empty else batched(inputs, roots, BLOCK)
         return graph and Kernel(*graph, given=given)
 
     def __call__(self, x: Any, given: Any = ()) -> tuple[Array, Array]:
@@ -160,14 +163,17 @@ class Frame:
         self.header[memory.INPUT_SIZE] = kernel.input_size
         self.header[memory.OUTPUT_SIZE] = kernel.output_size
         self.address = address_of(self.header)
-        # A single point goes through these, since asking NumPy for an address is slow.
         self.x, self.out = np.empty(kernel.input_size), np.empty(kernel.output_size)
+
+    @functools.cached_property
+    def run(self) -> Any:
+        """A single point goes through `x` and `out`, since asking NumPy for an address is slow."""
+        kernel = self.kernel
         # Handing over the GIL takes longer than a small kernel does.
         small = kernel.frame_size + kernel.pool.size < 20_000 and not kernel.borrowed
         prototype = ctypes.PYFUNCTYPE if small else ctypes.CFUNCTYPE
-        function = prototype(ctypes.c_double)(kernel.library["kernel"])
         pointers = map(ctypes.c_void_p, (address_of(self.x), address_of(self.out), self.address))
-        self.run = functools.partial(function, *pointers)
+        return functools.partial(prototype(ctypes.c_double)(kernel.library["kernel"]), *pointers)
 
     def __call__(self, x: Any, out: Array | None = None) -> tuple[Any, Array]:
         if type(x) is not np.ndarray or x.dtype != _FLOAT:
@@ -190,7 +196,7 @@ class Frame:
     def _rows(self, x: Array) -> tuple[Array, Array]:
         if self.vectorise and x.size >= MANY * self.x.size and self.kernel.batched:
             return self._blocks(x)
-        x = np.require(x, requirements="CA")
+        x = np.require(x, requirements=["C", "A"])
         value, result = np.empty(x.shape[:-1]), np.empty((*x.shape[:-1], self.out.size))
         if value.size:
             arrays = address_of(x), address_of(result), self.address, address_of(value)

@@ -143,7 +143,7 @@ def _adapted(run: ppl.Run, target: ppl.Target, rulers: list[Ruler], shear: Array
             )
         grid, done = Lattice(run, target, axes, shear), True
         # While a grid is cheap, ask more of it.
-        most_lost, most_error = (1e-8, 1e-4) if grid.mass.size < cheap else (1e-5, 1e-2)
+        most_lost = 1e-8 if grid.mass.size < cheap else 1e-5
         for slot, (ruler, axis) in enumerate(zip(rulers, axes, strict=True)):
             marginal = grid.marginal(slot)
             for side in (0, -1):
@@ -153,16 +153,22 @@ def _adapted(run: ppl.Run, target: ppl.Target, rulers: list[Ruler], shear: Array
                         ruler.extend(side)
                         done = False
         for slot, ruler in enumerate(rulers if done else ()):
-            if _error(grid, slot) > most_error:
+            if not _resolved(grid, slot, grid.mass.size < 4 * cheap):
                 ruler.step /= 1.5
                 done = False
         if done:
             return grid
 
 
-def _error(grid: Lattice, slot: int) -> float:
-    """The share of the mass by which an axis's even and odd nodes disagree, line by line."""
+def _resolved(grid: Lattice, slot: int, cheap: bool) -> bool:
+    """Whether little enough of the mass is in detail as fine as an axis's spacing.
+
+    Repeated half differences shrink a smooth peak quickly. Of a jump they always leave half a
+    cell's mass, which is what the sum can be out by.
+    """
     if grid.target.discrete[slot]:
-        return grid.roughness(slot)
-    signs = (-1.0) ** np.arange(grid.shape[slot])
-    return float(abs(np.moveaxis(grid.mass, slot, -1) @ signs).sum())
+        return grid.roughness(slot) < (1e-4 if cheap else 1e-2)
+    differences = np.diff(grid.mass, 4, slot)
+    fourth, eighth = abs(differences).sum() / 2**4, abs(np.diff(differences, 4, slot)).sum() / 2**8
+    sixteenth = eighth * (eighth / fourth) ** 2  # if they go on shrinking at that rate
+    return bool(eighth < 1e-2 and not (cheap and sixteenth > 1e-4))

@@ -73,14 +73,15 @@ def _batch(run: ppl.Run, envelope: Envelope, size: int, rng: np.random.Generator
     accepted = rng.random(size) < chance
     violation = points[chance.argmax()] if chance.max() > 1 + ROUNDING else None
     kept = points.compress(accepted, axis=0)
-    return Batch(kept, chance.sum(), chance @ chance, violation, (points, accepted))
+    return Batch(kept, chance.sum(), float(chance @ chance), violation, (points, accepted))
 
 
 def _native_batch(compiled: Compiled, rng: np.random.Generator, room: Array) -> Batch:
     from ppl_samplers.rejection.native import sift  # loads Numba
 
+    seed = int(rng.integers(2**63))
     count, total, squares, violated = sift(
-        compiled.target, compiled.inputs, compiled.block, 1 + ROUNDING, rng.integers(2**63), room
+        compiled.target, compiled.inputs, compiled.block, 1 + ROUNDING, seed, room
     )
     return Batch(room[:count], total, squares, room[0] if violated else None)
 

@@ -68,7 +68,7 @@ class Mixture:
         return np.asarray(np.log(np.exp(parts - (top := parts.max(0))).sum(0)) + top)
 
     def refitted(self, points: Array, weights: Array) -> Self:
-        """A step of EM towards weighted points. A component that few of them inform moves little."""
+        """A step of EM towards weighted points. A component that few inform moves little."""
         squares, parts = self._parts(points)
         df, dim = TAILS[self.tails][0], points.shape[1]
         shares = np.exp(parts[:-1] - np.logaddexp.reduce(parts[:-1])) * weights + 1e-150

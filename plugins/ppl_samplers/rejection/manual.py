@@ -63,7 +63,8 @@ class Given:
     @cached_property
     def compiled(self) -> Compiled | None:
         """Drawing and weighing as one vector loop, for a small model and plain proposals."""
-        unknowns, noise = self.target.model.unknowns, []
+        unknowns = self.target.model.unknowns
+        noise: list[Expr] = []
         drawn: dict[Expr, Expr] = {}
 
         def uniform() -> Expr:
@@ -147,7 +148,8 @@ class Given:
             )
             advice = f"Use {setting}, which works"
         raise ppl.SamplingError(
-            f"The proposal is not an envelope: {fault}. {advice}, or leave out proposal= to have one built."
+            f"The proposal is not an envelope: {fault}. {advice}, or leave out proposal= to have "
+            "one built."
         )
 
 
@@ -174,7 +176,8 @@ def envelope(run: ppl.Run, proposal: Any, bound: Any, log_bound: Any) -> Given:
 def _laws(model: ppl.Model, proposal: Any) -> dict[str, ppl.Distribution]:
     if not isinstance(proposal, Mapping) or set(proposal) != set(model.unknowns):
         raise ppl.ModelError(
-            f"proposal is a dict with a distribution for each of {list(model.unknowns)}, not {proposal!r}."
+            f"proposal is a dict with a distribution for each of {list(model.unknowns)}, "
+            f"not {proposal!r}."
         )
     laws: dict[str, ppl.Distribution] = {}
     for name, law in proposal.items():
@@ -184,7 +187,7 @@ def _laws(model: ppl.Model, proposal: Any) -> dict[str, ppl.Distribution]:
             if later := [other for other in given if other not in laws]:
                 raise ppl.ModelError(
                     f"The proposal for {name} takes {', '.join(later)}. Rejection has no current "
-                    "values: a proposal may depend only on unknowns that come before it in the dict."
+                    "values: a proposal may depend only on the unknowns before it in the dict."
                 )
             law = law(**{other: model.unknowns[other].value for other in given})
         _require_fit(model.unknowns[name], law)
