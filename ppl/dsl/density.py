@@ -119,7 +119,11 @@ class Density:
     @cached_property
     def cost(self) -> int:
         found = self.differentiated
-        nodes = walk([self.log_prior, self.log_likelihood] if isinstance(found, str) else [found[0], *found[1]])
+        nodes = walk(
+            [self.log_prior, self.log_likelihood]
+            if isinstance(found, str)
+            else [found[0], *found[1]]
+        )
         return sum(node.size for node in nodes if node.args) + 4 * len(nodes)
 
     @cached_property

@@ -12,7 +12,6 @@ import numpy as np
 
 from ppl.dsl.density import Density, Form
 from ppl.dsl.parts import Term
-from ppl.errors import ModelError
 from ppl.graph import Array, Expr, as_expr
 from ppl.native import Frame, Kernel
 from ppl.native.memory import METHODS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
 import threading
@@ -17,7 +18,7 @@ from ppl.errors import ModelError
 from ppl.graph.data import Array, Shape, as_array
 
 type Gradient = Callable[[Expr, Expr, Sequence[bool]], Sequence[Expr | None]]
-type Rule = Callable[[Expr], Expr | None]
+type Rule = Callable[..., Expr | None]
 
 OPS: dict[str, Op] = {}
 NUMPY: dict[str, Callable[..., Any]] = {}  # what each NumPy or SciPy function does to expressions
@@ -238,6 +239,11 @@ def const(values: Any) -> Expr:
     return _intern((array.shape, content), node)
 
 
+@functools.lru_cache(maxsize=1024)
+def _number(value: float, sign: float) -> Expr:
+    return const(value)  # the sign keeps -0.0 apart from 0.0
+
+
 def variable(name: Hashable, shape: Shape = ()) -> Expr:
     """An input of the graph."""
     return make(VARIABLE, (), shape, name)
@@ -248,7 +254,7 @@ def as_expr(value: Any, name: str = "data") -> Expr:
     if isinstance(value, Expr):
         return value
     if isinstance(value, float | int):
-        return const(value)
+        return _number(value, math.copysign(1, value))
     if holds_expr(value):
         return _method("stack")(value)
     return const(as_array(value, name))
@@ -267,9 +273,13 @@ def make(op: Op, args: Iterable[Expr], shape: Shape, params: Hashable = None) ->
         return existing
     if node.args and node.size == 0:
         return const(np.zeros(shape))
-    for rule in RULES.get(op.name, ()):
-        if (simpler := rule(node)) is not None:
-            return simpler
+    kinds = {arg.op for arg in node.args}
+    if not op.elementwise or kinds != {CONST}:  # otherwise it is about to be folded
+        for rule in RULES.get(op.name, ()):
+            if (simpler := rule(node, *node.args)) is not None:
+                return (
+                    simpler if simpler.shape == shape else make(OPS["broadcast"], [simpler], shape)
+                )
     if node.args and all(arg.value is not None for arg in node.args):
         with np.errstate(all="ignore"):
             value = op.evaluate(node, *(arg.value for arg in node.args))

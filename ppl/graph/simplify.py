@@ -22,19 +22,13 @@ from ppl.graph.arrays import (
 from ppl.graph.expr import OPS, RULES, Expr, Op, Rule, const, make
 
 
-def rule(*targets: Op) -> Callable[[Callable[..., Expr | None]], Rule]:
+def rule(*targets: Op) -> Callable[[Rule], Rule]:
     """Register a function of (node, *arguments) that returns a better form, or None."""
 
-    def register(function: Callable[..., Expr | None]) -> Rule:
-        def apply(node: Expr) -> Expr | None:
-            if node.op.elementwise and all(arg.op.name == "const" for arg in node.args):
-                return None  # about to be folded
-            result = function(node, *node.args)
-            return None if result is None else broadcast(result, node.shape)
-
+    def register(function: Rule) -> Rule:
         for op in targets:
-            RULES.setdefault(op.name, []).append(apply)
-        return apply
+            RULES.setdefault(op.name, []).append(function)
+        return function
 
     return register
 

@@ -77,7 +77,9 @@ def write(
     lanes: int,
 ) -> tuple[str, Memory]:
     """A kernel's LLVM text, and the memory that it expects."""
-    densities, outputs, inputs, given = rolled([] if log_density is None else [log_density], outputs, inputs, given)
+    densities, outputs, inputs, given = rolled(
+        [] if log_density is None else [log_density], outputs, inputs, given
+    )
     code = Code()
     x, out, frame = (Place(Value(code, POINTER, 1, name)) for name in ("%x", "%out", "%frame"))
     layout = Memory(code, frame)

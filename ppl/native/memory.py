@@ -31,12 +31,12 @@ _LITERALS = {0.0, 0.5, -0.5, 1.0, -1.0, 2.0, math.inf, -math.inf}
 def aligned(size: int) -> Array:
     """Zeros that start on a cache line, and share none with another array."""
     block = np.zeros(size + 2 * _LINE)
-    start = -block.__array_interface__["data"][0] // 8 % _LINE
+    start = -address_of(block) // 8 % _LINE
     return block[start : start + size]
 
 
 def address_of(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+    return int(array.ctypes.data)
 
 
 def _next(used: int, size: int) -> int:

@@ -61,13 +61,8 @@ def _near_centre(target: Target, rng: np.random.Generator, attempt: int) -> Arra
     x = rng.uniform(-2, 2, target.dim)
     if attempt >= 10:
         x *= np.exp(rng.uniform(-5, 3))
-    for unknown in target.model.unknowns.values():
-        form = None if unknown.ordered else unknown.dist.location_scale()
-        if form and form.loc.value is not None and form.scale.value is not None:
-            part = x[target.slices[unknown.name]].reshape(unknown.shape)
-            part *= np.minimum(form.scale.value, 1)
-            part += form.loc.value
-    return x
+    centre, spread = target._density.home
+    return np.asarray(centre + spread * x)
 
 
 def _adjusted(

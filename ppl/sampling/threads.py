@@ -108,7 +108,8 @@ class Chains:
         job = self.job
         if walker.done < job.tune:
             walker.advance(job.tune)
-            return
+            if walker.done < job.tune or walker.done == self.total:
+                return
         with self.lock:
             if all(mark <= walker.done for mark in self.marks):
                 step = job.thin * max(1, 2 * walker.room // job.thin)

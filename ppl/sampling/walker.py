@@ -48,7 +48,9 @@ class Record:
                 held = np.zeros((len(self.values), *value.shape[1:]), value.dtype)
             elif held.shape[1:] != value.shape[1:]:
                 raise malformed(job, f"the statistic {name!r} in several shapes")
-            held = self.stats[name] = held.astype(np.result_type(held, value), copy=False)
+            elif held.dtype != value.dtype:
+                held = held.astype(np.result_type(held, value), copy=False)
+            self.stats[name] = held
             held[rows] = value
 
 
@@ -160,7 +162,7 @@ class Walker:
 
     def _fit_room(self, draws: int, seconds: float) -> None:
         """As many draws as take one turn, growing with care: a sampler can slow down."""
-        self.room = max(1, int(min(TURN * draws / (seconds + 1e-9), 32 * self.room)))
+        self.room = max(1, int(min(TURN * draws / (seconds + 1e-9), 64 * self.room)))
 
     def _next(self) -> tuple[Any, dict[str, Any]]:
         try:
@@ -176,7 +178,8 @@ class Walker:
         if len(draw) != 2 or not isinstance(draw[1], dict):
             raise malformed(self.job, "a tuple that is not (x, dict of statistics)")
         try:
-            return np.asarray(draw[0]), _copied(draw[1])
+            x = np.asarray(draw[0])
+            return x, draw[1] if x.ndim == 2 else _copied(draw[1])
         except ValueError:
             raise malformed(self.job, "a draw or a statistic that is not rectangular") from None
 

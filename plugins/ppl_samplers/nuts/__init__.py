@@ -8,7 +8,8 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl_samplers.nuts import state as s
-from ppl_samplers.nuts.state import copy, lasting, new_state
+from ppl_samplers.nuts.lanes import LANES, copy
+from ppl_samplers.nuts.state import lasting, new_state
 from ppl_samplers.nuts.tree import transition
 from ppl_samplers.nuts.warmup import arrive, depth_limit, learn, refit, search
 
@@ -31,23 +32,20 @@ def nuts(
     target, x = chain.target, chain.start.copy()
     state = new_state(target, chain.tune, metric, target_accept, max_treedepth, step_size)
     if chain.state:
-        state = _resumed(chain.state["nuts"], state, target.dim)
+        state = s.resumed(chain.state["nuts"], target.dim)
     elif isinstance(centring, str) and centring == "auto":
         state[s.LEARN_CENTRING] = target.centred_slots.size > 0 and state[s.WANTED_RANK] != s.FROZEN
     else:
         _centre_by_hand(target, x, centring)
-    rows = state[s.HEADER :].reshape(-1, x.size)
+    rows = state[s.HEADER :].reshape(-1, s.padded(x.size))
+    centres = target.centring, target.centred_slots
     while True:
-        points, headers = np.empty((chain.room, x.size)), np.empty((chain.room, len(s.STATS)))
-        centres = target.centring, target.centred_slots
-        count = _run(
-            target, x, state, rows, chain.rng, *centres, points, headers, chain.save_warmup
-        )
+        wanted = s.STATS if chain.save_warmup or state[s.COUNT] >= state[s.TUNE] else {}
+        points, table = np.empty((chain.room, x.size)), np.empty((chain.room, len(wanted)))
+        count = _run(target, x, state, rows, chain.rng, *centres, points, table, chain.save_warmup)
         chain.state["nuts"] = lasting(state, x.size)
-        yield (
-            points[:count],
-            {key: headers[:count, i].astype(kind) for i, (key, kind) in enumerate(s.STATS.items())},
-        )
+        columns = zip(wanted.items(), table[:count].T, strict=True)
+        yield points[:count], {key: column.astype(kind) for (key, kind), column in columns}
 
 
 @ppl.jit
@@ -98,16 +96,9 @@ def nuts_step(block: ppl.Block) -> ppl.Update | str:
 def _update(
     target: ppl.Target, x: Array, state: Array, rng: np.random.Generator, tuning: bool
 ) -> None:
-    rows = state[s.HEADER :].reshape((-1, x.size))
+    rows = state[s.HEADER :].reshape((-1, -(-x.size // LANES) * LANES))
     points, headers = np.empty((1, x.size)), np.empty((1, 0))
     _run(target, x, state, rows, rng, rows[:0], np.empty(0, np.int64), points, headers, tuning)
-
-
-def _resumed(saved: Array, fresh: Array, dim: int) -> Array:
-    """The saved header and metric, followed by new rows for the tree."""
-    state = np.concatenate([saved, np.zeros(dim * int(fresh[s.WINDOW] - fresh[s.WORK]))])
-    state[s.WORK] = (saved.size - s.HEADER) // dim
-    return state
 
 
 def _centre_by_hand(target: ppl.Target, x: Array, centring: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.nuts.state import copy
+from ppl_samplers.nuts.lanes import copy
 
 ROUND = 12
 

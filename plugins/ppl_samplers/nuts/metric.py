@@ -10,6 +10,7 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
+from ppl_samplers.nuts.lanes import copy
 from ppl_samplers.nuts.state import (
     AUTOMATIC,
     COST,
@@ -19,7 +20,6 @@ from ppl_samplers.nuts.state import (
     SCALE,
     STRETCH,
     WANTED_RANK,
-    copy,
 )
 
 
@@ -180,7 +180,7 @@ def fit(state: Array, rows: Array, draws: Array, gradients: Array) -> None:
         widths[best], gains[best] = widths[best] / fitted[best], -math.inf
         copy(directions[best], rows[DIRECTIONS + rank - 1])
         rows[STRETCH, rank - 1] = math.sqrt(final[best] / final[-1]) - 1
-        cost = _cost(widths, dim, step_work + rank * (2 * dim + 30))
+        cost = _cost(widths, dim, step_work + 60 + rank * (2 * dim + 30))
         cost *= 1.002**rank  # so that noise in the estimates adds no direction
         if cost < lowest if wanted == AUTOMATIC else rank <= wanted:
             lowest, state[RANK] = cost, rank

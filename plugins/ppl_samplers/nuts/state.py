@@ -1,6 +1,6 @@
 """Everything that a NUTS chain knows, in one flat array.
 
-A header of numbers comes first, then rows as long as the point: the metric, then the rows that
+A header of numbers comes first, then rows as long as the point, padded: the metric, then the rows that
 the tree works in, then the recent warm-up draws with their gradients. Only the header and the
 metric outlast warm-up.
 """
@@ -8,12 +8,10 @@ metric outlast warm-up.
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 import ppl
 from ppl.graph import Array
+from ppl_samplers.nuts.lanes import LANES
 
 # The header starts with the latest transition's statistics.
 STATS = {
@@ -39,21 +37,10 @@ COUNT, NEXT_FIT, SINCE_FIT, LOG_STEP_SUM, WEIGHT_SUM, LEAPFROGS, FIRST, SEARCHES
 HEADER = 32
 
 # The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.
-SCALE, STRETCH, DIRECTIONS = range(3)
+SCALE, STRETCH, LENGTHS, DIRECTIONS = range(4)  # LENGTHS is scratch
 
 AUTOMATIC, FROZEN = -1, -2  # values of WANTED_RANK that are not ranks
 TREE_ROWS = 13  # and four more for each level
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def copy(context: Any, source: Any, destination: Any) -> Any:
-    """Copy a contiguous vector with one memmove. A loop would be compiled again at each use."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        a, b = (context.make_array(source)(context, builder, arg) for arg in args)
-        cgutils.raw_memmove(builder, b.data, a.data, a.nitems, 8)
-
-    return types.none(source, destination), generate
 
 
 def new_state(
@@ -78,7 +65,7 @@ def new_state(
     capacity = min(tune // 2 + 2, max(100, 2**22 // dim))
     work = DIRECTIONS + max(len(given) - DIRECTIONS, min(dim, capacity))
     window = work + TREE_ROWS + 4 * (max_treedepth + 1)
-    state = np.zeros(HEADER + dim * (window + 2 * capacity))
+    state = _aligned(HEADER + padded(dim) * (window + 2 * capacity))
     state[[TUNE, TARGET_ACCEPT, MAX_DEPTH, WANTED_RANK]] = (
         tune,
         target_accept,
@@ -88,31 +75,48 @@ def new_state(
     state[[WORK, WINDOW, CAPACITY, COST]] = work, window, capacity, target.cost
     state[[STEP, LEARN_STEP, RANK]] = step_size or 0.25, step_size is None, len(given) - DIRECTIONS
     state[NATURAL_SIZE] = sum(target.model.unknowns[name].value.size for name in target.names)
-    state[HEADER:][: given.size] = given.ravel()
+    state[HEADER:].reshape(-1, padded(dim))[: len(given), :dim] = given
     return state
 
 
 def lasting(state: Array, dim: int) -> Array:
     """The part that decides the future once warm-up is over."""
-    return state[: HEADER + dim * (DIRECTIONS + int(state[RANK]))]
+    return state[: HEADER + padded(dim) * (DIRECTIONS + int(state[RANK]))]
+
+
+def resumed(saved: Array, dim: int) -> Array:
+    """The lasting part, followed by new rows for the tree."""
+    state = _aligned(saved.size + padded(dim) * (TREE_ROWS + 4 * int(saved[MAX_DEPTH] + 1)))
+    state[: saved.size] = saved
+    state[WORK] = DIRECTIONS + state[RANK]
+    return state
+
+
+def padded(dim: int) -> int:
+    return -(-dim // LANES) * LANES
+
+
+def _aligned(size: int) -> Array:
+    block = np.zeros(size + LANES)
+    return block[-block.ctypes.data // 8 % LANES :][:size]
 
 
 def _metric(metric: Any, dim: int) -> tuple[int, Array]:
     """The rank to learn, and the metric's first rows."""
-    identity = np.array([np.ones(dim), np.zeros(dim)])
+    identity = np.outer([1, 0, 0], np.ones(dim))
     names = {"auto": AUTOMATIC, "diagonal": 0, "dense": dim}
     if isinstance(metric, str) and metric in names:
         return names[metric], identity
     if isinstance(metric, int | np.integer) and metric >= 0:
         return int(metric), identity
     if np.shape(metric) == (dim,) and np.all(np.asarray(metric) > 0):
-        return FROZEN, np.array([np.sqrt(metric), np.zeros(dim)])
+        return FROZEN, identity * np.sqrt(metric)
     if np.shape(metric) == (dim, dim) and np.all(np.diag(metric) > 0):
         scale = np.sqrt(np.diag(metric))
         correlation = np.asarray(metric) / np.outer(scale, scale)
         variances, directions = np.linalg.eigh(correlation)
         if variances[0] > 0 and np.allclose(correlation, correlation.T):
-            return FROZEN, np.vstack([scale, np.sqrt(variances) - 1, directions.T])
+            return FROZEN, np.vstack([scale, np.sqrt(variances) - 1, np.zeros(dim), directions.T])
     raise ppl.ModelError(
         "metric must be 'auto', 'diagonal', 'dense', a rank, or the variances or positive definite "
         f"covariance of the {dim} unconstrained values, not {metric!r}."

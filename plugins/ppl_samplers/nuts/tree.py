@@ -10,12 +10,14 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
+from ppl_samplers.nuts.lanes import LANES, copy, load, spread, store, total
 from ppl_samplers.nuts.state import (
     ACCEPT,
     DEPTH,
     DIRECTIONS,
     DIVERGED,
     ENERGY,
+    LENGTHS,
     LOGP,
     RANK,
     SATURATED,
@@ -25,7 +27,6 @@ from ppl_samplers.nuts.state import (
     STRETCH,
     TREE_ROWS,
     WORK,
-    copy,
 )
 
 # The tree's rows. Each end has a position, a whitened gradient, a momentum and its running sum.
@@ -35,25 +36,36 @@ MAX_ENERGY_ERROR = 1000.0
 
 @ppl.jit(allocate=False)
 def _stretch(rows: Array, rank: int, vector: Array) -> None:
+    """The directions are orthogonal, so all lengths can be taken before any is changed."""
+    lengths = rows[LENGTHS]
     for j in range(rank):
-        direction, length = rows[DIRECTIONS + j], 0.0
-        for i in range(vector.size):
-            length += direction[i] * vector[i]
-        length *= rows[STRETCH, j]
-        for i in range(vector.size):
-            vector[i] += length * direction[i]
+        direction, length = rows[DIRECTIONS + j], spread(0.0)
+        for i in range(0, vector.size, LANES):
+            length += load(direction, i) * load(vector, i)
+        lengths[j] = total(length) * rows[STRETCH, j]
+    for j in range(rank):
+        direction, length = rows[DIRECTIONS + j], spread(lengths[j])
+        for i in range(0, vector.size, LANES):
+            store(vector, i, load(vector, i) + length * load(direction, i))
+
+
+@ppl.jit(allocate=False, inline=True)
+def _move(work: Array, source: int, destination: int) -> None:
+    for i in range(0, work.shape[1], LANES):
+        store(work[destination], i, load(work[source], i))
 
 
 @ppl.jit(allocate=False)
 def _turned(work: Array, a: int, b: int, sign: float) -> bool:
     """The generalised U-turn test between two stored momenta (Betancourt 2013)."""
-    first, last, sum_first, sum_last = work[a], work[b], work[a + 1], work[b + 1]
-    along_first = along_last = 0.0
-    for i in range(first.size):
-        total = sign * (sum_last[i] - sum_first[i]) + 0.5 * (first[i] + last[i])
-        along_first += total * first[i]
-        along_last += total * last[i]
-    return along_first <= 0 or along_last <= 0
+    along_first = along_last = spread(0.0)
+    for i in range(0, work.shape[1], LANES):
+        first, last = load(work[a], i), load(work[b], i)
+        between = spread(sign) * (load(work[b + 1], i) - load(work[a + 1], i))
+        momenta = between + spread(0.5) * (first + last)
+        along_first += momenta * first
+        along_last += momenta * last
+    return bool(total(along_first) <= 0 or total(along_last) <= 0)
 
 
 @ppl.jit(allocate=False, inline=True)
@@ -70,26 +82,26 @@ def _leapfrog(
     """Move an end by one step, from momentum row `old` to `new`. Returns logp and the energy."""
     scale, x, force, velocity = rows[SCALE], work[end], work[end + 1], work[VELOCITY]
     before, after, gradient = work[old], work[new], work[NEW_GRADIENT]
-    for i in range(x.size):
-        velocity[i] = after[i] = before[i] + 0.5 * step * force[i]
-    _stretch(rows, rank, velocity)
-    for i in range(x.size):
-        x[i] += step * scale[i] * velocity[i]
-    logp = target.logp_and_grad(x, gradient)
-    for i in range(x.size):
-        force[i] = scale[i] * gradient[i]
-    _stretch(rows, rank, force)
-    kinetic, half, sum_before, sum_after = (
-        0.0,
-        math.copysign(0.5, step),
-        work[old + 1],
-        work[new + 1],
-    )
-    for i in range(x.size):
-        momentum = after[i] = after[i] + 0.5 * step * force[i]
+    half_step, vectors = spread(0.5 * step), range(0, x.size, LANES)
+    for i in vectors:
+        store(velocity, i, load(before, i) + half_step * load(force, i))
+        store(after, i, load(velocity, i))
+    if rank:
+        _stretch(rows, rank, velocity)
+    for i in vectors:
+        store(x, i, load(x, i) + spread(step) * load(scale, i) * load(velocity, i))
+    logp = target.logp_and_grad(x[: target.dim], gradient[: target.dim])
+    for i in vectors:
+        store(force, i, load(scale, i) * load(gradient, i))
+    if rank:
+        _stretch(rows, rank, force)
+    kinetic, half = spread(0.0), spread(math.copysign(0.5, step))
+    for i in vectors:
+        momentum = load(after, i) + half_step * load(force, i)
         kinetic += momentum * momentum
-        sum_after[i] = sum_before[i] + half * (before[i] + momentum)
-    return logp, 0.5 * kinetic - logp
+        store(after, i, momentum)
+        store(work[new + 1], i, load(work[old + 1], i) + half * (load(before, i) + momentum))
+    return logp, 0.5 * total(kinetic) - logp
 
 
 @ppl.jit(allocate=False)
@@ -107,12 +119,14 @@ def transition(
     energy = -state[LOGP]
     for i in range(x.size):
         momentum = rng.standard_normal()
-        work[ENDS, i], work[ENDS + 1, i] = x[i], rows[SCALE, i] * work[GRADIENT, i]
-        work[ENDS + 2, i], work[ENDS + 3, i] = momentum, 0.0
+        work[ENDS, i], work[ENDS + 2, i] = x[i], momentum
         energy += 0.5 * momentum * momentum
+    for i in range(0, work.shape[1], LANES):
+        store(work[ENDS + 1], i, load(rows[SCALE], i) * load(work[GRADIENT], i))
+        store(work[ENDS + 3], i, spread(0.0))
     _stretch(rows, rank, work[ENDS + 1])
     for row in range(ENDS, ENDS + 4):
-        copy(work[row], work[row + 4])
+        _move(work, row, row + 4)
 
     state[ENERGY] = energy
     weight, accepted, steps, depth, stopped, diverged = 1.0, 0.0, 0, 0, False, False
@@ -153,22 +167,22 @@ def transition(
                 break
             open_trees += 1 - ending
             if leaf == 0 or rng.random() * new_weight < leaf_weight:
-                copy(work[near], work[CANDIDATE])
-                copy(work[NEW_GRADIENT], work[CANDIDATE_GRADIENT])
+                _move(work, near, CANDIDATE)
+                _move(work, NEW_GRADIENT, CANDIDATE_GRADIENT)
                 candidate_logp, candidate_energy = logp, new_energy
         if stopped:
             break
         if new_weight >= weight or rng.random() * weight < new_weight:  # favours the new half
             copy(work[CANDIDATE], x)
-            copy(work[CANDIDATE_GRADIENT], work[GRADIENT])
+            _move(work, CANDIDATE_GRADIENT, GRADIENT)
             state[LOGP], state[ENERGY] = candidate_logp, candidate_energy
         weight += new_weight
         stopped = _turned(work, far + 2, last, sign) or (
             depth > 0
             and (_turned(work, far + 2, TREE_ROWS, sign) or _turned(work, near + 2, last, sign))
         )
-        copy(work[last], work[near + 2])
-        copy(work[last + 1], work[near + 3])
+        _move(work, last, near + 2)
+        _move(work, last + 1, near + 3)
         depth += 1
     state[ACCEPT], state[STEPS], state[DEPTH] = accepted / steps, steps, depth
     state[DIVERGED], state[SATURATED] = diverged, not stopped

@@ -13,21 +13,19 @@ from ppl.graph import Array
 from ppl_samplers.nuts import state as s
 from ppl_samplers.nuts.centring import recentre
 from ppl_samplers.nuts.climb import climb
+from ppl_samplers.nuts.lanes import copy
 from ppl_samplers.nuts.metric import fit
-from ppl_samplers.nuts.state import copy
 from ppl_samplers.nuts.tree import GRADIENT
 
-FIRST_FIT, GROWTH = (
-    5,
-    0.45,
-)  # the gap between fits: at least 5 draws, and this share of those so far
+# The gap between fits is at least 5 draws, and at least this share of the draws so far.
+FIRST_FIT, GROWTH = 5, 0.6
 CLIMB_UNTIL, LAST_FIT = 0.4, 0.8  # shares of warm-up
 
 
 @ppl.jit(allocate=False)
 def arrive(target: ppl.Target, x: Array, state: Array, rows: Array) -> None:
     """Note the density and gradient at x."""
-    state[s.LOGP] = target.logp_and_grad(x, rows[int(state[s.WORK]) + GRADIENT])
+    state[s.LOGP] = target.logp_and_grad(x, rows[int(state[s.WORK]) + GRADIENT][: x.size])
 
 
 @ppl.jit(inline=True)

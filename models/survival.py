@@ -1,0 +1,32 @@
+"""Weibull survival times, censored where follow-up ended first, on simulated data."""
+
+import arviz as az
+import numpy as np
+
+import ppl
+
+
+def simulate(rng, patients=300):
+    """Shape 1.5, and a scale of 20 months that treatment multiplies by exp(0.5)."""
+    treated = rng.random(patients) < 0.5
+    lifetime = 20 * np.exp(0.5 * treated) * rng.weibull(1.5, patients)
+    followed = rng.uniform(6, 48, patients)
+    return treated, np.minimum(lifetime, followed), lifetime < followed
+
+
+@ppl.model
+def survival(treated, time, event):
+    shape = ppl.prior("shape", ppl.LogNormal(0, 0.5))
+    baseline = ppl.prior("baseline", ppl.LogNormal(3, 1))
+    effect = ppl.prior("effect", ppl.Normal(0, 1))
+    ppl.deterministic("hazard_ratio", np.exp(-shape * effect))
+    lifetime = ppl.Weibull(shape, scale=baseline * np.exp(effect * treated))
+    ppl.observe("time", ppl.Censored(lifetime, upper=np.where(event, np.inf, time)), time)
+
+
+def main():
+    print(az.summary(ppl.sample(survival(*simulate(np.random.default_rng(1))), seed=1)))
+
+
+if __name__ == "__main__":
+    main()
