@@ -17,7 +17,7 @@ from ppl_samplers.nuts.warmup import arrive, depth_limit, learn, refit, search
 def nuts(
     chain: ppl.Chain,
     *,
-    target_accept: float = 0.8,
+    target_accept: float | None = None,
     max_treedepth: int = 10,
     metric: Any = "auto",
     centring: Any = "auto",
@@ -25,6 +25,7 @@ def nuts(
 ) -> Iterator[tuple[Array, dict[str, Array]]]:
     """Multinomial NUTS (Hoffman and Gelman 2014; Betancourt, arXiv:1701.02434).
 
+    `target_accept` is by default 0.8, and up to 0.88 where a prior's scale ranges widely.
     `metric` is "auto", "diagonal", "dense", a rank to learn, or fixed variances or a covariance.
     `centring` is "auto", or a fixed weight from 0 (non-centred) to 1 (centred), or a dict of
     weights by name, with 0 for the rest.

@@ -47,12 +47,12 @@ def new_state(
     target: ppl.Target,
     tune: int,
     metric: Any = "auto",
-    target_accept: float = 0.8,
+    target_accept: float | None = None,
     max_treedepth: int = 10,
     step_size: float | None = None,
 ) -> Array:
     """A chain's state before its first transition."""
-    if not 0 < target_accept < 1:
+    if target_accept is not None and not 0 < target_accept < 1:
         raise ppl.ModelError(f"target_accept must be between 0 and 1, not {target_accept}.")
     if max_treedepth not in range(1, 31):
         raise ppl.ModelError(
@@ -68,7 +68,7 @@ def new_state(
     state = _aligned(HEADER + padded(dim) * (window + 2 * capacity))
     state[[TUNE, TARGET_ACCEPT, MAX_DEPTH, WANTED_RANK]] = (
         tune,
-        target_accept,
+        target_accept or 0,
         max_treedepth,
         wanted,
     )
