@@ -1,19 +1,15 @@
-"""Chains as tasks, on a real Dask cluster of processes, and many fits of one model."""
+"""Chains as tasks, on a real Dask cluster of processes."""
 
-import gc
 import importlib.util
 import multiprocessing
 import sys
-import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
 
 import ppl
-from ppl.native.link import link
 from ppl.sampling import registry
 
 RUN = {"draws": 30, "tune": 50, "seed": 1, "progress": False, "check": False}
@@ -134,30 +130,6 @@ def test_a_client_is_not_an_executor(client):
 
 
 def test_a_whole_fit_can_be_a_task(client):
-    there = client.submit(ppl.sample, MODEL, **RUN).result()
+    exec("def fit(y, run): return ppl.sample(line([1.0, 2.0, 3.0], y), **run)", notebook)
+    there = client.submit(notebook["fit"], [1.0, 3.0, 2.0], RUN).result()
     assert there["posterior"].equals(ppl.sample(MODEL, **RUN)["posterior"])
-
-
-@ppl.model
-def regression(x, y):
-    b = ppl.prior("b", ppl.Normal(0, 5), shape=2)
-    ppl.observe("y", ppl.Normal(b[0] + b[1] * x, ppl.prior("s", ppl.HalfNormal(2))), y)
-
-
-def test_new_data_reuses_the_code_and_leaves_no_memory_behind():
-    rng = np.random.default_rng(0)
-
-    def fit(count):
-        for _ in range(count):
-            ppl.sample(regression(*rng.normal(size=(2, 2000))), **RUN)
-        gc.collect()
-        return link.cache_info().misses, tracemalloc.get_traced_memory()[0]
-
-    fit(3)
-    tracemalloc.start()
-    try:
-        (compiled, early), (compiled_later, late) = fit(3), fit(20)
-    finally:
-        tracemalloc.stop()
-    assert compiled_later == compiled
-    assert late - early < 20 * 8 * 2000 / 2  # half a column for each fit

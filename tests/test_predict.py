@@ -349,3 +349,19 @@ def test_a_series_that_looks_ahead_cannot_be_drawn():
     model = ppl.model(lambda y: ppl.observe("y", lambda y: ppl.Normal(y.mean(), 1), y))
     with pytest.raises(ppl.ModelError, match="itself or a later row"):
         ppl.sample_prior(model(np.zeros(5)))
+
+
+def test_a_forecast_may_take_a_horizon_or_add_columns():
+    @ppl.model
+    def horizon(y, ahead=0):
+        level = np.cumsum(ppl.prior("steps", ppl.Normal(0, 1), shape=y.shape[1] + ahead))
+        ppl.observe("y", ppl.Normal(level[: y.shape[1]], 0.5), y)
+        ppl.observe("later", ppl.Normal(level[y.shape[1] :], 0.5), None)
+
+    panel = np.stack([SERIES, SERIES + 0.3])
+    trace = fit(horizon(panel))
+    last = flat(trace["posterior"]["steps"]).sum(1)
+    later = ppl.predict(horizon(panel, 4), trace, seed=1)["predictions"]["later"]
+    wider = ppl.predict(horizon(np.c_[panel, np.full((2, 4), NAN)]), trace, seed=1)
+    for y in (later, wider["posterior_predictive"]["y"][:, :, 1]):
+        assert follows((flat(y)[:, -1] - last) / 4.25**0.5)

@@ -202,6 +202,20 @@ def test_integer_codes_may_be_any_subset():
     np.testing.assert_allclose(means(coded([3, 1]), trace), trace["posterior"]["m"][..., [3, 1]])
 
 
+def test_integer_codes_that_set_the_size_act_as_labels():
+    @ppl.model
+    def coded(g, y=None):
+        a = ppl.prior("a", ppl.Normal(0, 1), shape=g.max())
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", a[g - 1]), 1), y)
+
+    trace = fit(coded([1, 2, 3], np.ones(3)))
+    a = trace["posterior"]["a"].values
+    np.testing.assert_allclose(means(coded([2]), trace), a[..., [1]])
+    found = means(coded([5, 1]), trace)
+    np.testing.assert_allclose(found[..., 1], a[..., 0])
+    assert not np.isin(found[..., 0], a).any()
+
+
 def grouped(effects):
     @ppl.model
     def model(g, y=None):

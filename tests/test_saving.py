@@ -127,7 +127,7 @@ def test_resuming_gives_the_draws_of_one_run(name, tmp_path):
 def test_a_function_among_the_options_must_be_given_again():
     proposal = {"a": lambda a: ppl.Normal(a, 0.5), "tau": lambda tau: ppl.Normal(tau, 0.5)}
     trace = short("mh", draws=8, proposal=proposal)
-    with pytest.raises(ppl.ModelError, match="proposal=. Give it again"):
+    with pytest.raises(ppl.ModelError, match=r"proposal=\. Give it again"):
         ppl.sample(MODEL, resume=trace)
     resumed = ppl.sample(MODEL, resume=trace, draws=12, proposal=proposal, **QUIET)
     assert_same_draws(resumed, short("mh", proposal=proposal))
@@ -223,7 +223,7 @@ def test_a_killed_run_resumes_from_its_checkpoint(moment, tmp_path):
     code = """
     import os, time
     from ppl.sampling import saving
-    saving.INTERVAL, sync = 0, os.fsync
+    saving.INTERVAL, saving.SLACK, sync = 0, 0, os.fsync
 
     def stall(descriptor):
         if os.path.exists(sys.argv[1] + ".stall"):

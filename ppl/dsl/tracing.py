@@ -120,22 +120,26 @@ def model(function: Callable[..., Any]) -> Callable[..., Model]:
 
     @functools.wraps(function)
     def build(*args: Any, **options: Any) -> Model:
-        if _draft.get() is not None:
-            raise ModelError(
-                f"{function.__name__} is a model, called inside another. To share statements, put "
-                "them in a plain function without @ppl.model."
-            )
-        result = trace(function, owned(args), owned(options))
-        for item in result.observed.values():
-            if not item.to_predict and (count := int((~item.present).sum())):
-                used = f"{item.name}_missing" in result.unknowns
-                fate = f"inferred as {item.name}_missing" if used else "left out of the likelihood"
-                logging.getLogger("ppl").warning(
-                    f"{item.name}: {count} of {item.present.size} values missing, {fate}."
-                )
-        return result
+        return _build(function, args, options)  # so that this pickles without our globals
 
     return build
+
+
+def _build(function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Model:
+    if _draft.get() is not None:
+        raise ModelError(
+            f"{function.__name__} is a model, called inside another. To share statements, put "
+            "them in a plain function without @ppl.model."
+        )
+    result = trace(function, owned(args), owned(options))
+    for item in result.observed.values():
+        if not item.to_predict and (count := int((~item.present).sum())):
+            used = f"{item.name}_missing" in result.unknowns
+            fate = f"inferred as {item.name}_missing" if used else "left out of the likelihood"
+            logging.getLogger("ppl").warning(
+                f"{item.name}: {count} of {item.present.size} values missing, {fate}."
+            )
+    return result
 
 
 def trace(

@@ -8,7 +8,7 @@ import numpy as np
 from ppl.dsl import Model, Unknown
 from ppl.dsl.labels import Labels
 from ppl.errors import ModelError
-from ppl.forward.simulation import Fitted
+from ppl.forward.simulation import Fitted, say
 from ppl.graph import Array, Expr, evaluate, positions
 from ppl.sampling import provenance
 from ppl.sampling.saving import settings_of
@@ -49,7 +49,9 @@ class Fit:
                     f"The labels of {dim!r} in the trace are not those of the fit. Select only "
                     "chains and draws from a trace; to predict for some groups, give their rows."
                 )
-        if not self.same:
+        if not self.known:
+            say("The trace does not record its model: only names, shapes and labels are checked.")
+        elif not self.same:
             self._require_model(model, check)
 
     def _require_model(self, model: Model, check: bool) -> None:
@@ -149,3 +151,14 @@ def difference(small: View, large: View) -> str | None:
         if other.shape != values.shape or not np.allclose(other, values, 1e-9, 1e-12, True):
             return f"the {key[1]} of {key[0]}"
     return None
+
+
+def ends_with(small: View, large: View) -> bool:
+    """Whether one view is the last rows of the other."""
+    flipped = ({key: x[::-1] for key, x in view.items() if x.ndim} for view in (small, large))
+    return not difference(*flipped)
+
+
+def among(small: View, large: View) -> bool:
+    """Whether every value in one view is somewhere in the other, as when rows are sorted."""
+    return all(np.isin(x[x == x], large.get(key, x)).all() for key, x in small.items())

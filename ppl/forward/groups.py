@@ -1,10 +1,10 @@
 """Groups that are absent, reordered or new: the fitted values must keep their meaning."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from ppl.dsl import Model
+from ppl.dsl import Model, Unknown
 from ppl.dsl.labels import Labels
 from ppl.dsl.tracing import Replay, trace
 from ppl.errors import ModelError
@@ -103,38 +103,47 @@ def require_same_meaning(
                 "declared, and their outcomes missing."
             )
         for dim in (dim for dim in grown if dim in fit.record["coupled"] or is_coupled(model, dim)):
-            # With every row given a fitted label, nothing should depend on the new entries.
-            coded = f"{dim}_index" in model.constant_data
-            replay = Replay(labels, fitted={dim: sizes[dim]})
-            old = trace(model.function, *model.arguments, replay) if coded else model
-            names = [*old.observed, *(term.name for term in factors(old))]
-            names += [u.name for u in old.unknowns.values() if u.value in values]
-            added = unknown.shape[unknown.dims.index(dim)] - sizes[dim]
-            before = {
-                key: crop(x, _fitted_part(old, key[0], x.shape, dim, added, coded, pointwise))
-                for key, x in fit.view(old, names).items()
-            }
-            x = values[unknown.value].at([-1])[0]
-            real = np.all(as_expr(unknown.support.lower).value == -np.inf)
-            for moved in (x + 3 * abs(x) + 7, x - 3 * abs(x) - 7 if real else x / 2):
-                after = fit.view(old, names, {unknown.value: np.where(new, moved, x)})
-                if changed := difference(before, after):
-                    raise ModelError(
-                        f"New entries of {unknown.name} along {dim!r} would change {changed} for "
-                        "the fitted ones, as a mean over them does. Fit the model with them "
-                        "declared, and their outcomes missing."
-                    )
+            _require_apart(model, fit, labels, unknown, dim, pointwise)
 
 
-def _fitted_part(
-    model: Model, name: str, shape: Sequence[int], dim: str, added: int, coded: bool, terms: bool
-) -> list[int]:
-    """How much of a statement the fit had. Without codes, new entries come with the last rows."""
-    item = model.observed.get(name) or model.unknowns.get(name)
-    if item is None and not terms:  # a factor on the new entries is part of their prior
-        return list(shape)
-    dims = [*(item.dims if item else ()), *[""] * len(shape)]
-    return [
-        n - added if d == dim or (not coded and n > added) else n
-        for d, n in zip(dims, shape, strict=False)
-    ]
+def _require_apart(
+    model: Model,
+    fit: Fit,
+    labels: Mapping[str, Labels],
+    unknown: Unknown,
+    dim: str,
+    pointwise: bool,
+) -> None:
+    """With every row given a fitted label, nothing may depend on an unknown's new entries."""
+    values, sizes = fit.values(model), fit.posterior.sizes
+    new = values[unknown.value].new
+    coded = f"{dim}_index" in model.constant_data
+    replay = Replay(labels, fitted={dim: sizes[dim]})
+    old = trace(model.function, *model.arguments, replay) if coded else model
+    names = [*old.observed, *(term.name for term in factors(old))]
+    names += [u.name for u in old.unknowns.values() if u.value in values]
+    added = unknown.shape[unknown.dims.index(dim)] - sizes[dim]
+    before = fit.view(old, names)
+    for (name, key), x in before.items():
+        item = old.observed.get(name) or old.unknowns.get(name)
+        if item and dim in item.dims[: x.ndim]:
+            part = [*x.shape]
+            part[item.dims.index(dim)] -= added
+        elif coded or not (item or pointwise):  # a factor is part of the entries' prior
+            continue
+        elif name in old.observed:  # without codes, new entries come with the last rows
+            had = fit.record["outcomes"].get(name, [[0]])[0]
+            part = [*had, *x.shape[len(had) :]]
+        else:
+            part = [n - added if n > added else n for n in x.shape]
+        before[name, key] = crop(x, part)
+    x = values[unknown.value].at([-1])[0]
+    real = np.all(as_expr(unknown.support.lower).value == -np.inf)
+    for moved in (x + 3 * abs(x) + 7, x - 3 * abs(x) - 7 if real else x / 2):
+        after = fit.view(old, names, {unknown.value: np.where(new, moved, x)})
+        if changed := difference(before, after):
+            raise ModelError(
+                f"New entries of {unknown.name} along {dim!r} would change {changed} for "
+                "the fitted ones, as a mean over them does. Fit the model with them "
+                "declared, and their outcomes missing."
+            )

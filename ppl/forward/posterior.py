@@ -11,7 +11,7 @@ from ppl.dsl import Model, Observed
 from ppl.errors import ModelError
 from ppl.forward import groups
 from ppl.forward.fit import Fit
-from ppl.forward.rows import ADVICE, Rows
+from ppl.forward.rows import Rows
 from ppl.forward.simulation import (
     Fitted,
     Simulation,
@@ -146,15 +146,7 @@ def _prepared(
     rows = Rows(model, fit)
     model, labels = groups.relabelled(model, fit)
     fitted = fit.values(model)
-    for unknown in (u for u in model.unknowns.values() if u.value in fitted):
-        for dim, now in zip(unknown.dims, unknown.shape, strict=True):
-            then = fit.posterior.sizes[dim]
-            forecast = now > then and fit.known and not rows.changed
-            if now != then and fit.by_position(model, dim) and not forecast:
-                raise ModelError(
-                    f"{unknown.name} has {now} entries along {dim!r}, and had {then} in the fit. "
-                    + ADVICE
-                )
+    rows.require_sizes(model)
     if not fit.same:
         groups.require_same_meaning(model, fit, labels, pointwise)
         drawn = [

@@ -8,13 +8,18 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.dsl.tracing import Replay, trace
 from ppl.errors import ModelError
-from ppl.forward.fit import Fit, View, counts_from, crop, difference
+from ppl.forward.fit import Fit, View, among, counts_from, crop, difference, ends_with
 from ppl.forward.simulation import say
+from ppl.forward.tables import extremes_of, taken_from
 from ppl.graph import Array
 from ppl.sampling import provenance
 from ppl.sampling.provenance import columns_of, digest, plain
 
 ADDED = 2  # rows that a probe adds: copies of the first and the last, or made-up values
+ADVICE = (
+    "To forecast, give the history followed by missing rows. To match entries by label and draw "
+    "new ones from the prior, use ppl.index and dims=."
+)
 
 
 class Rows:
@@ -25,13 +30,16 @@ class Rows:
         self.scalars: dict[str, Any] = {}
         self.tables = provenance.arguments_of(model, self.scalars)
         self.columns = {key: columns_of(key, table) for key, table in self.tables.items()}
-        self.before: dict[str, int] = {}  # the rows that each table had
+        self.before: dict[str, list[int]] = {}  # the shape that each table's columns had
+        self.longer: set[str] = set()  # tables that go on after their fitted values
         self.changed: set[str] = set()  # columns that do not begin with their fitted values
         identified, blank = False, set()
         for key, columns in self.columns.items():
             for name in columns.keys() & fit.record["columns"].keys():
                 self.before[key], content, _ = fit.record["columns"][name]
-                if digest((values := plain(columns[name]))[: self.before[key]]) == content:
+                values = plain(columns[name])
+                if digest(crop(values, self.before[key])) == content:
+                    self.longer |= {key} if [*values.shape] != self.before[key] else set()
                     identified |= not (counts_from(0, values) or counts_from(1, values))
                 elif values.dtype.kind == "f" and np.isnan(values).all():
                     blank.add(name)
@@ -44,8 +52,33 @@ class Rows:
         self.other = {key for key in self.tables if self.changed & self.columns[key].keys()}
 
     def begins_as_fitted(self, outcome: str) -> bool:
-        length, content = self.fit.record["outcomes"].get(outcome, (0, None))
-        return bool(digest(np.atleast_1d(self.model.observed[outcome].data)[:length]) == content)
+        shape, content = self.fit.record["outcomes"].get(outcome, ((), None))
+        return bool(digest(crop(self.model.observed[outcome].data, shape)) == content)
+
+    def require_sizes(self, model: Model) -> None:
+        """Without labels, an unknown changes its size only in a forecast, or with its codes."""
+        for name, shape in _unknown_shapes(model).items():
+            for axis, dim in enumerate(model.unknowns[name].dims):
+                now, then = shape[axis], self.fit.posterior.sizes.get(dim, shape[axis])
+                forecast = now > then and self.fit.known and not self.changed
+                unlabelled = now != then and self.fit.by_position(model, dim)
+                if unlabelled and not (forecast or self._follows_codes(name, axis)):
+                    raise ModelError(
+                        f"{name} has {now} entries along {dim!r}, and had {then} in the fit. "
+                        + ADVICE
+                    )
+
+    def _follows_codes(self, name: str, axis: int) -> bool:
+        """Whether an axis is as long as `codes.max() + 1`, and its entries are used one by one."""
+        unknown = self.model.unknowns[name]
+        for key, columns in self.columns.items():
+            for column in columns.keys() & self.changed:
+                if (codes := plain(columns[column])).dtype.kind in "iu" and codes.ndim == 1:
+                    raised = {column: np.append(codes[:-1], codes.max(initial=0) + 3)}
+                    probe = self._traced({key: np.arange(len(codes))}, {}, raised)
+                    if probe and probe.unknowns[name].shape[axis] == unknown.shape[axis] + 3:
+                        return not provenance.is_coupled(probe, unknown.dims[axis])
+        return False
 
     def require_other_data(self) -> None:
         """The model is not the fitted one. Refuse it if its arguments do not explain that."""
@@ -61,20 +94,22 @@ class Rows:
     def check(self, names: Sequence[str]) -> None:
         """Refuse data on which these statements would not mean what they did in the fit."""
         view = {key: x for key, x in self.fit.view(self.model, names).items() if x.ndim}
-        longer = {key for key, n in self.before.items() if len(self.tables[key]) > n} - self.other
-        if not self.changed and self._check_history(longer, names):
+        if not self.changed and self._check_history(names):
             return
-        sizes = {key: (len(table), self.before.get(key)) for key, table in self.tables.items()}
-        for size, before in dict.fromkeys(sizes[key] for key in sorted(self.other | longer)):
+        sizes = {
+            key: (len(table), self.before.get(key, [None])[0]) for key, table in self.tables.items()
+        }
+        for size, before in dict.fromkeys(sizes[key] for key in sorted(self.other | self.longer)):
             group = {key for key in sizes if sizes[key] in ((size, before), (size, None))}
             if size:
                 self._check_rows(group, size, size == before, view)
         if self.changed and not self.before:
             self._require_unpaired(None, max(map(np.size, view.values()), default=0))
 
-    def _check_history(self, longer: set[str], names: Sequence[str]) -> bool:
+    def _check_history(self, names: Sequence[str]) -> bool:
         """Cut a forecast back to the rows of the fit, which must stay as they were."""
-        rows = {key: np.arange(self.before[key]) for key in longer}
+        shapes = {key: self.before[key] for key in self.longer}
+        rows = {k: tuple(map(slice, s)) if s[1:] else np.arange(s[0]) for k, s in shapes.items()}
         counts = {k: n for k, n in self.fit.record["scalars"].items() if type(n) is int}
         for scalars in ({}, counts):
             past = self._traced(rows, scalars) if rows or scalars else None
@@ -82,7 +117,7 @@ class Rows:
                 view = {key: x for key, x in self.fit.view(past, names).items() if x.ndim}
                 self._require_unscaled(view, self.model, True, "")
                 return not difference(view, self.fit.view(self.model, names))  # or it sorts them
-        return not longer
+        return not self.longer
 
     def _check_rows(self, group: set[str], size: int, as_many: bool, view: View) -> None:
         counts = {k: n + ADDED for k, n in self.scalars.items() if type(n) is int and n == size}
@@ -97,7 +132,7 @@ class Rows:
             return
         self._require_unpaired(copied, size)
         larger = self.fit.view(copied, [name for name, _ in view])
-        sorts = bool(difference(view, larger)) and _among(view, larger)
+        sorts = bool(difference(view, larger)) and among(view, larger)
         if as_many:  # the columns that are as they were have the statistics that they had
             view = {k: x if sorts else crop(larger.get(k, x), x.shape) for k, x in view.items()}
         else:
@@ -108,11 +143,19 @@ class Rows:
             for name, column in self.columns[key].items()
             if name in self.changed or not (as_many and name in self.fit.record["columns"])
         }
+        extremes = {name: extremes_of(plain(column)) for name, column in columns.items()}
+        trials = [
+            {name: found[i] for name, found in extremes.items() if i < len(found)}
+            for i in range(max(map(len, extremes.values()), default=0))
+        ]
+        while trials:  # all columns at once, then halves, to find any that the model objects to
+            probe = self._traced(rows, scalars, new := trials.pop())
+            usable = probe and _unknown_shapes(probe) == _unknown_shapes(copied)
+            if probe and usable and len(new) == 1:
+                self._require_unscaled(view, probe, sorts, f" of {_listed(new)}")
+            elif len(new) > 1 and not (probe and usable and not self._rescaled(view, probe, sorts)):
+                trials += [dict(list(new.items())[half::2]) for half in (0, 1)]
         for name, column in columns.items():
-            for values in _extremes(plain(column)):
-                probe = self._traced(rows, scalars, {name: values})
-                if probe and _unknown_shapes(probe) == _unknown_shapes(copied):
-                    self._require_unscaled(view, probe, sorts, f" of {name}")
             self._require_same_levels(name, column, copied, (rows, scalars))
         fixed = _unknown_shapes(copied) == _unknown_shapes(self.model)
         if fixed and not (sorts or as_many) and self._looks_back(keys, [-1, 0]):
@@ -121,10 +164,13 @@ class Rows:
                 "forecast, give the history followed by missing rows."
             )
 
-    def _require_unscaled(self, view: View, probe: Model, sorts: bool, column: str) -> None:
+    def _rescaled(self, view: View, probe: Model, sorts: bool) -> str | None:
         larger = self.fit.view(probe, [name for name, _ in view])
-        changed = difference(view, larger)
-        if changed and not (_among(view, larger) if sorts else _ends_with(view, larger)):
+        moved = among(view, larger) if sorts else ends_with(view, larger)
+        return None if moved else difference(view, larger)
+
+    def _require_unscaled(self, view: View, probe: Model, sorts: bool, column: str) -> None:
+        if changed := self._rescaled(view, probe, sorts):
             raise ModelError(
                 f"Adding rows{column} changes {changed} in the other rows, as x - x.mean() or "
                 "len(x) would, so these rows would be scaled differently from those of the fit. "
@@ -170,15 +216,17 @@ class Rows:
         """Whether the outcomes change when copies of some rows are put before the others."""
         shifted = self._traced({key: np.r_[first, : len(self.tables[key])] for key in keys}, {})
         views = (self.fit.view(m, list(m.observed)) for m in (self.model, shifted or self.model))
-        return not _ends_with(*views)
+        return not ends_with(*views)
 
     def _traced(
-        self, rows: Mapping[str, Array], scalars: Mapping[str, int], new: Mapping[str, Array] = {}
+        self, rows: Mapping[str, Any], scalars: Mapping[str, int], new: Mapping[str, Array] = {}
     ) -> Model | None:
         """The model on some rows of its tables, with `new` columns. None if it cannot be built."""
 
         def change(key: str, value: Any) -> Any:
-            return _taken(key, value, rows[key], new) if key in rows else scalars.get(key, value)
+            return (
+                taken_from(key, value, rows[key], new) if key in rows else scalars.get(key, value)
+            )
 
         try:
             bound = provenance.with_arguments(self.model, change)
@@ -186,60 +234,6 @@ class Rows:
                 return trace(self.model.function, bound.args, bound.kwargs, Replay(probe=True))
         except Exception:  # these rows are made up, and the user's code may refuse them in any way
             return None
-
-
-ADVICE = (
-    "To forecast, give the history followed by missing rows. To match entries by label and draw "
-    "new ones from the prior, use ppl.index and dims=."
-)
-
-
-def _taken(key: str, table: Any, rows: Array, new: Mapping[str, Array]) -> Any:
-    """Some rows of a table, in its own type."""
-    if isinstance(table, list | tuple | range):
-        return list(new[key]) if key in new else [table[i] for i in rows]
-    taken = table.iloc[rows] if hasattr(table, "iloc") else table[rows]
-    if type(getattr(table, "index", None)).__name__ == "RangeIndex":
-        taken = taken.reset_index(drop=True)
-    polars = type(table).__module__.startswith("polars")
-    for name in getattr(table, "columns", ()):
-        if (values := new.get(f"{key}.{name}")) is not None and polars:
-            taken = taken.with_columns(type(table[name])(name, values))
-        elif values is not None:
-            taken[name] = values
-    if key not in new:
-        return taken
-    if hasattr(table, "iloc"):
-        return type(table)(new[key], taken.index, name=table.name)
-    if hasattr(table, "dims"):
-        return taken.copy(data=new[key])
-    return new[key] if isinstance(table, np.ndarray) else type(table)(new[key])
-
-
-def _extremes(values: Array) -> list[Array]:
-    """The column with rows added beyond each end of its range: far, and gently in case of logs."""
-    if values.dtype.kind not in "biufM" or not (known := values[values == values]).size:
-        return []
-    low, high = known.min(), known.max()
-    if values.dtype.kind == "b":
-        ends = [(False, False), (True, True)]
-    else:
-        reach = high - low + (np.timedelta64(40, "D") if values.dtype.kind == "M" else 1)
-        ends = [(high + 2 * reach, high + reach), (low - 2 * reach, low - reach)]
-        ends += [(low / 4, low / 2)] if values.dtype.kind == "f" else []
-    ends += [pair[::-1] for pair in ends] if len(values) == 1 else []
-    shape = (1, *values.shape[1:])
-    return [np.concatenate([values, np.full(shape, a), np.full(shape, b)]) for a, b in ends]
-
-
-def _ends_with(small: View, large: View) -> bool:
-    flipped = ({key: x[::-1] for key, x in view.items() if x.ndim} for view in (small, large))
-    return not difference(*flipped)
-
-
-def _among(small: View, large: View) -> bool:
-    """Whether every value in one view is somewhere in the other, as when rows are sorted."""
-    return all(np.isin(x[x == x], large.get(key, x)).all() for key, x in small.items())
 
 
 def _unknown_shapes(model: Model) -> dict[str, tuple[int, ...]]:

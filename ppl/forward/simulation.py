@@ -18,7 +18,7 @@ from ppl.native import Kernel
 from ppl.sampling.job import as_cores, as_seed, require_memory
 from ppl.sampling.threads import one_blas_thread
 
-CHUNK_VALUES = 1 << 18
+CHUNK_VALUES = 1 << 19
 MAX_REJECTIONS = 100_000
 KEPT = variable(("kept",))  # whether a draw stands
 
@@ -71,7 +71,7 @@ class Function:
         self.kernel = Kernel(self.inputs, self.computed) if self.computed else None
 
     def __call__(self, values: Values, count: int) -> Values:
-        found = {node: values[node].astype(float) for node in self.inputs}
+        found = {node: values[node].astype(float, copy=False) for node in self.inputs}
         if self.kernel:
             x = [draws.reshape(count, node.size) for node, draws in found.items()]
             flat, start = self.kernel(np.concatenate(x, axis=1))[1], 0
@@ -131,7 +131,8 @@ class Simulation:
         def fill(start: int) -> None:
             rows = slice(start, min(start + self.chunk, count))
             key = (2**31 + bool(self.fitted), start)  # apart from the chains of the same seed
-            rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=key))
+            stream = np.random.SFC64(np.random.SeedSequence(entropy, spawn_key=key))
+            rng = np.random.Generator(stream)
             done, tries = start, 0
             while done < rows.stop:
                 found, kept = self._simulate(slice(0, self.chunk) if self.tilting else rows, rng)
@@ -193,7 +194,7 @@ class Simulation:
             _continue(item, lambda: law(check=False), values[own], new, rng)
             new = np.zeros(own.shape, bool)
         draws = values[outcome(item)] = _sample(law(), shape, rng)
-        if own.size and not new.all():  # a gap that was inferred is filled with its own draws
+        if not new.all():  # a gap that was inferred is filled with its own draws
             draws[:, absent] = np.where(new, draws[:, absent], values[own])
         values[own] = draws[:, absent] if absent.any() else np.zeros((count, *own.shape))
 
@@ -219,7 +220,7 @@ def _ordered(item: Unknown, dist: Distribution, shape: tuple[int, ...], rng: Any
     flat, places = draws.reshape(-1, shape[-1]), positions(shape).reshape(-1, shape[-1])
     tries = 0
     while (wrong := np.flatnonzero((np.diff(flat) <= 0).any(-1))).size:
-        copies = max(1, CHUNK_VALUES // 16 // wrong.size // shape[-1])
+        copies = max(1, CHUNK_VALUES // 32 // wrong.size // shape[-1])
         if (tries := tries + copies) > MAX_REJECTIONS:
             raise _out_of_order(item)
         again = _sample(dist.select(shape, places[wrong]), (copies, wrong.size, shape[-1]), rng)
@@ -242,12 +243,13 @@ def _continue(
     places = positions(batch)[:, ~item.present]
     rows = np.nonzero(~item.present)[0]
     rows = np.where(new.reshape(len(rows), -1).any(1), rows, -1)
-    past = positions(batch)[:, : rows.max() + 1]
+    past, last = positions(batch)[:, : rows.max() + 1], rows.max()
     for row in np.unique(rows[rows >= 0]):
         which = np.flatnonzero(rows == row)
         dist = law()
+        before = parameters(dist.select(batch, past)) if row == last else []
         gaps[:, which] = _sample(dist.select(batch, places[:, which]), gaps[:, which].shape, rng)
-    before, after = (parameters(d.select(batch, past)) for d in (dist, law()))
+    after = parameters(law().select(batch, past))
     if any(a is not b for a, b in zip(before, after, strict=True)):
         raise ModelError("A row depends on itself or a later row. Use only the rows before it.")
 

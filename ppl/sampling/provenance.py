@@ -31,14 +31,11 @@ def provenance(model: Model) -> dict[str, Any]:
         ],
         "scalars": scalars,
         "columns": {
-            name: [len(column), digest(column), levels_digest(column)]
+            name: [[*plain(column).shape], digest(column), levels_digest(column)]
             for key, table in tables.items()
             for name, column in columns_of(key, table).items()
         },
-        "outcomes": {
-            name: [len(data := np.atleast_1d(item.data)), digest(data)]
-            for name, item in model.observed.items()
-        },
+        "outcomes": {name: [[*o.shape], digest(o.data)] for name, o in model.observed.items()},
     }
 
 

@@ -37,6 +37,7 @@ ONE_RUN = (
     "init",
 )
 INTERVAL = 2.0  # the least number of seconds between checkpoints
+SLACK = 10  # and the least, as a multiple of the time that one takes
 
 
 def settings_of(trace: Any) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def settings_of(trace: Any) -> dict[str, Any]:
         raise ModelError("This is not a trace from ppl: its attrs have no settings.")
     if attrs["format_version"] > FORMAT_VERSION:
         raise ModelError(
-            f"This trace has format {attrs['format_version']}, from a newer ppl. Upgrade to read it."
+            f"This trace has format {attrs['format_version']}, from a newer ppl. Upgrade ppl."
         )
     return dict(json.loads(attrs["settings"]))
 
@@ -209,7 +210,7 @@ class Checkpoint:
             message = f"Could not update {self.path}, so it stays as it was: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         now = time.perf_counter()  # the first save is slowed by imports, so it says nothing
-        self.due = now + max(INTERVAL, 10 * (now - began) if self.due else 0)
+        self.due = now + max(INTERVAL, SLACK * (now - began) if self.due else 0)
 
     def _write(self, content: Any) -> None:
         aside = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")

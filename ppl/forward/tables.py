@@ -1,0 +1,46 @@
+"""Made-up versions of a model's arguments, in the types that the user gave."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ppl.graph import Array
+
+
+def taken_from(key: str, table: Any, rows: Any, new: Mapping[str, Array]) -> Any:
+    """Some rows of a table, in its own type."""
+    if isinstance(table, list | tuple | range):
+        return list(new[key]) if key in new else [table[i] for i in rows]
+    taken = table.iloc[rows] if hasattr(table, "iloc") else table[rows]
+    if type(getattr(table, "index", None)).__name__ == "RangeIndex":
+        taken = taken.reset_index(drop=True)
+    polars = type(table).__module__.startswith("polars")
+    for name in getattr(table, "columns", ()):
+        if (values := new.get(f"{key}.{name}")) is not None and polars:
+            taken = taken.with_columns(type(table[name])(name, values))
+        elif values is not None:
+            taken[name] = values
+    if key not in new:
+        return taken
+    if hasattr(table, "iloc"):
+        return type(table)(new[key], taken.index, name=table.name)
+    if hasattr(table, "dims"):
+        return taken.copy(data=new[key])
+    return new[key] if isinstance(table, np.ndarray) else type(table)(new[key])
+
+
+def extremes_of(values: Array) -> list[Array]:
+    """The column with rows added beyond each end of its range: far, and gently in case of logs."""
+    if values.dtype.kind not in "biufM" or not (known := values[values == values]).size:
+        return []
+    low, high = known.min(), known.max()
+    if values.dtype.kind == "b":
+        ends = [(False, False), (True, True)]
+    else:
+        reach = high - low + (np.timedelta64(40, "D") if values.dtype.kind == "M" else 1)
+        ends = [(high + 2 * reach, high + reach), (low - 2 * reach, low - reach)]
+        ends += [(low / 4, low / 2)] if values.dtype.kind == "f" else []
+    ends += [pair[::-1] for pair in ends] if len(values) == 1 else []
+    shape = (1, *values.shape[1:])
+    return [np.concatenate([values, np.full(shape, a), np.full(shape, b)]) for a, b in ends]
