@@ -9,7 +9,7 @@ from ppl.errors import SamplingError
 from ppl.graph import Array
 
 
-@jit
+@jit(inline=True)
 def draw_noise(target: Target, rng: np.random.Generator, out: Array) -> None:
     """Fill `out` with a native move's noise. The target's first kernel is `move.kernel(target)`."""
     n = out.size

@@ -53,8 +53,10 @@ def _update(
     target: ppl.Target, x: Array, state: Array, rng: np.random.Generator, tuning: bool
 ) -> None:
     first, last = int(state[0]), int(state[1])  # the diagonal part's slots
-    dense = [i for i in range(x.size) if not first <= i < last]
-    k, work = len(dense), np.zeros((3, x.size))
+    k, work = x.size - (last - first), np.zeros((3, x.size))
+    dense = np.empty(k, np.int64)  # the other slots
+    for a in range(k):
+        dense[a] = a if a < first else a + last - first
     slope, vector, own = work[0], work[1], work[2]
     target.evaluate(0, x[:0], slope)
     rows = np.empty((k, x.size))  # of Q, for the dense part
