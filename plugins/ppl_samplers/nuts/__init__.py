@@ -114,7 +114,7 @@ def _centre_by_hand(target: ppl.Target, x: Array, centring: Any) -> None:
             or not np.all((np.asarray(weight) >= 0) & (np.asarray(weight) <= 1))
         ):
             raise ppl.ModelError(
-                f"centring must be 'auto', or weights from 0 to 1 for some of {names}, not {centring!r}."
+                f"centring is 'auto', or weights from 0 to 1 for some of {names}, not {centring!r}."
             )
         weights[target.slices[name]] = np.broadcast_to(weight, point[name].shape).ravel()
     target.centring[0] = weights[centred]

@@ -12,7 +12,7 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.nuts.state import NATURAL_SIZE
+from ppl_samplers.nuts.state import NATURAL_SIZE, SCALE_RANGE
 
 
 @ppl.jit
@@ -52,6 +52,7 @@ def recentre(
     natural = np.empty((count + 1, int(state[NATURAL_SIZE])))
     for t in range(count + 1):
         target.constrain(draws[t] if t < count else x, natural[t])
+    state[SCALE_RANGE] = 0
     for j in range(size):
         typical = sites[0, 3 * size + j] + sums[2, j] / count
         location = (sums[1, j] - sums[0, j] ** 2 / count) * math.exp(-2 * typical)
@@ -62,7 +63,8 @@ def recentre(
         if math.isfinite(weight + typical):
             # A scale that ranges widely has a neck that warm-up may not have seen, and there any
             # centring makes a funnel. So lean towards 0 by an amount that grows with that range.
-            lean = min(0.4 * math.sqrt(max(scale, 0.0) / count), 0.5)
+            spread = math.sqrt(max(scale, 0.0) / count)
+            lean, state[SCALE_RANGE] = min(0.4 * spread, 0.5), max(state[SCALE_RANGE], spread)
             centring[0, j] = min(max((weight - lean) / (1 - lean), 0.0), 1.0)
             centring[1, j] = typical
     moved = np.empty(x.size)

@@ -1,7 +1,7 @@
 """Everything that a NUTS chain knows, in one flat array.
 
-A header of numbers comes first, then rows as long as the point, padded: the metric, then the rows that
-the tree works in, then the recent warm-up draws with their gradients. Only the header and the
+A header of numbers comes first. Rows as long as the padded point follow: the metric, the rows that
+the tree works in, and the recent warm-up draws with their gradients. Only the header and the
 metric outlast warm-up.
 """
 
@@ -34,6 +34,7 @@ COST, NATURAL_SIZE, WORK, WINDOW, CAPACITY = range(15, 20)
 COUNT, NEXT_FIT, SINCE_FIT, LOG_STEP_SUM, WEIGHT_SUM, LEAPFROGS, FIRST, SEARCHES, FACTOR = range(
     20, 29
 )
+SCALE_RANGE = 29  # the largest posterior sd of the log scale of a prior
 HEADER = 32
 
 # The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.
