@@ -30,11 +30,10 @@ DIVERGED, SATURATED, STEPS, DEPTH, RANK, STEP, ACCEPT, LOGP, ENERGY = range(9)
 TUNE, TARGET_ACCEPT, MAX_DEPTH, WANTED_RANK, LEARN_STEP, LEARN_CENTRING = range(9, 15)
 # Sizes: a gradient's cost, a natural point, the first rows of the tree and window, its length.
 COST, NATURAL_SIZE, WORK, WINDOW, CAPACITY = range(15, 20)
-# Adaptation.
-COUNT, NEXT_FIT, SINCE_FIT, LOG_STEP_SUM, WEIGHT_SUM, LEAPFROGS, FIRST, SEARCHES, FACTOR = range(
-    20, 29
-)
-SCALE_RANGE = 29  # the largest posterior sd of the log scale of a prior
+# Warm-up draws so far, the first that still counts, when to fit next, and the work done.
+COUNT, FIRST, NEXT_FIT, SINCE_FIT, LEAPFROGS = range(20, 25)
+# For the step size: its average, its search, and the largest posterior sd of a prior's log scale.
+LOG_STEP_SUM, WEIGHT_SUM, SEARCHES, FACTOR, SCALE_RANGE = range(25, 30)
 HEADER = 32
 
 # The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.

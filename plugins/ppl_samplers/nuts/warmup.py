@@ -90,7 +90,7 @@ def learn(x: Array, state: Array, rows: Array) -> None:
     state[s.LEAPFROGS] += state[s.STEPS]
     if state[s.LEARN_STEP]:  # Robbins-Monro on the log step, ending with its weighted average
         # Where a scale ranges widely so does the curvature, and a smaller step avoids divergences.
-        caution = min(max(state[s.SCALE_RANGE] - 0.25, 0.0) * 0.25, 0.08)
+        caution = min(max(state[s.SCALE_RANGE] - 0.25, 0.0) * 0.25, 0.06)
         error = state[s.ACCEPT] - (state[s.TARGET_ACCEPT] or 0.8 + caution)
         state[s.STEP] *= math.exp(2 * error / (state[s.SINCE_FIT] + 2) ** 0.6)
         state[s.LOG_STEP_SUM] += state[s.SINCE_FIT] * math.log(state[s.STEP])
