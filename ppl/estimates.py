@@ -12,6 +12,7 @@ from ppl.dsl.density import Form
 from ppl.errors import ModelError, SamplingError
 from ppl.graph import Array, variables
 from ppl.sampling.start import find_start
+from ppl.sampling.threads import one_blas_thread
 
 __all__ = ["Mode", "find_map", "find_mle", "find_modes"]
 
@@ -101,7 +102,7 @@ def _search(target: Target, starts: list[Array]) -> list[Mode]:
     failed: list[Summit] = []
     repeats = 0
     patience = 12 if target.dim <= 10 else 3
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), one_blas_thread():
         for start in starts:
             if repeats >= patience or len(summits) >= (MOST_CLIMBS if target.dim <= 10 else 8):
                 break

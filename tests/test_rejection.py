@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 from independent_cases import CASES, Case, correlated, density, of
-from scipy import stats
+from scipy import integrate, stats
 
 import ppl
 import ppl_samplers.rejection
@@ -143,6 +143,19 @@ def test_proposals_on_constrained_and_discrete_unknowns(name, proposal):
     trace = rejection(case.model, proposal=proposal)
     case.check(trace)
     assert_evidence(trace, case.log_evidence)
+
+
+def test_the_prior_of_a_hierarchy_as_the_proposal():
+    def body():
+        tau = ppl.prior("tau", ppl.HalfNormal(1))
+        ppl.observe("y", ppl.Normal(ppl.prior("a", ppl.Normal(0, tau), shape=3), 1), [1, -1, 0.5])
+
+    def integrand(tau):
+        return 2 * stats.norm.pdf(tau) * stats.norm(0, np.hypot(tau, 1)).pdf([1, -1, 0.5]).prod()
+
+    proposal = {"tau": ppl.HalfNormal(1), "a": lambda tau: ppl.Normal(0, tau)}
+    trace = rejection(of(body), proposal=proposal, bound=(2 * np.pi) ** -1.5)
+    assert_evidence(trace, np.log(integrate.quad(integrand, 0, 10)[0]))
 
 
 def blind(monkeypatch):

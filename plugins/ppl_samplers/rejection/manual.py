@@ -89,15 +89,9 @@ class Given:
         ratio = self._log_ratio
         for unknown in self.target.model.unknowns.values():
             support, x = unknown.support, unknown.value
-            if not support.discrete and support.elementwise:
-                edge = (x - support.lower < 1e-300) | (as_expr(support.upper) - x < 1e-300)
-                ratio = ops.where(edge.any(), -np.inf, ratio)
-            elif (
-                unknown.dist.event_ndim == 1
-                and not support.discrete
-                and as_expr(support.lower).value == 0
-            ):
-                ratio = ops.where((x < 1e-300).any(), -np.inf, ratio)
+            gaps = [x - support.lower] + [as_expr(support.upper) - x] * support.elementwise
+            for gap in () if support.discrete else gaps:
+                ratio = ops.where((gap < 1e-300).any(), -np.inf, ratio)
         return self.target.attach(self.target.kernel([ratio]))
 
     def log_ratio(self, free: Array) -> Array:
@@ -168,9 +162,15 @@ def envelope(run: ppl.Run, proposal: Any, bound: Any, log_bound: Any) -> Given:
     ):
         raise ppl.ModelError(f"log_bound must be a finite number, not {log_bound!r}.")
     laws, fixed = _laws(run.model, proposal), log_bound is not None
-    return Given(
-        run.target, laws, prober(run, run.model.compile()), float(log_bound or 0), fixed
-    ).mended()
+    errors = []
+    for target in independent.scales(run.model):
+        try:
+            search = prober(run, target)
+        except ppl.SamplingError as error:  # a hierarchy may have a mode only when non-centred
+            errors.append(error)
+            continue
+        return Given(run.target, laws, search, float(log_bound or 0), fixed).mended()
+    raise errors[0]
 
 
 def _laws(model: ppl.Model, proposal: Any) -> dict[str, ppl.Distribution]:
