@@ -71,8 +71,11 @@ class Run:
         items = list(items)
         if self.cores == 1 or len(items) < 2:
             return [function(item) for item in items]
-        with ThreadPoolExecutor(self.cores) as pool:
+        pool = ThreadPoolExecutor(self.cores)
+        try:
             return list(pool.map(function, items))
+        finally:
+            pool.shutdown(cancel_futures=True)  # Ctrl-C may come while items are being queued
 
 
 @dataclass
