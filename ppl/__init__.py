@@ -21,8 +21,8 @@ from ppl.dsl import (
     prior,
 )
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
-from ppl.forward import log_likelihood, predict, sample_prior
 from ppl.estimates import Mode, find_map, find_mle, find_modes
+from ppl.forward import log_likelihood, predict, sample_prior
 from ppl.graph import blackbox, logsumexp, scan, softmax
 from ppl.sampling.contract import Chain, Draws, Run
 from ppl.sampling.moves import Move
@@ -52,6 +52,7 @@ __all__ = [
     "constant",
     "deterministic",
     "dim",
+    "draw_noise",
     "factor",
     "find_map",
     "find_mle",

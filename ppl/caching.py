@@ -26,8 +26,8 @@ def jit(function: Any = None, *, allocate: bool = True, inline: bool = False) ->
         return functools.partial(jit, allocate=allocate, inline=inline)
     import numba
 
-    options = {"_nrt": allocate, "inline": "always" if inline else "never", "no_cfunc_wrapper": True}
-    compiled = numba.njit(nogil=True, **_MATHS, **options)(function)
+    options = {"_nrt": allocate, "inline": "always" if inline else "never"}
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_MATHS, **options)(function)
     with contextlib.suppress(RuntimeError):  # no source file, or nowhere to write: no cache
         compiled._cache = _cache_class()(function)
     return compiled

@@ -111,7 +111,7 @@ def test_a_frame_times_coefficients(frame):
 
 
 @pytest.mark.parametrize(
-    "convert", [np.array, list, pd.Series, pd.array, xr.DataArray, np.ma.array], ids=str
+    "convert", [np.array, list, pd.Series, pd.array, xr.DataArray, np.ma.array]
 )
 def test_changing_the_data_later_does_not_change_the_model(convert):
     x, y = convert(X.copy()), convert(Y.copy())

@@ -118,7 +118,7 @@ def test_tails_that_no_bound_covers(prior, proposal, bound):
         (ppl.Bernoulli(0.3), stats.bernoulli(0.3)),
         (ppl.DiscreteUniform(-1, 3), stats.randint(-1, 4)),
     ],
-    ids=str,
+    ids=lambda law: type(law).__name__,
 )
 def test_an_envelope_may_touch_and_each_proposal_has_its_law(law, exact):
     model = of(lambda: ppl.prior("x", law))

@@ -264,7 +264,7 @@ def test_one_bad_element_among_many_is_named():
 
     draws = np.random.default_rng(0).normal(size=(4, 600, 500))
     draws[0, :, 321] += 1
-    assert "R-hat is above 1.01 for x[town321]" in checked(draws, wide())
+    assert "R-hat is above 1.013 for x[town321]" in checked(draws, wide())
 
 
 def ridge():

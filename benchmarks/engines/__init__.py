@@ -8,6 +8,7 @@ A worker's current directory is scratch space, and it imports only the engine th
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +28,7 @@ class Fit:
     draws: dict[str, Array]  # (chain, draw, ...)
     seconds: float  # running the chains: with warm-up, without compiling
     divergences: int = 0
-    gradients: int | None = None  # with warm-up
+    gradients: Callable[[], int] | None = None  # counts them, with warm-up, after the timing
 
 
 def cores() -> int:

@@ -47,7 +47,7 @@ def sample(compiled: CompiledPyMCModel, method: str, seed: int) -> Fit:
     stats, warmup = trace["sample_stats"], trace["warmup_sample_stats"]
     draws = {key: value.values for key, value in trace["posterior"].data_vars.items()}
     gradients = int(stats["n_steps"].sum() + warmup["n_steps"].sum())
-    return Fit(draws, seconds, int(stats["diverging"].sum()), gradients)
+    return Fit(draws, seconds, int(stats["diverging"].sum()), lambda: gradients)
 
 
 @numba.njit

@@ -20,7 +20,7 @@ def sample(prepared: Prepared, method: str, seed: int) -> Fit:
     name, model = prepared
     options = {
         "defaults": {},
-        "nuts": {"check": False, "save_warmup": True},
+        "nuts": {"check": False},
         "mh": {"sampler": "mh", "check": False, "draws": MH_DRAWS},
         "gibbs": {"sampler": "gibbs", "check": False, "tune": GIBBS_TUNE},
     }[method]
@@ -29,13 +29,19 @@ def sample(prepared: Prepared, method: str, seed: int) -> Fit:
     seconds = float(trace.attrs["sampling_time"])
     if method != "nuts":
         return Fit(draws, seconds)
-    stats, warmup = trace["sample_stats"], trace["warmup_sample_stats"]
-    gradients = int(stats["n_steps"].sum() + warmup["n_steps"].sum())
-    return Fit(draws, seconds, int(stats["diverging"].sum()), gradients)
+
+    def gradients() -> int:
+        """From the same draws again, since by default warm-up is not recorded."""
+        again = ppl.sample(model, seed=seed, progress=False, check=False, save_warmup=True)
+        groups = again["sample_stats"], again["warmup_sample_stats"]
+        return sum(int(group["n_steps"].sum()) for group in groups)
+
+    return Fit(draws, seconds, int(trace["sample_stats"]["diverging"].sum()), gradients)
 
 
 def time_gradients(prepared: Prepared, n: int) -> float:
     target = prepared[1].compile()
+    target.vectorise = False  # one point at a time, as in a chain
     batch = points(n, target.dim)
     start = perf_counter()
     target.logp_and_grad(batch)

@@ -107,7 +107,7 @@ def _judge(job: Job, result: Fit) -> Record:
 
     draws = _relabel(result.draws) if job.model == "mixture_gibbs" else result.draws
     verdict = check(draws, _reference(job), result.divergences)
-    return {"gradients": result.gradients, **asdict(verdict)}
+    return {"gradients": result.gradients and result.gradients(), **asdict(verdict)}
 
 
 def _relabel(draws: dict[str, Array]) -> dict[str, Array]:

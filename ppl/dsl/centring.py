@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl.distributions import Distribution, Normal
+from ppl.distributions import Distribution, MvNormal, Normal
+from ppl.distributions.base import LocationScale
 from ppl.dsl.parts import Unknown
 from ppl.graph import Expr, as_expr, broadcast, gradient, linalg, ops, substitute, total, variable
 
@@ -18,7 +19,6 @@ from ppl.graph import Expr, as_expr, broadcast, gradient, linalg, ops, substitut
 class Site:
     """A prior whose location or scale depends on other unknowns."""
 
-    name: str
     loc: Expr
     scale: Expr  # for a multivariate normal, the Cholesky factor
     standard: Distribution
@@ -32,15 +32,16 @@ def site_of(unknown: Unknown) -> Site | None:
     dist = unknown.dist
     if unknown.ordered or not unknown.value.size:
         return None
-    settings = [variable((kind, unknown.name), unknown.shape) for kind in ("weight", "reference")]
-    if type(dist).__name__ == "MvNormal" and type(dist).__module__.startswith("ppl."):
-        site = Site(unknown.name, dist.loc, dist.chol, Normal(0, 1), False, *settings, joint=True)  # type: ignore
-    elif (form := dist.location_scale()) is not None:
-        site = Site(
-            unknown.name, form.loc, form.scale, form.standard, form.log, *settings, joint=False
-        )  # type: ignore
+    weight, reference = (variable((kind, unknown.name), unknown.shape) for kind in ("c", "r"))
+    if isinstance(dist, MvNormal):
+        form: LocationScale | None = LocationScale(dist.loc, dist.chol, Normal(0, 1))
     else:
+        form = dist.location_scale()
+    if form is None:
         return None
+    site = Site(
+        form.loc, form.scale, form.standard, form.log, weight, reference, dist.event_ndim > 0
+    )
     return site if site.loc.value is None or site.scale.value is None else None
 
 

@@ -46,10 +46,10 @@ class Density:
         self.unknowns = [model.unknowns[name] for name in names]
         self.transform, self.rounding = transform, form != "exact"
         whole = "block" not in form
-        found = [centring.site_of(u) for u in self.unknowns] if centred else []
+        found = {u.name: centring.site_of(u) for u in self.unknowns} if centred else {}
         if form == "standard block":
-            found = [centring.standard_site(u) for u in self.unknowns]
-        self.sites = {site.name: site for site in found if site}
+            found = {u.name: centring.standard_site(u) for u in self.unknowns}
+        self.sites = {name: site for name, site in found.items() if site}
         # What a kernel reads besides its argument: a state of the model, or the centring.
         self.given = [] if whole else [u.value for u in model.unknowns.values()]
         if centred:

@@ -42,7 +42,6 @@ class Table:
         _tables[self.address] = self
 
 
-@ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 def _fill(address: int, slot: int, unused: int) -> float:
     try:
         table = _tables[address]
@@ -53,7 +52,8 @@ def _fill(address: int, slot: int, unused: int) -> float:
     return 0.0
 
 
-_FILL_ADDRESS = ctypes.cast(_fill, ctypes.c_void_p).value
+_FILL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_int64] * 3)(_fill)
+_FILL_ADDRESS = ctypes.cast(_FILL, ctypes.c_void_p).value
 
 
 class TargetType(types.Type):  # type: ignore[misc]
@@ -168,7 +168,8 @@ def _add_method(name: str, slot: int) -> None:
 
     def choose(target: Any, x: Any, out: Any = None) -> Any:
         _require_writable(out)
-        return returning if name == "logp_and_grad" and not isinstance(out, types.Array) else filling
+        given = isinstance(out, types.Array)
+        return returning if name == "logp_and_grad" and not given else filling
 
     overload_method(TargetType, name, jit_options={"forceinline": True})(choose)
 

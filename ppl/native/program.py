@@ -78,7 +78,7 @@ class Program:
             if target.op is SCATTER and all(i.value is not None for _, i in parts_of(target)):
                 index = np.concatenate([np.ravel(np.asarray(i)) for _, i in parts_of(target)])
                 hits = np.bincount(index.astype(np.intp), minlength=target.size)
-                most, least = hits.max(), hits.min()
+                most, least = int(hits.max()), int(hits.min())
             self.overwrites[target] = most == 1
             place = self.allocate(target)
             if (most, least) != (1, 1):

@@ -26,7 +26,7 @@ SMALL = 9  # the largest array in a step that is written out
 
 
 def write_scan(outer: Program, node: Expr) -> None:
-    """Without registers, the carries take turns in two buffers: a step never overwrites its input."""
+    """Carries in memory take turns in two buffers, so that a step never overwrites its input."""
     body: Body = node.params
     code, n, m, size = outer.code, len(body.carries), len(body.xs), body.offsets[len(body.carries)]
     args, result = [outer.place(arg) for arg in node.args], outer.allocate(node)

@@ -30,11 +30,11 @@ def lower(roots: Sequence[Expr], done: dict[Expr, Expr] | None = None) -> list[E
 
 
 def _sum_of_logs(node: Expr) -> list[Expr]:
-    if node.op is SUM and not node.shape and (x := node.args[0]).size >= 64:
-        if x.op in (ops.softplus, ops.logaddexp) and x.op.expand:
-            larger, logs = x.op.expand(*x.args).args
-            if logs.op is ops.log1p and logs.shape == x.shape:
-                return [total(larger) + make(LOG_PRODUCT, [1 + logs.args[0]], ())]
+    x = node.args[0] if node.op is SUM and not node.shape else None
+    if x is not None and x.size >= 64 and x.op in (ops.softplus, ops.logaddexp) and x.op.expand:
+        larger, logs = x.op.expand(*x.args).args
+        if logs.op is ops.log1p and logs.shape == x.shape:
+            return [total(larger) + make(LOG_PRODUCT, [1 + logs.args[0]], ())]
     return []
 
 
@@ -83,7 +83,7 @@ def _inputs(task: Expr | Part) -> list[tuple[Expr, bool]]:
 
 
 def schedule(roots: Sequence[Expr]) -> list[Expr | Part | Loop]:
-    """The steps in order. Each stage has its scalar work and calls, then one loop for each shape."""
+    """The steps in order. A stage has its scalar work and calls, then one loop for each shape."""
     stage: dict[Expr | Part, int] = {}
     ready: dict[Expr, int] = defaultdict(int)  # the first stage that finds the node in memory
     shapes: dict[Expr | Part, Shape] = {}  # of the tasks that run in loops

@@ -27,8 +27,8 @@ class Chain:
 
     `x` is one point of `target`, or a batch of at most `room` rows; `stats` is a dict with a value
     for each. The first `tune` draws are warm-up, and no batch reaches past it. A statistic named
-    "proposal" is a point too, and goes to the trace's `proposals` group. `state` is a dict of arrays
-    that is saved with the trace, and is filled when a run resumes.
+    "proposal" is a point too, and goes to the trace's `proposals` group. `state` is a dict of
+    arrays that is saved with the trace, and is filled when a run resumes.
     """
 
     model: Model

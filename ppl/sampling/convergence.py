@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,85 +22,105 @@ _BATCHES = 10  # in each half of each chain
 
 def problems(model: Model, trace: xr.DataTree) -> list[str]:
     """A sentence or two for each fault found."""
-    posterior = trace["posterior"].dataset
-    chains, count = posterior.sizes["chain"], posterior.sizes["draw"]
-    if count < 4 * _BATCHES:
+    if (count := trace["posterior"].sizes["draw"]) < 4 * _BATCHES:
         return [f"{count} draws a chain are too few to judge convergence. Use more draws."]
-    names = [str(name) for name in posterior if name in model.unknowns] or list(map(str, posterior))
-    columns = {name: posterior[name].values.reshape(chains, count, -1) for name in names}
-    stats = trace["sample_stats"].dataset if "sample_stats" in trace.children else {}
-    diverging = (
-        stats["diverging"].values.astype(bool)
-        if "diverging" in stats
-        else np.zeros((chains, count), bool)
-    )
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
-        places = [(name, i) for name, values in columns.items() for i in range(values.shape[2])]
-        scores = np.concatenate(
-            [_screen(part, diverging) for part in _chunks(columns.values())], axis=1
-        )
-        worst = np.unique(np.argsort(-np.nan_to_num(scores[:3], nan=-np.inf))[:, :SHORTLIST])
-        worst = worst[~np.isnan(scores[0, worst])]  # constants
-        draws = np.array([columns[places[i][0]][..., places[i][1]] for i in worst], float)
-        r_hat, ess = _diagnose(draws) if worst.size else (np.zeros(0), np.zeros(0))
+        survey = _Survey(model, trace)
+    mixing = [*_stuck(survey), *_disagreeing(survey), *_slow(survey)]
+    return [*mixing, *_improper(survey, bool(mixing)), *_diverged(survey), *_saturated(survey)]
 
-    def listed(chosen: Iterable[int], values: Any = None, form: str = "") -> str:
-        rows = [_label(posterior[places[i][0]], places[i][1]) for i in chosen]
-        shown = [f"{row} ({values[k]:{form}})" if form else row for k, row in enumerate(rows[:5])]
-        return ", ".join(shown) + (" and others" if len(rows) > 5 else "")
 
-    found = []
-    moving = [
-        name
-        for name in names
-        if name not in model.unknowns or not model.unknowns[name].support.discrete
-    ]
-    stuck = [
-        c
-        for c in range(chains)
-        if moving and all((columns[n][c, -1] == columns[n][c, count // 2 :]).all() for n in moving)
-    ]
-    if stuck:
-        found.append(
-            f"Chains {stuck} are stuck: {', '.join(moving[:5])} never moved. Try other init= values, or a larger tune=."
+class _Survey:
+    """Cheap scores for every element, and ArviZ's diagnostics for the `worst` of them."""
+
+    def __init__(self, model: Model, trace: xr.DataTree) -> None:
+        self.unknowns, self.posterior = model.unknowns, trace["posterior"].dataset
+        self.shape = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
+        self.stats = trace["sample_stats"].dataset if "sample_stats" in trace.children else {}
+        recorded = list(map(str, self.posterior))
+        names = [name for name in recorded if name in model.unknowns] or recorded
+        self.columns = {k: self.posterior[k].values.reshape(*self.shape, -1) for k in names}
+        self.places = [(k, i) for k, v in self.columns.items() for i in range(v.shape[2])]
+        parts = [_screen(part, self.flag("diverging")) for part in _chunks(self.columns.values())]
+        *signs, self.shifts = np.concatenate(parts, axis=1)
+        worst = np.unique(np.argsort(-np.nan_to_num(signs, nan=-np.inf))[:, :SHORTLIST])
+        self.worst = worst[~np.isnan(signs[0][worst])]  # without constants
+        draws = [self.columns[k][..., i] for k, i in map(self.places.__getitem__, self.worst)]
+        self.r_hat, self.ess = _diagnose(np.array(draws, float))
+
+    def flag(self, name: str) -> Array:
+        found = self.stats[name].values if name in self.stats else np.zeros(self.shape)
+        return found.astype(bool)
+
+    def listed(self, elements: Array, notes: Iterable[str] = repeat("")) -> str:
+        places = (self.places[i] for i in elements[:5])
+        rows = [
+            _label(self.posterior[k], i) + note for (k, i), note in zip(places, notes, strict=False)
+        ]
+        return ", ".join(rows) + " and others" * (len(elements) > 5)
+
+
+def _stuck(survey: _Survey) -> Iterator[str]:
+    moving = {k: v for k, v in survey.columns.items() if v.dtype == float and v.size}
+    halves = [values[:, survey.shape[1] // 2 :] for values in moving.values()]
+    still = np.all([(half == half[:, :1]).all((1, 2)) for half in halves], axis=0)
+    if halves and still.any():
+        yield (
+            f"Chains {np.flatnonzero(still).tolist()} are stuck: {', '.join([*moving][:5])} never "
+            "moved. Try other init= values, or a larger tune=."
         )
-    if (order := np.argsort(-r_hat)[: (r_hat > R_HAT).sum()]).size:
-        found.append(
-            f"The chains disagree: R-hat is above {R_HAT} for {listed(worst[order], r_hat[order], '.3f')}. "
-            "Use more draws= and tune=. If it stays high, look for separate modes with az.plot_trace_dist."
+
+
+def _disagreeing(survey: _Survey) -> Iterator[str]:
+    """Chance alone lifts the largest of many R-hats, so past 100 elements the limit rises."""
+    limit = 1 + (R_HAT - 1) * np.log(max(len(survey.places), 100)) / np.log(100)
+    if (order := np.argsort(-survey.r_hat)[: (survey.r_hat > limit).sum()]).size:
+        listed = survey.listed(survey.worst[order], (f" ({x:.3f})" for x in survey.r_hat[order]))
+        yield (
+            f"The chains disagree: R-hat is above {limit:.4g} for {listed}. Use more draws= and "
+            "tune=. If it stays high, look for separate modes with az.plot_trace_dist."
         )
+
+
+def _slow(survey: _Survey) -> Iterator[str]:
+    (chains, count), ess = survey.shape, survey.ess
     if (order := np.argsort(ess)[: (ess < min(ESS_PER_CHAIN, count / 4) * chains).sum()]).size:
+        listed = survey.listed(survey.worst[order], (f" ({x:.0f})" for x in ess[order]))
         factor = int(np.ceil(1.5 * ESS_PER_CHAIN * chains / max(ess[order[0]], 1)))
-        found.append(
-            f"The effective sample size is low for {listed(worst[order], ess[order], '.0f')}. "
-            f"Use about {factor} times the draws=, with thin= if memory is short."
+        yield (
+            f"The effective sample size is low for {listed}. Use about {factor} times the draws=, "
+            "with thin= if memory is short."
         )
-    improper = [name for name, unknown in model.unknowns.items() if not unknown.dist.proper]
-    runaway = any(
-        np.abs(columns[name]).max(initial=0) > 1e30 for name in improper if name in columns
-    )
-    if improper and (found or runaway or diverging.mean() > 0.05):
-        found.append(
-            f"The posterior may be improper, as {', '.join(improper[:5])} has a flat prior. Try a proper one."
+
+
+def _improper(survey: _Survey, mixed_badly: bool) -> Iterator[str]:
+    flat = [name for name, unknown in survey.unknowns.items() if not unknown.dist.proper]
+    runaway = any(np.abs(survey.columns.get(name, 0)).max(initial=0) > 1e30 for name in flat)
+    if flat and (mixed_badly or runaway or survey.flag("diverging").mean() > 0.05):
+        yield (
+            f"The posterior may be improper, as {', '.join(flat[:5])} has a flat prior. Try a "
+            "proper one."
         )
-    if diverging.any():
-        shifts = np.nan_to_num(scores[3])
-        involved = np.argsort(-shifts)[: max(1, min(3, (shifts > shifts.max() / 2).sum()))]
-        found.append(
-            f"{diverging.sum()} of {diverging.size} transitions diverged, most often at unusual values of "
-            f"{listed(involved)}. Try target_accept=0.95, or a tighter prior there."
+
+
+def _diverged(survey: _Survey) -> Iterator[str]:
+    if (diverging := survey.flag("diverging")).any():
+        shifts = np.nan_to_num(survey.shifts)
+        involved = np.argsort(-shifts)[: np.clip((shifts > shifts.max() / 2).sum(), 1, 3)]
+        yield (
+            f"{diverging.sum()} of {diverging.size} transitions diverged, most often at unusual "
+            f"values of {survey.listed(involved)}. Try target_accept=0.95, or a tighter prior."
         )
-    if (
-        "reached_max_treedepth" in stats
-        and (share := stats["reached_max_treedepth"].values.mean()) > 0.05
-    ):
-        found.append(
+
+
+def _saturated(survey: _Survey) -> Iterator[str]:
+    if (share := survey.flag("reached_max_treedepth").mean()) > 0.05:
+        yield (
             f"{share:.0%} of transitions reached the maximum tree depth; slowest to move is "
-            f"{listed(worst[np.argsort(ess)[:3]])}. Look for unknowns that the data cannot tell "
-            "apart with az.plot_pair, or raise max_treedepth=."
+            f"{survey.listed(survey.worst[np.argsort(survey.ess)[:3]])}. Look for unknowns that "
+            "the data cannot tell apart with az.plot_pair, or raise max_treedepth=."
         )
-    return found
 
 
 def _chunks(columns: Iterable[Array]) -> Iterable[Array]:
@@ -135,6 +156,8 @@ def _diagnose(draws: Array) -> tuple[Array, Array]:
     """Rank R-hat, and the smaller of bulk and tail ESS. One chain is judged by its halves."""
     from arviz_stats.base import array_stats
 
+    if not draws.size:
+        return draws, draws
     if draws.shape[1] == 1:
         draws = draws[..., : draws.shape[2] // 2 * 2].reshape(len(draws), 2, -1)
     bulk = array_stats.ess(draws, method="bulk")

@@ -139,7 +139,8 @@ def require_memory(size: int, subject: str, remedy: str) -> None:
     """Refuse a result of this many bytes if it would not fit in memory."""
     if size > 1 << 26 and size > 0.8 * (limit := _memory()):
         raise ModelError(
-            f"{subject} would take {size / 1e9:,.1f} GB, and this machine has {limit / 1e9:,.1f} GB. {remedy}."
+            f"{subject} would take {size / 1e9:,.1f} GB, and this machine has "
+            f"{limit / 1e9:,.1f} GB. {remedy}."
         )
 
 

@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -145,11 +146,12 @@ def _settle(
         save_warmup = save_warmup or earlier.settings["save_warmup"]
     entry.require_options(options)
     tune = entry.tune(model, options) if callable(entry.tune) else entry.tune
-    defaults = {"tune": tune if entry.markov else 0, "chains": 4, "thin": 1, "init": None}
+    defaults: dict[str, Any] = {"tune": tune * entry.markov, "chains": 4, "thin": 1, "init": None}
     defaults["var_names"] = [*model.unknowns, *model.deterministics]
     chosen = {name: defaults[name] if value is None else value for name, value in given.items()}
     chosen |= {"draws": draws or 1000, "seed": as_seed(seed), "save_warmup": bool(save_warmup)}
-    job = Job(model, entry, options, **(chosen | ({"tune": 0} if done else {})))
+    job = Job(model, entry, options, **chosen)
+    job = replace(job, tune=0) if done else job
     about = {"sampler": entry.name, "options": options, "fingerprint": model.fingerprint}
     about["provenance"] = provenance(model)
     return job, chosen | about | {"draws": done + job.draws}
@@ -183,7 +185,7 @@ def _run_chains(
         chains.run(cores, watch)
     except KeyboardInterrupt:
         logging.getLogger("ppl").warning(
-            f"Interrupted with {chains.reached[0]} of {job.draws} draws a chain. To go on, use resume=."
+            f"Interrupted with {chains.reached[0]} of {job.draws} draws a chain. resume= goes on."
         )
     finally:
         bar.close(sum(walker.done for walker in chains.walkers))

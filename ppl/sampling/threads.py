@@ -81,7 +81,8 @@ class Chains:
                 for thread in threads:
                     thread.start()
                 for thread in threads:
-                    while (thread.join(0.1) or thread.is_alive()) and not self.errors:
+                    while thread.is_alive() and not self.errors:
+                        thread.join(0.1)
                         watch(sum(walker.done for walker in self.walkers))
         finally:
             self.stop.set()

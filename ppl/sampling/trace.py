@@ -85,7 +85,7 @@ def data_groups(model: Model) -> dict[str, xr.Dataset]:
             o.dims[0] for o in model.observed.values() if o.dims and o.shape[:1] == values.shape[:1]
         }
         constant[name] = [*rows, *dims[1:]] if len(rows) == 1 else dims, values.copy()
-    groups = {"observed_data": observed, "constant_data": constant}
+    groups: dict[str, Variables] = {"observed_data": observed, "constant_data": constant}
     return {name: dataset(model, variables) for name, variables in groups.items() if variables}
 
 
@@ -122,7 +122,7 @@ def versions() -> dict[str, str]:
     names = [
         name for name in ("numpy", "scipy", "numba", "llvmlite", "xarray") if name in sys.modules
     ]
-    found = {name: sys.modules[name].__version__ for name in names}
+    found: dict[str, str] = {name: sys.modules[name].__version__ for name in names}
     return {"python": sys.version.split()[0], "ppl": metadata.version("pluggable-ppl"), **found}
 
 

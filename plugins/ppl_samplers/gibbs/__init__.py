@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,26 @@ type Batches = Iterator[tuple[Array, dict[str, Array]]]
 
 
 def gibbs(
-    chain: ppl.Chain, *, steps: Mapping[Any, Any] | None = None, explain: bool = False
+    chain: ppl.Chain,
+    *,
+    steps: Mapping[Any, Any] | None = None,
+    explain: bool = False,
+    target_accept: float | None = None,
 ) -> Batches:
     """Gibbs sampling (Geman and Geman 1984; Gelfand and Smith 1990).
 
     `steps` maps a name, or a tuple of names, to a registered step or to a function of current
     values that returns the conditional distribution. Other unknowns get steps from the model's
     structure. The plan is kept in `trace.attrs["plan"]`, and `explain` prints it before the run.
+    `target_accept` goes to the NUTS steps.
     """
     plan = chain.once("plan", lambda: make_plan(chain, {} if steps is None else steps))
+    plan = [
+        replace(row, step=partial(row.step, target_accept=target_accept))
+        if row.label == "nuts"
+        else row
+        for row in plan
+    ]
     effects = [
         scaled_effects(chain.model, row.names if row.label == "nuts" else ()) for row in plan
     ]

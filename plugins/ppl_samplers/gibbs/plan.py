@@ -26,7 +26,7 @@ class Row:
 
     names: tuple[str, ...]
     label: str
-    step: Callable[[ppl.Block], ppl.Update | str]
+    step: Callable[..., ppl.Update | str]
     why: str = ""
 
     def update(self, chain: ppl.Chain, standardise: bool = False) -> ppl.Update:

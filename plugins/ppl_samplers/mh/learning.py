@@ -37,7 +37,7 @@ def from_draws(points: Array, directions: Array) -> Array:
     n, dim = points.shape
     if not (np.isfinite(directions).all() and np.linalg.slogdet(directions)[0]):
         return directions
-    along = np.linalg.solve(directions.T, (points - points.mean(0)).T)
+    along = ((points - points.mean(0)) @ np.linalg.inv(directions)).T
     spread = along.std(1)
     along /= spread[:, None]
     if not np.isfinite(along).all():

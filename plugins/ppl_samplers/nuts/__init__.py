@@ -82,7 +82,7 @@ def _run(
     return len(points)
 
 
-def nuts_step(block: ppl.Block) -> ppl.Update | str:
+def nuts_step(block: ppl.Block, *, target_accept: float | None = None) -> ppl.Update | str:
     """NUTS for a block of continuous unknowns, with its own metric and step size."""
     target = block.target()
     if target.discrete.any():
@@ -90,7 +90,13 @@ def nuts_step(block: ppl.Block) -> ppl.Update | str:
     if not target.differentiable:
         return "NUTS needs a gradient"
     stats = dict(list(s.STATS.items())[: s.LOGP])  # a block's density and energy mean little
-    return ppl.Update(_update, target, new_state(target, block.tune), "differentiable", stats)
+    return ppl.Update(
+        _update,
+        target,
+        new_state(target, block.tune, target_accept=target_accept),
+        "differentiable",
+        stats,
+    )
 
 
 @ppl.jit

@@ -17,10 +17,11 @@ ROUND = 12
 
 
 @ppl.jit
-def climb(target: ppl.Target, x: Array, scale: Array) -> bool:
+def climb(target: ppl.Target, x: Array, scale: Array) -> int:
     """Move x uphill, and update the scales, for as long as that gains more than chance explains.
 
-    A typical draw lies about dim / 2 below the mode, so it is left where it is.
+    A typical draw lies about dim / 2 below the mode, so it is left where it is. Returns the number
+    of rounds, of which the last gained too little.
     """
     work = np.zeros((7, x.size))
     best, slope, trial, new_slope, step = work[0], work[1], work[2], work[3], work[4]
@@ -28,7 +29,7 @@ def climb(target: ppl.Target, x: Array, scale: Array) -> bool:
     for i in range(x.size):
         step[i] = 0.5 * scale[i]
     reached = kept = target.logp_and_grad(best, slope)
-    for rounds in range(50):
+    for rounds in range(1, 50):
         for _ in range(ROUND):
             for i in range(x.size):
                 trial[i] = best[i] + math.copysign(step[i], slope[i])
@@ -47,10 +48,10 @@ def climb(target: ppl.Target, x: Array, scale: Array) -> bool:
                 copy(trial, best)
                 copy(new_slope, slope)
         if not reached > kept + 3 * x.size + 20:
-            return rounds > 0
+            return rounds
         kept = reached
         copy(best, x)
         for i in range(x.size):
             if work[6, i] > 0:
                 scale[i] = math.sqrt(work[5, i] / work[6, i])
-    return True
+    return 50

@@ -29,7 +29,7 @@ def _pointer(context: Any, builder: Any, kind: Any, row: Any, i: Any) -> Any:
     return builder.bitcast(builder.gep(data, [i]), _VECTOR.as_pointer())
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def load(context: Any, row: Any, i: Any) -> Any:
     """row[i : i + LANES]."""
 
@@ -39,7 +39,7 @@ def load(context: Any, row: Any, i: Any) -> Any:
     return _lanes(row, types.intp), generate
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def store(context: Any, row: Any, i: Any, values: Any) -> Any:
     """row[i : i + LANES] = values."""
 
@@ -49,7 +49,7 @@ def store(context: Any, row: Any, i: Any, values: Any) -> Any:
     return types.none(row, types.intp, values), generate
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def spread(context: Any, number: Any) -> Any:
     """A number in every lane."""
 
@@ -60,7 +60,7 @@ def spread(context: Any, number: Any) -> Any:
     return _lanes(types.float64), generate
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def total(context: Any, values: Any) -> Any:
     """The sum of the lanes."""
 
@@ -73,7 +73,7 @@ def total(context: Any, values: Any) -> Any:
     return types.float64(values), generate
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def copy(context: Any, source: Any, destination: Any) -> Any:
     """Copy as much of one contiguous vector as fits into another."""
 

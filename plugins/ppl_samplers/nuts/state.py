@@ -34,6 +34,7 @@ COST, NATURAL_SIZE, WORK, WINDOW, CAPACITY = range(15, 20)
 COUNT, FIRST, NEXT_FIT, SINCE_FIT, LEAPFROGS = range(20, 25)
 # For the step size: its average, its search, and the largest posterior sd of a prior's log scale.
 LOG_STEP_SUM, WEIGHT_SUM, SEARCHES, FACTOR, SCALE_RANGE = range(25, 30)
+EXTRA = 30  # gradients that warm-up used outside the tree, to add to the next draw's n_steps
 HEADER = 32
 
 # The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.

@@ -12,7 +12,7 @@ import ppl
 from ppl.graph import Array
 from ppl_samplers.nuts import state as s
 from ppl_samplers.nuts.centring import recentre
-from ppl_samplers.nuts.climb import climb
+from ppl_samplers.nuts.climb import ROUND, climb
 from ppl_samplers.nuts.lanes import copy
 from ppl_samplers.nuts.metric import fit
 from ppl_samplers.nuts.tree import GRADIENT
@@ -34,8 +34,11 @@ def refit(
 ) -> None:
     done, capacity = int(state[s.COUNT]), int(state[s.CAPACITY])
     learn_metric = state[s.WANTED_RANK] != s.FROZEN
-    if done < CLIMB_UNTIL * state[s.TUNE] and learn_metric and climb(target, x, rows[s.SCALE]):
-        state[s.FIRST], state[s.RANK] = done, 0  # what came before no longer applies
+    if done < CLIMB_UNTIL * state[s.TUNE] and learn_metric:
+        rounds = climb(target, x, rows[s.SCALE])
+        state[s.EXTRA] += 1 + rounds * ROUND
+        if rounds > 1:
+            state[s.FIRST], state[s.RANK] = done, 0  # what came before no longer applies
     age = done - int(state[s.FIRST])
     count = min(max(age // 2, min(age, FIRST_FIT)), capacity)
     draws, gradients = np.empty((count, x.size)), np.empty((count, x.size))
@@ -44,6 +47,7 @@ def refit(
         copy(rows[row], draws[t])
         copy(rows[row + 1], gradients[t])
     if state[s.LEARN_CENTRING] and count:
+        state[s.EXTRA] += count
         recentre(target, state, centring, slots, x, draws, gradients)
         for t in range(count):
             row = int(state[s.WINDOW]) + 2 * ((done - count + t) % capacity)
@@ -74,6 +78,7 @@ def depth_limit(state: Array) -> int:
 def search(state: Array) -> None:
     """After a single step, double or halve its size, until that overshoots."""
     factor = 2.0 if state[s.ACCEPT] > 0.9 else 0.5 if state[s.ACCEPT] < 0.3 else 1.0
+    state[s.EXTRA] += 1
     found = factor == 1 or factor * state[s.FACTOR] == 1
     state[s.STEP] *= min(factor, 1.0) if found else factor
     state[s.SEARCHES], state[s.FACTOR] = 0 if found else state[s.SEARCHES] - 1, factor
@@ -87,6 +92,7 @@ def learn(x: Array, state: Array, rows: Array) -> None:
     copy(rows[int(state[s.WORK]) + GRADIENT], rows[row + 1])
     state[s.COUNT] += 1
     state[s.SINCE_FIT] += 1
+    state[s.STEPS], state[s.EXTRA] = state[s.STEPS] + state[s.EXTRA], 0
     state[s.LEAPFROGS] += state[s.STEPS]
     if state[s.LEARN_STEP]:  # Robbins-Monro on the log step, ending with its weighted average
         # Where a scale ranges widely so does the curvature, and a smaller step avoids divergences.
