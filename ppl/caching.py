@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -13,24 +14,47 @@ _MATHS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 @overload
 def jit[F: Callable[..., Any]](function: F) -> F: ...
 @overload
-def jit[F: Callable[..., Any]](*, allocate: bool = ..., inline: bool = ...) -> Callable[[F], F]: ...
-def jit(function: Any = None, *, allocate: bool = True, inline: bool = False) -> Any:
+def jit[F: Callable[..., Any]](
+    *, allocate: bool = ..., inner: bool = ..., inline: bool = ...
+) -> Callable[[F], F]: ...
+def jit(
+    function: Any = None, *, allocate: bool = True, inner: bool = False, inline: bool = False
+) -> Any:
     """`numba.njit` with a disk cache, no GIL, and NumPy's rules for division by zero.
 
     Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning. With
-    `allocate=False` the function cannot make arrays, and in return its views cost nothing. With
-    `inline=True` it becomes part of its caller: Numba compiles each level of calls anew, so
-    this shortens the first wait for a function that is called from one place.
+    `allocate=False` the function cannot make arrays, and in return its views cost nothing. Two
+    options shorten the first wait: `inner`, which compiles a function only for compiled callers, and `inline`
+    for one with a single caller.
     """
     if function is None:
-        return functools.partial(jit, allocate=allocate, inline=inline)
-    import numba
+        return functools.partial(jit, allocate=allocate, inner=inner, inline=inline)
+    import numba.extending
 
-    options = {"_nrt": allocate, "inline": "always" if inline else "never"}
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_MATHS, **options)(function)
+    options = {"_nrt": allocate, "inline": "always" if inline else "never", **_MATHS}
+    if inner:
+        function.py_func = function  # as on a compiled function, for `_stamps`
+        return numba.extending.register_jitable(**options)(function)
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # no source file, or nowhere to write: no cache
         compiled._cache = _cache_class()(function)
+    compiled.compile = _without_collection(compiled.compile)
     return compiled
+
+
+def _without_collection(compile: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba makes millions of objects as it compiles, and collecting takes a tenth of its time."""
+
+    def paused(*args: Any) -> Any:
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            return compile(*args)
+        finally:
+            if was_on:
+                gc.enable()
+
+    return paused
 
 
 def c_function(signature: str) -> Callable[[Callable[..., Any]], Callable[[], int]]:
@@ -75,9 +99,7 @@ def _cache_class() -> Any:
 def _stamps(module: str) -> tuple[float, ...]:
     """When the module, and each one whose compiled functions it imports, last changed."""
     names = vars(sys.modules[module]) if module in sys.modules else {}
-    sources = {
-        item.py_func.__module__ for item in names.values() if type(item).__name__ == "CPUDispatcher"
-    }
+    sources = {item.py_func.__module__ for item in names.values() if hasattr(item, "py_func")}
     own = [
         os.path.join(os.path.dirname(__file__), "native", "bridge.py"),
         names.get("__file__", ""),

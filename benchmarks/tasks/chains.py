@@ -32,6 +32,7 @@ def _prepare(job: Job) -> tuple[Any, float]:
 
 def warm_up(job: Job) -> Iterator[Record]:
     """Fit an unrelated model: this fills an installation's caches and finishes lazy imports."""
+    import_module("scipy.special")
     engine, data = _engine(job), load("tiny", job.folder)
     arguments: tuple[str, Data] = ("tiny", data)
     if "gibbs" in job.methods:

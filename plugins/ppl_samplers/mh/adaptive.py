@@ -114,7 +114,9 @@ def adaptive(chain: ppl.Chain) -> Iterator[tuple[Array, Array, dict[str, Array]]
     slots = _slots(target)
     rounds = np.array([1 + (dim > 5), 0])
     first = Moves(np.eye(dim), np.eye(dim), np.zeros(dim), np.ones(dim), rounds)
-    moves = Moves(*(chain.state.setdefault(*item) for item in first._asdict().items()))
+    moves = Moves(
+        *(chain.state.setdefault(*item) for item in zip(Moves.__annotations__, first, strict=True))
+    )
     logp = np.array([target.logp(x)])
 
     def batch(count: int, gain: float) -> tuple[Array, Array, dict[str, Array], Array]:

@@ -15,7 +15,7 @@ from ppl.graph import Array
 from ppl_samplers.nuts.state import NATURAL_SIZE, SCALE_RANGE
 
 
-@ppl.jit
+@ppl.jit(inner=True)
 def recentre(
     target: ppl.Target,
     state: Array,

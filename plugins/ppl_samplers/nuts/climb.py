@@ -16,7 +16,7 @@ from ppl_samplers.nuts.lanes import copy
 ROUND = 12
 
 
-@ppl.jit
+@ppl.jit(inner=True)
 def climb(target: ppl.Target, x: Array, scale: Array) -> int:
     """Move x uphill, and update the scales, for as long as that gains more than chance explains.
 

@@ -23,13 +23,13 @@ from ppl_samplers.nuts.state import (
 )
 
 
-@ppl.jit
+@ppl.jit(inner=True)
 def _product(a: Array, b: Array) -> Array:
     """a b'."""
     return np.dot(a, b.T)  # type: ignore[no-any-return]
 
 
-@ppl.jit
+@ppl.jit(inner=True)
 def _transposed(a: Array) -> Array:
     result = np.empty((a.shape[1], a.shape[0]))
     for i in range(a.shape[0]):
@@ -38,7 +38,7 @@ def _transposed(a: Array) -> Array:
     return result
 
 
-@ppl.jit
+@ppl.jit(inner=True)
 def _principal(a: Array, power: float) -> tuple[Array, Array]:
     """The eigenvalues of a a', and its eigenvectors as rows, each times its value to a power."""
     values, vectors = np.linalg.eigh(_product(a, a))
@@ -90,11 +90,12 @@ def _directions(draws: Array, gradients: Array, least: float) -> Array:
     return _product(rotation, _transposed(basis))
 
 
-@ppl.jit
+@ppl.jit(inner=True)
 def _widths(directions: Array, draws: Array, gradients: Array) -> Array:
     """The best variance along each direction, and last, for all other directions together."""
     along, against = _product(directions, draws), _product(directions, gradients)
-    widths = np.ones(len(directions) + 1)
+    widths = np.empty(len(directions) + 1)
+    widths[-1] = 1.0
     spread_left = slope_left = 0.0
     for t in range(draws.shape[0]):
         for i in range(draws.shape[1]):
@@ -113,7 +114,7 @@ def _widths(directions: Array, draws: Array, gradients: Array) -> Array:
     return widths
 
 
-@ppl.jit(allocate=False)
+@ppl.jit(allocate=False, inner=True)
 def _cost(widths: Array, dim: int, work: float) -> float:
     """Work for an independent draw: the distance to travel over the step size, times a step's."""
     widest, stiffness = 1.0, dim - widths.size + 0.0
@@ -122,7 +123,7 @@ def _cost(widths: Array, dim: int, work: float) -> float:
     return math.sqrt(widest * math.sqrt(stiffness)) * work
 
 
-@ppl.jit
+@ppl.jit(inner=True)
 def fit(state: Array, rows: Array, draws: Array, gradients: Array) -> None:
     """Set the metric. The draws and gradients, oldest first, are centred and scaled in place."""
     count, dim = draws.shape

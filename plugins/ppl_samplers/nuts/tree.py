@@ -34,7 +34,7 @@ GRADIENT, CANDIDATE, CANDIDATE_GRADIENT, NEW_GRADIENT, VELOCITY, ENDS = range(6)
 MAX_ENERGY_ERROR = 1000.0
 
 
-@ppl.jit(allocate=False)
+@ppl.jit(allocate=False, inner=True)
 def _stretch(rows: Array, rank: int, vector: Array) -> None:
     """The directions are orthogonal, so all lengths can be taken before any is changed."""
     lengths = rows[LENGTHS]
@@ -49,13 +49,7 @@ def _stretch(rows: Array, rank: int, vector: Array) -> None:
             store(vector, i, load(vector, i) + length * load(direction, i))
 
 
-@ppl.jit(allocate=False, inline=True)
-def _move(work: Array, source: int, destination: int) -> None:
-    for i in range(0, work.shape[1], LANES):
-        store(work[destination], i, load(work[source], i))
-
-
-@ppl.jit(allocate=False)
+@ppl.jit(allocate=False, inner=True)
 def _turned(work: Array, a: int, b: int, sign: float) -> bool:
     """The generalised U-turn test between two stored momenta (Betancourt 2013)."""
     along_first = along_last = spread(0.0)
@@ -104,7 +98,7 @@ def _leapfrog(
     return logp, 0.5 * total(kinetic) - logp
 
 
-@ppl.jit(allocate=False)
+@ppl.jit(allocate=False, inner=True)
 def transition(
     target: ppl.Target,
     x: Array,
@@ -126,7 +120,7 @@ def transition(
         store(work[ENDS + 3], i, spread(0.0))
     _stretch(rows, rank, work[ENDS + 1])
     for row in range(ENDS, ENDS + 4):
-        _move(work, row, row + 4)
+        copy(work[row], work[row + 4])
 
     state[ENERGY] = energy
     weight, accepted, steps, depth, stopped, diverged = 1.0, 0.0, 0, 0, False, False
@@ -167,22 +161,25 @@ def transition(
                 break
             open_trees += 1 - ending
             if leaf == 0 or rng.random() * new_weight < leaf_weight:
-                _move(work, near, CANDIDATE)
-                _move(work, NEW_GRADIENT, CANDIDATE_GRADIENT)
+                copy(work[near], work[CANDIDATE])
+                copy(work[NEW_GRADIENT], work[CANDIDATE_GRADIENT])
                 candidate_logp, candidate_energy = logp, new_energy
         if stopped:
             break
         if new_weight >= weight or rng.random() * weight < new_weight:  # favours the new half
             copy(work[CANDIDATE], x)
-            _move(work, CANDIDATE_GRADIENT, GRADIENT)
+            copy(work[CANDIDATE_GRADIENT], work[GRADIENT])
             state[LOGP], state[ENERGY] = candidate_logp, candidate_energy
         weight += new_weight
         stopped = _turned(work, far + 2, last, sign) or (
             depth > 0
-            and (_turned(work, far + 2, TREE_ROWS, sign) or _turned(work, near + 2, last, sign))
+            and (
+                _turned(work, far + 2, np.intp(TREE_ROWS), sign)
+                or _turned(work, near + 2, last, sign)
+            )
         )
-        _move(work, last, near + 2)
-        _move(work, last + 1, near + 3)
+        copy(work[last], work[near + 2])
+        copy(work[last + 1], work[near + 3])
         depth += 1
     state[ACCEPT], state[STEPS], state[DEPTH] = accepted / steps, steps, depth
     state[DIVERGED], state[SATURATED] = diverged, not stopped

@@ -22,7 +22,7 @@ FIRST_FIT, GROWTH = 5, 0.6
 CLIMB_UNTIL, LAST_FIT = 0.4, 0.8  # shares of warm-up
 
 
-@ppl.jit(allocate=False)
+@ppl.jit(allocate=False, inner=True)
 def arrive(target: ppl.Target, x: Array, state: Array, rows: Array) -> None:
     """Note the density and gradient at x."""
     state[s.LOGP] = target.logp_and_grad(x, rows[int(state[s.WORK]) + GRADIENT][: x.size])
@@ -62,7 +62,7 @@ def refit(
     state[s.SEARCHES] = 100 * state[s.LEARN_STEP]
 
 
-@ppl.jit(allocate=False)
+@ppl.jit(allocate=False, inner=True)
 def depth_limit(state: Array) -> int:
     """Trees are kept short while the metric is still poor, and single while the step is sought."""
     if state[s.COUNT] >= state[s.TUNE]:
@@ -74,7 +74,7 @@ def depth_limit(state: Array) -> int:
     )
 
 
-@ppl.jit(allocate=False)
+@ppl.jit(allocate=False, inner=True)
 def search(state: Array) -> None:
     """After a single step, double or halve its size, until that overshoots."""
     factor = 2.0 if state[s.ACCEPT] > 0.9 else 0.5 if state[s.ACCEPT] < 0.3 else 1.0
@@ -84,7 +84,7 @@ def search(state: Array) -> None:
     state[s.SEARCHES], state[s.FACTOR] = 0 if found else state[s.SEARCHES] - 1, factor
 
 
-@ppl.jit(allocate=False)
+@ppl.jit(allocate=False, inner=True)
 def learn(x: Array, state: Array, rows: Array) -> None:
     """Take in one warm-up draw."""
     row = int(state[s.WINDOW] + 2 * (state[s.COUNT] % state[s.CAPACITY]))
