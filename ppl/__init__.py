@@ -52,7 +52,7 @@ __all__ = [
     "constant",
     "deterministic",
     "dim",
-    "draw_noise",
+    "draw_noise",  # noqa: F405  (see __getattr__)
     "factor",
     "find_map",
     "find_mle",

@@ -24,8 +24,8 @@ def jit(
 
     Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning. With
     `allocate=False` the function cannot make arrays, and in return its views cost nothing. Two
-    options shorten the first wait: `inner`, which compiles a function only for compiled callers, and `inline`
-    for one with a single caller.
+    options shorten the first wait: `inner`, which compiles a function only for compiled callers,
+    and `inline`, for one with a single caller.
     """
     if function is None:
         return functools.partial(jit, allocate=allocate, inner=inner, inline=inline)

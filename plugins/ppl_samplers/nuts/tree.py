@@ -171,12 +171,10 @@ def transition(
             copy(work[CANDIDATE_GRADIENT], work[GRADIENT])
             state[LOGP], state[ENERGY] = candidate_logp, candidate_energy
         weight += new_weight
+        first = TREE_ROWS + 4 * (open_trees - 1)  # of the new half, which is now one open subtree
         stopped = _turned(work, far + 2, last, sign) or (
             depth > 0
-            and (
-                _turned(work, far + 2, np.intp(TREE_ROWS), sign)
-                or _turned(work, near + 2, last, sign)
-            )
+            and (_turned(work, far + 2, first, sign) or _turned(work, near + 2, last, sign))
         )
         copy(work[last], work[near + 2])
         copy(work[last + 1], work[near + 3])
