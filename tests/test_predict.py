@@ -241,6 +241,21 @@ def test_inferred_gaps_fill_a_predictor_and_new_gaps_are_drawn():
     assert follows((y[..., 1] - trace["posterior"]["mu"]) / 9.01**0.5)
 
 
+@pytest.mark.parametrize("added", [(0, 1), (1, 0), (2, 2)])
+def test_inferred_gaps_keep_their_cells_when_a_table_grows(added):
+    @ppl.model
+    def table(x, y):
+        x = ppl.observe("x", ppl.Normal(ppl.prior("mu", ppl.Normal(0, 1)), 5), x)
+        ppl.observe("y", ppl.Normal(x, 0.1), y)
+
+    data = np.array([[[1, NAN], [NAN, 2], [NAN, 0]], [[1, 7], [-7, 2], [3, 0]]])
+    trace = fit(table(*data))
+    grown = np.pad(data, [(0, 0), (0, added[0]), (0, added[1])], constant_values=NAN)
+    x = ppl.predict(table(*grown), trace, seed=1)["posterior_predictive"]["x"].values
+    assert np.array_equal(x[..., [0, 1, 2], [1, 0, 0]], trace["posterior"]["x_missing"])
+    assert follows((x[..., -1, -1] - trace["posterior"]["mu"]) / 5)
+
+
 def future(y, steps):
     return np.append(y, np.full(steps, NAN))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.dsl import Model, Unknown
+from ppl.dsl import Model, Observed, Unknown
 from ppl.dsl.labels import Labels
 from ppl.errors import ModelError
 from ppl.forward.simulation import Fitted, say
@@ -107,6 +107,15 @@ class Fit:
         flat = draws.reshape(self.count, -1) if draws.size else np.ones((self.count, 1))
         return Fitted(flat, index, new)
 
+    def gaps(self, model: Model, item: Observed) -> Fitted:
+        """The draws of an outcome's gaps. Those within its fitted shape are the fitted ones."""
+        added = np.ones(item.present.shape, bool)
+        crop(added, self.record["outcomes"][item.name][0][: added.ndim])[...] = False
+        # Added columns put new gaps between the fitted ones, which `matched` has first.
+        places = np.argsort(np.argsort(added[~item.present], kind="stable"))
+        found = self.matched(model, model.unknowns[item.gaps.params])
+        return Fitted(found.draws, found.index[places], found.new[places])
+
     def view(self, model: Model, names: Sequence[str], moved: Mapping[Expr, Any] = {}) -> View:
         """What some statements are given at one draw, for comparing two calls of a function."""
         point: dict[Expr, Any] = {o.gaps: np.ones(o.gaps.shape) for o in model.observed.values()}
@@ -141,7 +150,7 @@ def _find(fitted: Labels, given: Labels) -> Array:
 
 
 def crop(values: Array, shape: Sequence[int]) -> Array:
-    return values[tuple(map(slice, shape))] if values.ndim == len(shape) else values
+    return values[(*map(slice, shape), ...)] if values.ndim == len(shape) else values
 
 
 def difference(small: View, large: View) -> str | None:

@@ -161,7 +161,7 @@ def _prepared(
         name = item.gaps.params
         history = rows.begins_as_fitted(item.name) and (item.present.any() or not rows.changed)
         if history and name in fit.posterior and name in model.unknowns:
-            fitted[item.gaps] = fit.matched(model, model.unknowns[name])
+            fitted[item.gaps] = fit.gaps(model, item)
         elif history and name in fit.record["inferred"]:
             fit.lost.add(item.gaps)
     return model, fit, fitted
