@@ -19,6 +19,7 @@ from ppl.graph.simplify import is_positive, number
 _CHOICES = (ops.where, ops.maximum, ops.minimum, MAX)
 _LINEAR = (ops.add, ops.subtract, ops.negative, BROADCAST, SUM, SCATTER)
 _POLES = {ops.log: 0, ops.log1p: 0, ops.sqrt: 0, ops.power: 0, ops.divide: 1}  # by argument
+_PARTIAL = (ops.arcsin, ops.arccos, ops.arccosh, ops.arctanh, ops.arctan2, ops.fmod)
 
 
 def gradient(output: Expr, inputs: Sequence[Expr]) -> list[Expr]:
@@ -76,29 +77,35 @@ def _product(adjoint: Expr, slope: Expr, careful: bool) -> Expr:
 
 
 def _is_steep(adjoint: Expr, depth: int = 4) -> bool:
-    return adjoint.op in _POLES or (
-        depth > 0 and any(_is_steep(a, depth - 1) for a in adjoint.args[:3])
-    )
+    """Whether one of the last few ops that made this adjoint has a pole."""
+    if adjoint.op in _POLES:
+        return True
+    return depth > 0 and any(_is_steep(arg, depth - 1) for arg in adjoint.args[:3])
 
 
 def _singular(nodes: list[Expr]) -> set[Expr]:
     """The nodes that can be infinite or NaN, or have such a slope, short of overflow."""
     found: set[Expr] = set()
     for node in nodes:
-        if node.value is not None:
-            risky = not np.isfinite(node.value).all()
-        elif node.op.name == "scan":  # a step's choices can mask the step before it
-            step = {inner.op for inner in walk(node.params.updates + node.params.ys)}
-            risky = not step.isdisjoint({*_CHOICES, *_POLES, node.op} - {ops.divide})
-        elif node.op in _POLES:
-            risky = not is_positive(node.args[_POLES[node.op]])
-        else:
-            risky = str(node.op.native).startswith("scipy") or (
-                callable(node.op.native) and node.op.elementwise
-            )
-        if risky or (node.op.name != "scan" and not found.isdisjoint(node.args)):
+        if not found.isdisjoint(node.args) or _can_fail(node):
             found.add(node)
     return found
+
+
+def _can_fail(node: Expr) -> bool:
+    """Whether the node can be singular although its arguments are not."""
+    op = node.op
+    if node.value is not None:
+        return not np.isfinite(node.value).all()
+    if op.name == "scan":  # a step's choices can mask the step before it
+        # Care would nearly double the time of a filter, so a quotient in the carry is trusted.
+        trusted = {inner for inner in walk(node.params.updates) if inner.op is ops.divide}
+        step = set(walk(node.params.updates + node.params.ys)) - trusted
+        return any(inner.op in _CHOICES or _can_fail(inner) for inner in step)
+    if op in _POLES:
+        return not is_positive(node.args[_POLES[op]])
+    foreign = callable(op.native) or str(op.native).startswith("scipy")
+    return op in _PARTIAL or (foreign and op.name != "matmul")
 
 
 def _masks(node: Expr, singular: set[Expr]) -> bool:
