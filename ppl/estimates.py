@@ -9,10 +9,11 @@ import numpy as np
 from ppl.climbing import Mode, Summit, climb
 from ppl.dsl import Model, Target
 from ppl.dsl.density import Form
+from ppl.dsl.models import require_model
 from ppl.errors import ModelError, SamplingError
-from ppl.graph import Array, variables
+from ppl.graph import Array
+from ppl.sampling.machine import one_blas_thread
 from ppl.sampling.start import find_start
-from ppl.sampling.threads import one_blas_thread
 
 __all__ = ["Mode", "find_map", "find_mle", "find_modes"]
 
@@ -36,8 +37,7 @@ def find_mle(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str
 
 
 def _maximum(model: Model, form: Form, init: Mapping[str, Any] | None) -> dict[str, Any]:
-    if not isinstance(model, Model):
-        raise ModelError(f"find_{form} needs a model, not {model!r}. Call the @ppl.model function.")
+    require_model(model, f"find_{form}")
     target = Target(model, tuple(model.unknowns), form)
     if not target.dim:
         raise ModelError("The model has no unknowns to estimate. Declare one with ppl.prior.")
@@ -46,7 +46,7 @@ def _maximum(model: Model, form: Form, init: Mapping[str, Any] | None) -> dict[s
             f"find_{form} cannot maximise over the discrete {', '.join(names)}. Sum it out with "
             "ppl.Mixture, or find its probabilities with the sampler 'grid' or 'gibbs'."
         )
-    used = set(variables(term.log_density for term in target.children))
+    used = {value for term in target.children for value in term.inputs}
     if form == "mle" and (names := [n for n, u in model.unknowns.items() if u.value not in used]):
         raise ModelError(
             f"The likelihood does not depend on {', '.join(names)}, so it has no maximum there. "

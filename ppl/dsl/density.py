@@ -24,7 +24,7 @@ from ppl.graph import (
     variable,
     walk,
 )
-from ppl.graph.expr import rebuild
+from ppl.graph.traversal import rebuild
 from ppl.graph.roll import rolled
 from ppl.native import Kernel
 
@@ -119,11 +119,10 @@ class Density:
     @cached_property
     def cost(self) -> int:
         found = self.differentiated
-        nodes = walk(
-            [self.log_prior, self.log_likelihood]
-            if isinstance(found, str)
-            else [found[0], *found[1]]
-        )
+        if isinstance(found, str):
+            nodes = walk([self.log_prior, self.log_likelihood])
+        else:
+            nodes = walk([found[0], *found[1]])
         return sum(node.size for node in nodes if node.args) + 4 * len(nodes)
 
     @cached_property
@@ -188,6 +187,6 @@ class Density:
     def _inverse(self, unknown: Unknown) -> Expr:
         if unknown.name in self.sites:
             return centring.unconstrain(self.sites[unknown.name], unknown.value)
-        return (
-            as_expr(unknown.support.unconstrain(unknown.value)) if self.transform else unknown.value
-        )
+        if not self.transform:
+            return unknown.value
+        return as_expr(unknown.support.unconstrain(unknown.value))

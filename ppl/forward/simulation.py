@@ -1,9 +1,7 @@
 """Compute and draw a model's variables, for a chunk of draws at a time."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +10,12 @@ import numpy as np
 from ppl.distributions import Distribution
 from ppl.distributions.wrapping import guarded
 from ppl.dsl import Model, Observed, Term, Unknown
-from ppl.errors import ModelError, SamplingError
+from ppl.dsl.parts import unpacked
+from ppl.errors import ModelError, SamplingError, say
 from ppl.graph import Array, Expr, add_all, as_expr, positions, total, variable, variables
 from ppl.native import Kernel
-from ppl.sampling.job import as_cores, as_seed, require_memory
-from ppl.sampling.threads import one_blas_thread
+from ppl.sampling.job import as_seed
+from ppl.sampling.machine import as_cores, on_threads, one_blas_thread, require_memory
 
 CHUNK_VALUES = 1 << 19
 MAX_REJECTIONS = 100_000
@@ -48,12 +47,8 @@ def parameters(dist: Distribution) -> list[Expr]:
 
 def factors(model: Model) -> list[Term]:
     """The factors that the user wrote, rather than the priors of gaps in a series."""
-    implied = {f"{item.gaps.params}_prior" for item in model.observed.values()}
+    implied = {f"{name}_prior" for name in model.gaps}
     return [term for term in model.factors.values() if term.name not in implied]
-
-
-def say(message: str) -> None:
-    logging.getLogger("ppl").warning(message)
 
 
 def report_factors(terms: Sequence[Term], subject: str) -> None:
@@ -74,10 +69,8 @@ class Function:
         found = {node: values[node].astype(float, copy=False) for node in self.inputs}
         if self.kernel:
             x = [draws.reshape(count, node.size) for node, draws in found.items()]
-            flat, start = self.kernel(np.concatenate(x, axis=1))[1], 0
-            for node in self.computed:
-                part = flat[:, start : (start := start + node.size)]
-                found[node] = part.reshape(count, *node.shape)
+            flat = self.kernel(np.concatenate(x, axis=1))[1]
+            found.update(zip(self.computed, unpacked(flat, self.computed), strict=True))
         return found
 
 
@@ -138,17 +131,16 @@ class Simulation:
                 found, kept = self._simulate(slice(0, self.chunk) if self.tilting else rows, rng)
                 which = np.flatnonzero(kept)[: rows.stop - done]
                 for node, result in zip(self.outputs, results, strict=True):
-                    result[done : done + which.size] = (
-                        found[node][which if self.tilting else ...]
-                        if node.value is None
-                        else node.value
-                    )
+                    draws = node.value
+                    if draws is None:
+                        draws = found[node][which] if self.tilting else found[node]
+                    result[done : done + which.size] = draws
                 done, tries = done + which.size, tries + kept.size
                 if tries > MAX_REJECTIONS * (done - start + 1):
                     raise _out_of_order(self.tilting[0])
 
-        with one_blas_thread(), ThreadPoolExecutor(as_cores(cores)) as pool:
-            list(pool.map(fill, range(0, count, self.chunk)))
+        with one_blas_thread():
+            on_threads(fill, range(0, count, self.chunk), as_cores(cores))
         return results
 
     def _simulate(self, rows: slice, rng: np.random.Generator) -> tuple[Values, Array]:
@@ -252,8 +244,3 @@ def _continue(
     after = parameters(law().select(batch, past))
     if any(a is not b for a, b in zip(before, after, strict=True)):
         raise ModelError("A row depends on itself or a later row. Use only the rows before it.")
-
-
-def kind_of(item: Any) -> type:
-    """The type in which a trace holds a variable."""
-    return np.int64 if hasattr(item, "dist") and item.dist.support.discrete else float

@@ -6,15 +6,15 @@ cancels exactly as it does in the original expression, and no raw square is ever
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from ppl.graph import ops
 from ppl.graph.arrays import add_all, reshape, total
 from ppl.graph.data import Array, Shape
-from ppl.graph.expr import Expr, Op, const, walk
+from ppl.graph.expr import Expr, Op, const
 from ppl.graph.linalg import matmul
 from ppl.graph.rows import (
     design,
@@ -26,6 +26,7 @@ from ppl.graph.rows import (
     row_nodes,
     select,
 )
+from ppl.graph.traversal import walk
 
 MAX_TERMS = 64  # each coefficient is a few nodes to compile; those of a wide X @ b count as one
 MAX_CELL_COLUMNS = 32  # Gram-Schmidt passes over the rows once for each pair of columns
@@ -33,19 +34,11 @@ MAX_CELL_COLUMNS = 32  # Gram-Schmidt passes over the rows once for each pair of
 type Factor = tuple[Op, Expr]  # multiply, divide or times, and the other operand
 
 
-@dataclass(frozen=True)
-class _Coefficient:
+class _Coefficient(NamedTuple):
     """A scalar, a value for each cell, or (if wide) the vector in `X @ b`."""
 
     value: Expr
     wide: bool = False
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, _Coefficient)
-            and self.value is other.value
-            and self.wide == other.wide
-        )
 
     @property
     def per_cell(self) -> bool:

@@ -54,11 +54,15 @@ class _Survey:
         return found.astype(bool)
 
     def listed(self, elements: Array, notes: Iterable[str] = repeat("")) -> str:
-        places = (self.places[i] for i in elements[:5])
-        rows = [
-            _label(self.posterior[k], i) + note for (k, i), note in zip(places, notes, strict=False)
-        ]
+        pairs = zip(elements[:5], notes, strict=False)
+        rows = [self._label(*self.places[i]) + note for i, note in pairs]
         return ", ".join(rows) + " and others" * (len(elements) > 5)
+
+    def _label(self, name: str, flat: int) -> str:
+        array = self.posterior[name]
+        place = zip(array.dims[2:], np.unravel_index(flat, array.shape[2:]), strict=True)
+        labels = ", ".join(str(array[dim].values[i]) for dim, i in place)
+        return f"{name}[{labels}]" if labels else name
 
 
 def _stuck(survey: _Survey) -> Iterator[str]:
@@ -126,9 +130,8 @@ def _saturated(survey: _Survey) -> Iterator[str]:
 def _chunks(columns: Iterable[Array]) -> Iterable[Array]:
     for values in columns:
         step = max(1, (1 << 21) // (values.shape[0] * values.shape[1]))
-        yield from (
-            values[..., start : start + step] for start in range(0, max(values.shape[2], 1), step)
-        )
+        for start in range(0, max(values.shape[2], 1), step):
+            yield values[..., start : start + step]
 
 
 def _screen(values: Array, diverging: Array) -> Array:
@@ -144,11 +147,9 @@ def _screen(values: Array, diverging: Array) -> Array:
     batches = scaled[:, : length * 2 * _BATCHES].reshape(2 * chains, _BATCHES, length, size)
     means = batches.mean(2)
     spreads = np.einsum("ijkl,ijkl->il", batches, batches) / (length * _BATCHES)
-    shift = (
-        np.abs((scaled[diverging] > 0).mean(0) - (scaled > 0).mean((0, 1)))
-        if diverging.any()
-        else np.zeros(size)
-    )
+    shift = np.zeros(size)
+    if diverging.any():
+        shift = np.abs((scaled[diverging] > 0).mean(0) - (scaled > 0).mean((0, 1)))
     return np.array([means.mean(1).var(0), means.var((0, 1)), spreads.var(0), shift])
 
 
@@ -163,9 +164,3 @@ def _diagnose(draws: Array) -> tuple[Array, Array]:
     bulk = array_stats.ess(draws, method="bulk")
     tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
     return np.nan_to_num(array_stats.rhat(draws), nan=1.0, posinf=np.inf), np.fmin(bulk, tail)
-
-
-def _label(array: xr.DataArray, flat: int) -> str:
-    place = zip(array.dims[2:], np.unravel_index(flat, array.shape[2:]), strict=True)
-    labels = ", ".join(str(array[dim].values[i]) for dim, i in place)
-    return f"{array.name}[{labels}]" if labels else str(array.name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import time
 import warnings
@@ -14,16 +13,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.dsl import Model
-from ppl.errors import ConvergenceWarning, ModelError
+from ppl.dsl.models import require_model
+from ppl.errors import ConvergenceWarning, ModelError, require_count, say
 from ppl.sampling import convergence, remote, trace
 from ppl.sampling.contract import Draws, Run
-from ppl.sampling.job import Job, as_cores, as_seed, require_count
+from ppl.sampling.job import Job, as_seed
+from ppl.sampling.machine import as_cores, one_blas_thread
 from ppl.sampling.progress import Progress
 from ppl.sampling.provenance import provenance
+from ppl.sampling.records import Record, Result, checked
 from ppl.sampling.registry import registry
-from ppl.sampling.saving import Checkpoint, Earlier
-from ppl.sampling.threads import Chains, Result, one_blas_thread
-from ppl.sampling.walker import Record, checked, malformed
+from ppl.sampling.resuming import Earlier
+from ppl.sampling.saving import Checkpoint
+from ppl.sampling.threads import Chains
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -60,42 +62,51 @@ def sample(
     finished. `checkpoint` is a file to save to as the run goes. `executor` runs each chain as a
     task. Ctrl-C returns the draws so far. `check=False` skips the convergence check.
     """
-    if not isinstance(model, Model):
-        raise ModelError(f"ppl.sample needs a model, not {model!r}. Call the @ppl.model function.")
+    require_model(model, "sample")
     if checkpoint is not None and executor is not None:
         raise ModelError(
             "Tasks on an executor cannot share a checkpoint. Run in parts with resume=."
         )
     cores = as_cores(cores)
     earlier = None if resume is None else Earlier(resume, model)
-    var_names = [var_names] if isinstance(var_names, str) else var_names
-    given = {"tune": tune, "chains": chains, "thin": thin, "var_names": var_names, "init": init}
-    job, settings = _settle(model, sampler, options, draws, seed, save_warmup, given, earlier)
+    given = {
+        "options": options,
+        "draws": draws,
+        "tune": tune,
+        "chains": chains,
+        "thin": thin,
+        "seed": seed,
+        "init": init,
+        "save_warmup": bool(save_warmup),
+        "var_names": [var_names] if isinstance(var_names, str) else var_names,
+    }
+    job, settings = _settle(model, sampler, given, earlier)
     saver = None if checkpoint is None else Checkpoint(checkpoint, earlier)
     job.prepare()
     began = time.perf_counter()
 
     def build(result: Result) -> xr.DataTree:
-        seconds, groups = time.perf_counter() - began, trace.groups_of(job, result)
-        attrs = {
-            "sampler": job.sampler.name,
-            "sampling_time": seconds,
-            "nan_count": result.nan_count,
-        }
+        totals = {"sampling_time": time.perf_counter() - began, "nan_count": result.nan_count}
+        groups = trace.groups_of(job, result)
         if earlier and earlier.count:
             groups = earlier.extended(groups)
-            attrs |= {
-                key: attrs[key] + earlier.trace.attrs[key] for key in ("sampling_time", "nan_count")
-            }
-        finished = groups["posterior"].sizes["draw"]
-        return trace.tree(
-            groups, result.attrs | attrs | trace.attributes(model, **settings, finished=finished)
-        )
+            totals = {key: value + earlier.trace.attrs[key] for key, value in totals.items()}
+        about = trace.attributes(model, **settings, finished=groups["posterior"].sizes["draw"])
+        return trace.tree(groups, result.attrs | {"sampler": job.sampler.name} | totals | about)
 
-    if job.sampler.markov:
-        result = _run_chains(job, cores, executor, progress, earlier, saver, build)
-    else:
+    def save(chains: Chains) -> None:
+        if saver:
+            saver.update(lambda: build(chains.result()))
+
+    snapshots = earlier.snapshots() if earlier else []
+    bar = Progress(job.sampler.name, job.chains * job.length, progress)
+    if not job.sampler.markov:
         result = _run_independent(job, cores)
+    elif executor is not None:
+        result = remote.run_on(executor, job, snapshots, bar.update)
+        bar.close(bar.total)
+    else:
+        result = _run_chains(Chains(job, range(job.chains), snapshots), cores, bar, save)
     tree = build(result)
     if saver:
         saver.update(lambda: tree, force=True)
@@ -120,96 +131,66 @@ def _automatic(model: Model) -> str:
 
 
 def _settle(
-    model: Model,
-    sampler: str | Callable[..., Any],
-    options: dict[str, Any],
-    draws: int | None,
-    seed: Any,
-    save_warmup: bool,
-    given: dict[str, Any],
-    earlier: Earlier | None,
+    model: Model, sampler: Any, given: dict[str, Any], earlier: Earlier | None
 ) -> tuple[Job, dict[str, Any]]:
     """Fill in the defaults, or the earlier run's values. Also return the settings to save."""
     if sampler == "auto":
         sampler = earlier.settings["sampler"] if earlier else _automatic(model)
-    entry, done = registry().find("sampler", sampler), earlier.count if earlier else 0
-    if draws is not None:
-        require_count("draws", draws, 1)
+    entry = registry().find("sampler", sampler)
+    if given["draws"] is not None:
+        require_count("draws", given["draws"], 1)
     if earlier:
-        earlier.keep(sampler=entry.name, seed=seed if isinstance(seed, int | np.integer) else None)
-        options, given, seed = (
-            earlier.options(options),
-            earlier.keep(**given),
-            earlier.settings["seed"],
-        )
-        draws = draws or earlier.settings["draws"] - done or None
-        save_warmup = save_warmup or earlier.settings["save_warmup"]
-    entry.require_options(options)
-    tune = entry.tune(model, options) if callable(entry.tune) else entry.tune
-    defaults: dict[str, Any] = {"tune": tune * entry.markov, "chains": 4, "thin": 1, "init": None}
+        given = earlier.arguments(entry.name, given)
+    entry.require_options(given["options"])
+    tune = entry.tune(model, given["options"]) if callable(entry.tune) else entry.tune
+    defaults: dict[str, Any] = {"draws": 1000, "chains": 4, "thin": 1}
+    defaults["tune"] = tune if entry.markov else 0
     defaults["var_names"] = [*model.unknowns, *model.deterministics]
-    chosen = {name: defaults[name] if value is None else value for name, value in given.items()}
-    chosen |= {"draws": draws or 1000, "seed": as_seed(seed), "save_warmup": bool(save_warmup)}
-    job = Job(model, entry, options, **chosen)
-    job = replace(job, tune=0) if done else job
-    about = {"sampler": entry.name, "options": options, "fingerprint": model.fingerprint}
-    about["provenance"] = provenance(model)
-    return job, chosen | about | {"draws": done + job.draws}
+    settings = given | {name: value for name, value in defaults.items() if given[name] is None}
+    settings["seed"] = as_seed(given["seed"])
+    job = Job(model, entry, **settings)
+    if earlier and earlier.count:
+        job = replace(job, tune=0)
+        settings["draws"] += earlier.count
+    about = {"fingerprint": model.fingerprint, "provenance": provenance(model)}
+    return job, settings | {"sampler": entry.name} | about
 
 
 def _run_chains(
-    job: Job,
-    cores: int,
-    executor: Executor | None,
-    progress: bool | None,
-    earlier: Earlier | None,
-    saver: Checkpoint | None,
-    build: Callable[[Result], xr.DataTree],
+    chains: Chains, cores: int, bar: Progress, save: Callable[[Chains], None]
 ) -> Result:
-    snapshots = earlier.snapshots() if earlier else []
-    total = job.chains * (job.tune + job.draws * job.thin)
-    bar = Progress(job.sampler.name, total, progress)
-    if executor is not None:
-        result = remote.run_on(executor, job, snapshots, bar.update)
-        bar.close(total)
-        return result
-    chains = Chains(job, range(job.chains), snapshots)
-
     def watch(done: int) -> None:
         bar.update(done)
-        if saver:
-            saver.update(lambda: build(chains.result()))
+        save(chains)
 
     try:
         watch(0)
         chains.run(cores, watch)
     except KeyboardInterrupt:
-        logging.getLogger("ppl").warning(
-            f"Interrupted with {chains.reached[0]} of {job.draws} draws a chain. resume= goes on."
-        )
+        kept, wanted = chains.reached[0], chains.job.draws
+        say(f"Interrupted with {kept} of {wanted} draws a chain. resume= goes on.")
     finally:
-        bar.close(sum(walker.done for walker in chains.walkers))
+        bar.close(chains.done)
     return chains.result()
 
 
 def _run_independent(job: Job, cores: int) -> Result:
     target, count = job.target(), job.chains * job.draws
     with one_blas_thread():
-        run = Run(job.model, target, job.rng(0), count, cores, job.init_of(0))
+        run = Run(job.model, target, job.rng(0), count, cores, job.inits[0])
         found = job.sampler.function(run, **job.options)
     if not isinstance(found, Draws):
-        raise malformed(
-            job, f"a {type(found).__name__}. It should yield points, or return ppl.Draws"
-        )
+        kind = type(found).__name__
+        raise job.malformed(f"a {kind}. It should yield points, or return ppl.Draws")
     points, stats = checked(job, target.dim, found.points, found.stats)
     if len(points) != count:
-        raise malformed(job, f"{len(points)} draws instead of {count}")
+        raise job.malformed(f"{len(points)} draws instead of {count}")
     natural = not (target.transform or target.discrete.any() or stats)
     if natural and list(job.var_names) == list(target.names):
-        record = Record(points)  # there may be tens of millions, and they need no copy
+        record = Record(job, points)  # there may be tens of millions, and they need no copy
     else:
-        record = Record(np.empty((count, job.width)))
-        record.write(job, job.recorder(target), slice(0, count), points, stats)
+        record = Record(job, np.empty((count, job.width)))
+        record.write(job.recorder(target), slice(0, count), points, stats)
     shape = (job.chains, job.draws)
     return Result(
         record.values.reshape(*shape, job.width),
