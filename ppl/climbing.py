@@ -154,16 +154,9 @@ def _optimised(target: Target, x: Array, basis: Array) -> Array:
     if found.fun > -1e-3 and count <= 30 and not 0 < abs(found.jac).max() < 1e-2:
         # Stalled on a slope: a kink or a cliff, which needs a method without derivatives.
         simplex = z + 0.1 * np.eye(count + 1, count, -1)
+        search = {"initial_simplex": simplex, "adaptive": count > 2, "xatol": 1e-9, "fatol": 1e-9}
         z = minimize(
-            lambda z: here - target.logp(x + basis @ z),
-            z,
-            method="Nelder-Mead",
-            options={
-                "initial_simplex": simplex,
-                "adaptive": count > 2,
-                "xatol": 1e-9,
-                "fatol": 1e-9,
-            },
+            lambda z: here - target.logp(x + basis @ z), z, method="Nelder-Mead", options=search
         ).x
     return x + basis @ z if target.logp(x + basis @ z) >= here else x
 
@@ -185,9 +178,8 @@ def _checked(target: Target, summit: Summit, widths: Array) -> Summit:
             continue
         slots = abs(direction / widths) >= 0.1 * abs(direction / widths).max()
         for name, value in natural.items():
-            slots[target.slices[name]] &= not (
-                abs(value[3] - value[2]) <= 0.01 * abs(value[2]).max() + 1e-100
-            ).all()
+            settled = abs(value[3] - value[2]) <= 0.01 * abs(value[2]).max() + 1e-100
+            slots[target.slices[name]] &= not settled.all()
         if slots.any():
             return Summit(x, summit.logp + 1e-6, summit.scale, "never falls off", slots)
     return summit

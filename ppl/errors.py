@@ -1,4 +1,10 @@
-"""What can go wrong."""
+"""What can go wrong, and how the user is told."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 
 class ModelError(ValueError):
@@ -11,3 +17,20 @@ class SamplingError(RuntimeError):
 
 class ConvergenceWarning(UserWarning):
     """The run finished, but its draws may not represent the posterior."""
+
+
+def say(message: str) -> None:
+    """Tell the user something that is worth knowing, but is no fault."""
+    logging.getLogger("ppl").warning(message)
+
+
+def listed(names: Iterable[Any], most: int = 12) -> str:
+    """The first few names, for a message."""
+    words = list(map(str, names))
+    return ", ".join(words[:most]) + (", ..." if len(words) > most else "")
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    """Refuse an argument that is not a whole number of at least `least`."""
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
+        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")

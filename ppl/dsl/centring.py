@@ -39,9 +39,8 @@ def site_of(unknown: Unknown) -> Site | None:
         form = dist.location_scale()
     if form is None:
         return None
-    site = Site(
-        form.loc, form.scale, form.standard, form.log, weight, reference, dist.event_ndim > 0
-    )
+    joint = dist.event_ndim > 0
+    site = Site(form.loc, form.scale, form.standard, form.log, weight, reference, joint)
     return site if site.loc.value is None or site.scale.value is None else None
 
 

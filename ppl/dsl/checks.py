@@ -31,11 +31,7 @@ def require_no_nan(name: str, nodes: Sequence[Expr], arguments: Mapping[str, Arr
             place = subscript("element ", element(gaps)) if node.shape else "a value"
             for key, values in arguments.items():
                 found = np.isnan(values)
-                if (
-                    found.shape[:1] == gaps.shape[:1]
-                    and found.any()
-                    and found[element(gaps)[:1]].any()
-                ):
+                if found.shape[:1] == gaps.shape[:1] and found[element(gaps)[:1]].any():
                     place = subscript(key, element(found))
                     break
             raise ModelError(
@@ -61,11 +57,10 @@ def require_one_order(
             continue
         uses = [set(walk([term])) for term in terms.values()]
         for (a, first, x), (b, second, y) in itertools.combinations(group, 2):
-            together = hasattr(first, "iloc") or a.name == b.name
-            if not a.equals(b) and (
-                (together and a.isin(b).all() and b.isin(a).all())
-                or (together and any(const(x) in used and const(y) in used for used in uses))
-            ):
+            if a.equals(b) or not (hasattr(first, "iloc") or a.name == b.name):
+                continue
+            reordered = a.isin(b).all() and b.isin(a).all()
+            if reordered or any(const(x) in used and const(y) in used for used in uses):
                 raise ModelError(
                     f"{_title(first)} and {_title(second)} have indexes that disagree. Align them "
                     "with .loc or .sel, or pair them by position with .to_numpy()."

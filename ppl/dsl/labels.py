@@ -34,12 +34,11 @@ class Labels:
         if values.dtype == object:
             kind = index.inferred_type
             plain = {"date": "datetime64[s]", "boolean": "bool", "mixed-integer-float": "float"}
-            codes, distinct = index.factorize()
-            values = (
-                values.astype(plain[kind])
-                if kind in plain
-                else np.array(list(map(str, distinct)), str)[codes]
-            )
+            if kind in plain:
+                values = values.astype(plain[kind])
+            else:
+                codes, distinct = index.factorize()
+                values = np.array(list(map(str, distinct)), str)[codes]
         if values.dtype.kind == "M" and (abs(values.astype("M8[Y]").astype(int)) > 291).any():
             values = values.astype(str)  # xarray reads back only what fits in nanoseconds
         return cls(dim, values, None if zone is None else str(zone))
@@ -49,6 +48,9 @@ class Labels:
         import pandas as pd
 
         return pd.Index(self.values)
+
+    def __str__(self) -> str:
+        return np.array2string(self.values, threshold=6, separator=", ")
 
     def find(self, other: Labels) -> Array:
         """The position here of each of the other labels, or -1."""
@@ -65,8 +67,7 @@ class Labels:
         if np.array_equal(np.sort(found), np.arange(len(found))) and (np.diff(found) < 0).any():
             raise ModelError(
                 f"{subject} has the labels of dimension {self.dim!r} in another order. Put it in "
-                f"the order {np.array2string(self.values, threshold=6, separator=', ')} with .loc "
-                "or .sel, or pair it by position with .to_numpy()."
+                f"the order {self} with .loc or .sel, or pair it by position with .to_numpy()."
             )
 
     @staticmethod
@@ -86,14 +87,10 @@ def flat_index(dim: str, labels: Any) -> Any:
         return labels.to_flat_index()
     if isinstance(labels, np.ma.MaskedArray):
         labels = np.where(np.ma.getmaskarray(labels), None, labels.data)  # type: ignore[call-overload]
-    if not isinstance(labels, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        labels = (
-            np.ravel(labels)
-            if hasattr(labels, "__array__")
-            else [labels]
-            if np.isscalar(labels)
-            else list(labels)
-        )
+    if np.isscalar(labels) and not hasattr(labels, "__array__"):
+        labels = [labels]
+    elif not isinstance(labels, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        labels = np.ravel(labels) if hasattr(labels, "__array__") else list(labels)
     index = pd.Index(labels, tupleize_cols=False)
     if index.hasnans:
         place = subscript(dim, element(index.isna()))

@@ -13,10 +13,10 @@ import numpy as np
 
 from ppl.dsl.density import Density, Form
 from ppl.dsl.labels import Labels
-from ppl.dsl.parts import Deterministic, Observed, Term, Unknown
+from ppl.dsl.parts import Deterministic, Observed, Term, Unknown, Variable
 from ppl.dsl.target import Target
-from ppl.errors import ModelError
-from ppl.graph import Array, Expr, as_array, const, evaluate, fingerprint
+from ppl.errors import ModelError, listed
+from ppl.graph import Array, Expr, Shape, as_array, const, evaluate, fingerprint
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +46,16 @@ class Model:
     def terms(self) -> list[Term]:
         """Every part of the log posterior: priors, then likelihoods, then factors."""
         return [*self.unknowns.values(), *self.observed.values(), *self.factors.values()]
+
+    @cached_property
+    def variables(self) -> Mapping[str, Variable]:
+        """All that a trace can hold: unknowns, then deterministics, then outcomes."""
+        return MappingProxyType({**self.unknowns, **self.deterministics, **self.observed})
+
+    @cached_property
+    def gaps(self) -> Mapping[str, Observed]:
+        """Each outcome, under the name that its missing entries have if they are unknowns."""
+        return MappingProxyType({item.gaps.params: item for item in self.observed.values()})
 
     def logp(self, point: Mapping[str, Any]) -> float:
         """The log of prior times likelihood, with normalised densities and no Jacobian."""
@@ -87,16 +97,14 @@ class Model:
         """The values of some unknowns, end to end."""
         if not isinstance(point, Mapping):
             raise ModelError(
-                f"A point is a dict of values for {_listed(names)}, not {type(point).__name__}."
+                f"A point is a dict of values for {listed(names)}, not {type(point).__name__}."
             )
         if absent := [name for name in names if name not in point]:
-            raise ModelError(f"The point has no value for {_listed(absent)}.")
-        if extra := [
-            key for key in point if key not in self.unknowns and key not in self.deterministics
-        ]:
+            raise ModelError(f"The point has no value for {listed(absent)}.")
+        if extra := point.keys() - self.unknowns.keys() - self.deterministics.keys():
             raise ModelError(
-                f"{_listed(extra)}: not in this model. Its unknowns are "
-                f"{_listed(list(self.unknowns))}."
+                f"{listed(key for key in point if key in extra)}: not in this model. Its unknowns "
+                f"are {listed(self.unknowns)}."
             )
         values = [np.zeros(0)]
         for name in names:
@@ -130,7 +138,8 @@ class Model:
     def fingerprint(self) -> str:
         """A digest of the structure, data and labels, which a resumed run must match."""
         roots: list[Expr] = [term.log_density for term in self.terms]
-        roots += [item.value for item in (*self.unknowns.values(), *self.deterministics.values())]  # type: ignore[attr-defined]
+        roots += [item.value for item in self.unknowns.values()]
+        roots += [item.value for item in self.deterministics.values()]
         labels = repr({dim: labels.values.tolist() for dim, labels in self.coords.items()})
         return fingerprint([*roots, const(np.frombuffer(labels.encode(), np.uint8))])
 
@@ -144,41 +153,25 @@ class Model:
 
     def __repr__(self) -> str:
         rows = [("name", "shape", "role", "definition")]
-        for u in self.unknowns.values():
-            rows.append(
-                (
-                    u.name,
-                    self._extent(u.dims, u.shape),
-                    "prior",
-                    f"{u.dist}{', ordered' * u.ordered}",
-                )
-            )
-        for d in self.deterministics.values():
-            rows.append(
-                (d.name, self._extent(d.dims, d.value.shape), "deterministic", str(d.value))
-            )
-        for o in self.observed.values():
-            missing = 0 if o.to_predict else int((~o.present).sum())
-            role = "to predict" if o.to_predict else "likelihood"
-            rows.append(
-                (
-                    o.name,
-                    self._extent(o.dims, o.shape),
-                    role,
-                    f"{o.dist}{f', {missing} missing' * bool(missing)}",
-                )
-            )
-        for f in self.factors.values():
-            rows.append(
-                (f.name, self._extent((), f.log_density.shape), "factor", str(f.log_density))
-            )
+
+        def add(name: str, shape: Shape, role: str, definition: Any) -> None:
+            dims = self.variables[name].dims if name in self.variables else [""] * len(shape)
+            sizes = zip(dims, shape, strict=True)
+            axes = [f"{dim}: {n}" if dim in self.coords else str(n) for dim, n in sizes]
+            rows.append((name, " x ".join(axes) or "scalar", role, str(definition)))
+
+        for name, u in self.unknowns.items():
+            add(name, u.shape, "prior", u.law)
+        for name, d in self.deterministics.items():
+            add(name, d.shape, "deterministic", d.value)
+        for name, o in self.observed.items():
+            law = f"{o.dist}, {o.missing} missing" if o.missing else o.dist
+            add(name, o.shape, "to predict" if o.to_predict else "likelihood", law)
+        for name, f in self.factors.items():
+            add(name, f.log_density.shape, "factor", f.log_density)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
         return "\n  ".join([f"Model {self.name}", *lines])
-
-    def _extent(self, dims: tuple[str, ...], shape: tuple[int, ...]) -> str:
-        names = [f"{dim}: " if dim in self.coords else "" for dim in dims] or [""] * len(shape)
-        return " x ".join(f"{name}{n}" for name, n in zip(names, shape, strict=True)) or "scalar"
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # functions and classes from a notebook go by value
@@ -192,5 +185,10 @@ def _unpickle(data: bytes) -> Model:
     return Model(*pickle.loads(data))
 
 
-def _listed(names: Sequence[Any]) -> str:
-    return ", ".join(map(str, names[:12])) + (", ..." if len(names) > 12 else "")
+def require_model(model: Any, function: str) -> None:
+    """Refuse anything else as the first argument of one of ppl's functions."""
+    if not isinstance(model, Model):
+        raise ModelError(
+            f"The first argument of ppl.{function} must be a model, not a {type(model).__name__}. "
+            "Call the @ppl.model function with its data."
+        )

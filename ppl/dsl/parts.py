@@ -1,5 +1,6 @@
 """The statements that a model is made of."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,6 +44,11 @@ class Unknown(Term):
     def shape(self) -> Shape:
         return self.value.shape
 
+    @property
+    def law(self) -> str:
+        """The prior in words."""
+        return f"{self.dist}, ordered" if self.ordered else str(self.dist)
+
 
 @dataclass(frozen=True, eq=False)
 class Observed(Term):
@@ -67,6 +73,11 @@ class Observed(Term):
         """Which observations of the batch have data."""
         return np.asarray(~np.isnan(self.data).any(tuple(range(-self.dist.event_ndim, 0))))
 
+    @property
+    def missing(self) -> int:
+        """How many observations were given as NaN."""
+        return 0 if self.to_predict else int((~self.present).sum())
+
 
 @dataclass(frozen=True, eq=False)
 class Deterministic:
@@ -75,3 +86,24 @@ class Deterministic:
     name: str
     value: Expr
     dims: tuple[str, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+
+type Variable = Unknown | Observed | Deterministic
+
+
+def kind_of(item: Variable) -> type:
+    """The type in which a variable's values are given to the user."""
+    discrete = not isinstance(item, Deterministic) and item.dist.support.discrete
+    return np.int64 if discrete else float
+
+
+def unpacked(flat: Array, nodes: Iterable[Expr]) -> Iterator[Array]:
+    """A view in the shape of each node, of values that lie end to end along the last axis."""
+    start = 0
+    for node in nodes:
+        yield flat[..., start : start + node.size].reshape(flat.shape[:-1] + node.shape)
+        start += node.size

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.dsl.density import Density, Form
-from ppl.dsl.parts import Term
+from ppl.dsl.parts import Term, kind_of, unpacked
 from ppl.graph import Array, Expr, as_expr
 from ppl.native import Frame, Kernel
 from ppl.native.memory import METHODS
@@ -74,19 +74,18 @@ class Target:
         flat = self._frame(4)(x, out)[1]
         if out is not None:
             return None
-        point, start = {}, 0
-        for unknown in self._density.unknowns:
-            value = flat[..., start : (start := start + unknown.value.size)]
-            value = value.reshape(flat.shape[:-1] + unknown.shape)
-            point[unknown.name] = (value.astype(np.int64) if unknown.support.discrete else value)[
-                ()
-            ]
-        return point
+        pairs = zip(self._density.unknowns, unpacked(flat, self._density.values), strict=True)
+        return {u.name: value.astype(kind_of(u), copy=False)[()] for u, value in pairs}
 
     def unconstrain(self, point: Any, out: Array | None = None) -> Array:
         """The vector for a dict of natural values, or for the values end to end."""
         flat = self.model.join(point, self.names) if isinstance(point, Mapping) else point
         return self._frame(5)(flat, out)[1]
+
+    @property
+    def natural_size(self) -> int:
+        """The length of the natural values end to end. A simplex makes it more than `dim`."""
+        return sum(value.size for value in self._density.values)
 
     @property
     def differentiable(self) -> bool:
@@ -159,8 +158,10 @@ class Target:
     @cached_property
     def centred_slots(self) -> Array:
         """The slots whose centring can be adjusted."""
-        slots = [np.arange(self.dim)[self.slices[name]] for name in self._density.sites]
-        return np.concatenate([np.zeros(0, np.int64), *slots * (self._form == "centred")])
+        adjustable = np.zeros(self.dim, bool)
+        for name in self._density.sites:
+            adjustable[self.slices[name]] = self._form == "centred"
+        return np.flatnonzero(adjustable)
 
     def sites(self, x: Any, out: Array | None = None) -> Array:
         """Four rows for `centred_slots`, end to end.

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import logging
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from ppl.dsl.inputs import containers_defer, owned
 from ppl.dsl.labels import Labels
 from ppl.dsl.models import Model
 from ppl.dsl.parts import Deterministic, Observed, Term, Unknown
-from ppl.errors import ModelError
+from ppl.errors import ModelError, say
 from ppl.graph import Array, Expr, Shape, as_array, walk
 from ppl.graph.data import label_watcher
 
@@ -40,7 +39,7 @@ class Draft:
     arguments: dict[str, Array]
     replay: Replay
     statements: dict[str, Term | Deterministic] = field(default_factory=dict)
-    optional: set[str] = field(default_factory=set)  # unknowns that exist only if they are used
+    optional: set[Expr] = field(default_factory=set)  # unknowns that exist only if they are used
     coords: dict[str, Labels] = field(default_factory=dict)
     codes: dict[str, Array] = field(default_factory=dict)
     labelled: list[tuple[Any, Array]] = field(default_factory=list)
@@ -73,11 +72,11 @@ class Draft:
             )
         return new
 
-    def shape_of(self, dims: Any) -> Shape | None:
+    def shape_of(self, dims: Any, otherwise: Shape = ()) -> Shape:
         """The shape that some dimensions imply, if all are declared."""
-        names = _names(dims)
-        known = dims is not None and all(name in self.coords for name in names)
-        return tuple(len(self.coords[name].values) for name in names) if known else None
+        if dims is None or any(name not in self.coords for name in _names(dims)):
+            return otherwise
+        return tuple(len(self.coords[name].values) for name in _names(dims))
 
     def dims_for(self, name: str, shape: Shape, dims: Any) -> tuple[str, ...]:
         """Check a variable's dimensions against its shape, and declare any that are new."""
@@ -132,13 +131,11 @@ def _build(function: Callable[..., Any], args: tuple[Any, ...], options: dict[st
             "them in a plain function without @ppl.model."
         )
     result = trace(function, owned(args), owned(options))
-    for item in result.observed.values():
-        if not item.to_predict and (count := int((~item.present).sum())):
-            used = f"{item.name}_missing" in result.unknowns
-            fate = f"inferred as {item.name}_missing" if used else "left out of the likelihood"
-            logging.getLogger("ppl").warning(
-                f"{item.name}: {count} of {item.present.size} values missing, {fate}."
-            )
+    for name, item in result.gaps.items():
+        if item.missing:
+            used = name in result.unknowns
+            fate = f"inferred as {name}" if used else "left out of the likelihood"
+            say(f"{item.name}: {item.missing} of {item.present.size} values missing, {fate}.")
     return result
 
 
@@ -149,9 +146,8 @@ def trace(
     replay: Replay | None = None,
 ) -> Model:
     """Call the function on copies of its arguments, so that it can be called again later."""
-    draft = Draft(
-        _numeric(inspect.signature(function).bind(*args, **options).arguments), replay or Replay()
-    )
+    arguments = inspect.signature(function).bind(*args, **options).arguments
+    draft = Draft(_numeric(arguments), replay or Replay())
     with containers_defer():
         drafting = _draft.set(draft)
         watching = label_watcher.set(lambda data, values: draft.labelled.append((data, values)))
@@ -171,37 +167,28 @@ def _numeric(arguments: Mapping[str, Any]) -> dict[str, Array]:
     """The arguments, and the columns of tables among them, that are arrays of numbers."""
     found = {}
     for name, value in arguments.items():
-        table = isinstance(value, dict) or hasattr(value, "columns") or hasattr(value, "data_vars")
-        keys = dict.fromkeys(getattr(value, "columns", value)) if table else {}
-        for key, item in (
-            {str(key): value[key] for key in keys} if table else {name: value}
-        ).items():
+        columns = {name: value}
+        if isinstance(value, dict) or hasattr(value, "columns") or hasattr(value, "data_vars"):
+            columns = {str(key): value[key] for key in getattr(value, "columns", value)}
+        for key, item in columns.items():
             if hasattr(item, "__array__") and np.asarray(item).dtype.kind in "biuf":
                 found[key] = as_array(item)
     return found
 
 
 def _finish(draft: Draft, function: Callable[..., Any], arguments: Any) -> Model:
-    statements = [
-        item
-        for item in draft.statements.values()
-        if not (
-            isinstance(item, Unknown)
-            and item.name in draft.optional
-            and item.value not in draft.nodes
-        )
-    ]
+    unused = {node.params for node in draft.optional if node not in draft.nodes}
+    statements = [item for name, item in draft.statements.items() if name not in unused]
 
     def of_kind(kind: type) -> dict[str, Any]:
         return {item.name: item for item in statements if type(item) is kind}
 
-    unknowns, observed = of_kind(Unknown), of_kind(Observed)
+    unknowns = of_kind(Unknown)
     dims = [dim for item in statements for dim in getattr(item, "dims", ())]
     for item in statements:
         for dim in getattr(item, "dims", ()):
-            if dim in draft.statements or (
-                dim in draft.coords and dim.startswith(f"{item.name}_dim_")
-            ):
+            automatic = dim.startswith(f"{item.name}_dim_")
+            if dim in draft.statements or (automatic and dim in draft.coords):
                 raise ModelError(
                     f"The name {dim!r} is needed for an axis of {item.name}. Choose another."
                 )
@@ -215,13 +202,13 @@ def _finish(draft: Draft, function: Callable[..., Any], arguments: Any) -> Model
         if name not in taken and name.strip(". ") and "/" not in name
     }
     return Model(
-        getattr(function, "__name__", "model"),
-        unknowns,
-        observed,
-        of_kind(Term),
-        of_kind(Deterministic),
-        draft.coords,
-        constant,
-        function,
-        arguments,
+        name=getattr(function, "__name__", "model"),
+        unknowns=unknowns,
+        observed=of_kind(Observed),
+        factors=of_kind(Term),
+        deterministics=of_kind(Deterministic),
+        coords=draft.coords,
+        constant_data=constant,
+        function=function,
+        arguments=arguments,
     )

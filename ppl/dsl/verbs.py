@@ -14,7 +14,8 @@ from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, scatter, variable
 from ppl.graph.arrays import BROADCAST, broadcast
 from ppl.graph.data import element, subscript
-from ppl.graph.expr import holds_expr, substitute
+from ppl.graph.expr import holds_expr
+from ppl.graph.traversal import substitute
 from ppl.graph.scan import in_step
 
 type Dims = str | Sequence[str] | None
@@ -35,7 +36,7 @@ def prior(
     """
     draft = _begin("prior", name, dist)
     if shape is None:
-        shape = dist.shape if (implied := draft.shape_of(dims)) is None else implied
+        shape = draft.shape_of(dims, dist.shape)
     try:
         shape = np.broadcast_shapes(shape)
     except (TypeError, ValueError):
@@ -117,9 +118,7 @@ def observe(
             "use ppl.factor(name, dist.logp(value)) and add any Jacobian yourself."
         )
     if data is None:
-        values = np.full(
-            dist.shape if (implied := draft.shape_of(dims)) is None else implied, np.nan
-        )
+        values = np.full(draft.shape_of(dims, dist.shape), np.nan)
     else:
         named = () if dims is None or isinstance(dims, str) else tuple(dims)
         transposed = named and set(getattr(data, "dims", ())) == set(named)
@@ -183,14 +182,14 @@ def _offer_gaps(draft: Draft, holes: Expr, dist: Distribution, absent: Array) ->
     draft.claim(name)
     rows = dist.select(absent.shape, np.flatnonzero(absent))
     if holes in draft.nodes:  # a series: samplers take a prior to be free of its own unknown
-        draft.claim(term := f"{name}_prior")
-        draft.statements[term] = Term(term, _log_density(name, rows, holes))
-        draft.add([draft.statements[term].log_density])  # type: ignore[union-attr]
+        term = Term(f"{name}_prior", _log_density(name, rows, holes))
+        draft.claim(term.name)
+        draft.statements[term.name] = term
+        draft.add([term.log_density])
         rows = _Anywhere(rows)
-    draft.statements[name] = _unknown(
-        name, rows, holes.shape, draft.dims_for(name, holes.shape, None)
-    )
-    draft.optional.add(name)
+    dims = draft.dims_for(name, holes.shape, None)
+    draft.statements[name] = _unknown(name, rows, holes.shape, dims)
+    draft.optional.add(holes)
 
 
 def deterministic(name: str, value: Any, *, dims: Dims = None) -> Expr:
@@ -247,9 +246,9 @@ def index(name: str, values: Any) -> Array:
             f"{given.index[codes < 0][0]!r} is not a label of dimension {name!r}. Declare all of "
             "its labels first, with ppl.dim."
         )
-    codes = np.where(codes < draft.replay.fitted.get(name, np.inf), codes, 0).reshape(
-        np.shape(values) if hasattr(values, "__array__") or np.isscalar(values) else -1
-    )
+    codes = np.where(codes < draft.replay.fitted.get(name, np.inf), codes, 0)
+    if hasattr(values, "__array__") or np.isscalar(values):
+        codes = codes.reshape(np.shape(values))
     if hasattr(values, "to_numpy"):
         draft.labelled.append((values, codes.astype(float)))
     draft.codes.setdefault(f"{name}_index", codes.copy())

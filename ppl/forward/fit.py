@@ -7,12 +7,11 @@ import numpy as np
 
 from ppl.dsl import Model, Observed, Unknown
 from ppl.dsl.labels import Labels
-from ppl.errors import ModelError
-from ppl.forward.simulation import Fitted, say
+from ppl.errors import ModelError, say
+from ppl.forward.simulation import Fitted
 from ppl.graph import Array, Expr, evaluate, positions
 from ppl.sampling import provenance
-from ppl.sampling.saving import settings_of
-from ppl.sampling.trace import DRAWS, versions
+from ppl.sampling.trace import DRAWS, settings_of, versions
 
 type View = dict[tuple[str, str], Array]
 
@@ -82,12 +81,11 @@ class Fit:
 
     def values(self, model: Model) -> dict[Expr, Fitted]:
         """The draws of each unknown that the trace holds, matched by label or by position."""
-        found = {}
-        gaps = {item.gaps.params for item in model.observed.values()}
-        for name, unknown in model.unknowns.items():
-            if name in self.posterior and name not in gaps:
-                found[unknown.value] = self.matched(model, unknown)
-        return found
+        return {
+            unknown.value: self.matched(model, unknown)
+            for name, unknown in model.unknowns.items()
+            if name in self.posterior and name not in model.gaps
+        }
 
     def matched(self, model: Model, unknown: Unknown) -> Fitted:
         array = self.posterior[unknown.name]
@@ -110,7 +108,8 @@ class Fit:
     def gaps(self, model: Model, item: Observed) -> Fitted:
         """The draws of an outcome's gaps. Those within its fitted shape are the fitted ones."""
         added = np.ones(item.present.shape, bool)
-        crop(added, self.record["outcomes"][item.name][0][: added.ndim])[...] = False
+        shape = self.record["outcomes"][item.name][0]
+        added[tuple(map(slice, shape[: added.ndim]))] = False
         # Added columns put new gaps between the fitted ones, which `matched` has first.
         places = np.argsort(np.argsort(added[~item.present], kind="stable"))
         found = self.matched(model, model.unknowns[item.gaps.params])
@@ -150,7 +149,7 @@ def _find(fitted: Labels, given: Labels) -> Array:
 
 
 def crop(values: Array, shape: Sequence[int]) -> Array:
-    return values[(*map(slice, shape), ...)] if values.ndim == len(shape) else values
+    return values[tuple(map(slice, shape))] if values.ndim == len(shape) else values
 
 
 def difference(small: View, large: View) -> str | None:

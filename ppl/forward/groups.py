@@ -7,9 +7,9 @@ import numpy as np
 from ppl.dsl import Model, Unknown
 from ppl.dsl.labels import Labels
 from ppl.dsl.tracing import Replay, trace
-from ppl.errors import ModelError
+from ppl.errors import ModelError, say
 from ppl.forward.fit import Fit, crop, difference
-from ppl.forward.simulation import factors, say
+from ppl.forward.simulation import factors
 from ppl.graph import as_expr
 from ppl.sampling.provenance import is_coupled
 
@@ -35,14 +35,14 @@ def relabelled(model: Model, fit: Fit) -> tuple[Model, dict[str, Labels]]:
             elif coupled:
                 raise ModelError(
                     f"The model combines entries along {dim!r}, so it needs the fitted labels "
-                    f"{_shown(fitted)} in that order, with any new ones after them. Declare them "
+                    f"{fitted} in that order, with any new ones after them. Declare them "
                     "with ppl.dim. To forecast, give the history followed by missing rows."
                 )
         if coupled and dim in replaced and wanted.values.dtype.kind != "U":
             _require_sequence(fit, model, replaced, dim)
         if count := len(wanted.values) - len(fitted.values):
             unseen = Labels(dim, wanted.values[-count:])
-            say(f"{dim}: {count} not in the fit, so drawn from the prior: {_shown(unseen)}.")
+            say(f"{dim}: {count} not in the fit, so drawn from the prior: {unseen}.")
     return model, replaced
 
 
@@ -51,16 +51,12 @@ def _appended(fitted: Labels, given: Labels) -> Labels:
     kinds = [x.values.dtype.kind.translate(str.maketrans("biu", "fff")) for x in (fitted, given)]
     if kinds[0] != kinds[1] and given.values.size and (kinds[0] != "U" or (places < 0).all()):
         raise ModelError(
-            f"The labels of {fitted.dim!r} were like {_shown(fitted)} in the fit, and are now "
-            f"{_shown(given)}. Convert them to the same type."
+            f"The labels of {fitted.dim!r} were like {fitted} in the fit, and are now "
+            f"{given}. Convert them to the same type."
         )
     unseen = given.values[places < 0]
     values = np.append(fitted.values, unseen) if unseen.size else fitted.values
     return Labels(fitted.dim, values, given.time_zone)
-
-
-def _shown(labels: Labels) -> str:
-    return np.array2string(labels.values, threshold=6, separator=", ")
 
 
 def _replayed(model: Model, labels: Mapping[str, Labels]) -> Model | None:
@@ -98,9 +94,9 @@ def require_same_meaning(
         grown = [d for d, n in zip(unknown.dims, unknown.shape, strict=True) if n > sizes[d]]
         if (new.any(joint) != new.all(joint)).any():
             raise ModelError(
-                f"{unknown.name} has a joint prior, {unknown.dist}{', ordered' * unknown.ordered}, "
-                "so new entries would change what the fitted ones mean. Fit the model with them "
-                "declared, and their outcomes missing."
+                f"{unknown.name} has a joint prior, {unknown.law}, so new entries would change "
+                "what the fitted ones mean. Fit the model with them declared, and their outcomes "
+                "missing."
             )
         for dim in (dim for dim in grown if dim in fit.record["coupled"] or is_coupled(model, dim)):
             _require_apart(model, fit, labels, unknown, dim, pointwise)

@@ -8,20 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.dsl import Model, Observed
-from ppl.errors import ModelError
+from ppl.dsl.models import require_model
+from ppl.dsl.parts import kind_of
+from ppl.errors import ModelError, say
 from ppl.forward import groups
 from ppl.forward.fit import Fit
 from ppl.forward.rows import Rows
-from ppl.forward.simulation import (
-    Fitted,
-    Simulation,
-    factors,
-    kind_of,
-    outcome,
-    parameters,
-    report_factors,
-    say,
-)
+from ppl.forward.simulation import Fitted, Simulation, factors, outcome, parameters, report_factors
 from ppl.graph import Array, Expr, variables
 from ppl.sampling.job import as_seed
 from ppl.sampling.trace import DRAWS, data_groups, dataset, tree
@@ -49,12 +42,10 @@ def predict(
     may add unknowns and deterministics to `predictions`. `check=False` skips the tests that the
     function's code is as it was fitted, and that it does not scale data by its own rows.
     """
+    require_model(model, "predict")
     names = _chosen(model, var_names)
     model, fit, fitted = _prepared(model, trace, names, check, pointwise=False)
-    items: list[Any] = [
-        model.observed.get(name) or model.unknowns.get(name) or model.deterministics[name]
-        for name in names
-    ]
+    items = [model.variables[name] for name in names]
     nodes = [outcome(item) if isinstance(item, Observed) else item.value for item in items]
     report_factors(factors(model), "Predictions")
     seed = as_seed(seed)
@@ -83,16 +74,16 @@ def log_likelihood(
     Missing outcomes are left out. The model may have new data, as in `ppl.predict`; `seed` fixes
     the draws of unseen groups.
     """
-    _require_model(model)
+    require_model(model, "log_likelihood")
     terms = [*(o for o in model.observed.values() if not o.to_predict), *factors(model)]
     if not terms:
         raise ModelError("The model has no data, so it has no likelihood. Give it the outcomes.")
     names = [term.name for term in terms]
     model, fit, fitted = _prepared(model, trace, names, check, pointwise=True)
     terms = [model.observed.get(name) or model.factors[name] for name in names]
-    lost, gaps = _lost(model, fit), {item.gaps for item in model.observed.values()}
+    lost = _lost(model, fit)
     densities = {
-        u: (model.factors.get(f"{u.name}_prior", u) if u.value in gaps else u).log_density
+        u: (model.factors.get(f"{u.name}_prior", u) if u.name in model.gaps else u).log_density
         for u in model.unknowns.values()
     }
     priors = [u for u, density in densities.items() if lost.isdisjoint(variables([density]))]
@@ -120,18 +111,9 @@ def log_likelihood(
     return _with_groups(trace, model, fit, new)
 
 
-def _require_model(model: Any) -> None:
-    if not isinstance(model, Model):
-        raise ModelError(
-            f"The first argument must be a model, not a {type(model).__name__}. Call the "
-            "@ppl.model function with its data."
-        )
-
-
 def _chosen(model: Model, var_names: str | Sequence[str] | None) -> list[str]:
-    _require_model(model)
     names = [var_names] if isinstance(var_names, str) else list(var_names or model.observed)
-    known = [*model.observed, *model.unknowns, *model.deterministics]
+    known = list(model.variables)
     if not names or set(names) - set(known):
         wrong = f"has no {sorted(set(names) - set(known))}" if names else "observes nothing"
         raise ModelError(f"The model {wrong}. Choose var_names= from {known}.")
@@ -149,16 +131,11 @@ def _prepared(
     rows.require_sizes(model)
     if not fit.same:
         groups.require_same_meaning(model, fit, labels, pointwise)
-        drawn = [
-            u.name
-            for u in model.unknowns.values()
-            if u.value in fitted and fitted[u.value].new.any()
-        ]
+        drawn = [value.params for value, draws in fitted.items() if draws.new.any()]
         if check:
             rows.require_other_data()
             rows.check([name for name in names if name not in model.unknowns] + drawn)
-    for item in model.observed.values():
-        name = item.gaps.params
+    for name, item in model.gaps.items():
         history = rows.begins_as_fitted(item.name) and (item.present.any() or not rows.changed)
         if history and name in fit.posterior and name in model.unknowns:
             fitted[item.gaps] = fit.gaps(model, item)
@@ -169,8 +146,7 @@ def _prepared(
 
 def _lost(model: Model, fit: Fit) -> set[Expr]:
     """The unknowns that were fitted but not kept."""
-    gaps = {item.gaps for item in model.observed.values()}
-    unknowns = [u for u in model.unknowns.values() if u.value.size and u.value not in gaps]
+    unknowns = [u for u in model.unknowns.values() if u.value.size and u.name not in model.gaps]
     return fit.lost | {u.value for u in unknowns if u.name not in fit.posterior}
 
 

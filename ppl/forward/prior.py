@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.dsl import Model
+from ppl.dsl.models import require_model
+from ppl.dsl.parts import kind_of
 from ppl.dsl.tracing import Replay, trace
-from ppl.errors import ModelError
-from ppl.forward.simulation import Simulation, factors, kind_of, outcome, report_factors
+from ppl.errors import ModelError, require_count
+from ppl.forward.simulation import Simulation, factors, outcome, report_factors
 from ppl.graph import take
-from ppl.sampling.job import as_seed, require_count
+from ppl.sampling.job import as_seed
 from ppl.sampling.trace import DRAWS, attributes, data_groups, dataset, tree
 
 if TYPE_CHECKING:
@@ -27,10 +29,9 @@ def sample_prior(
     simulated from each draw. A statement that uses what `ppl.observe` returns sees the simulated
     value. One `seed` gives the same draws on any number of `cores`.
     """
-    if not isinstance(model, Model):
-        raise ModelError(f"ppl.sample_prior needs a model, not {model!r}. Call its function.")
+    require_model(model, "sample_prior")
     require_count("draws", draws, 1)
-    gaps = {item.gaps.params: item for item in model.observed.values()}
+    gaps = model.gaps
     if flat := [u for u in model.unknowns.values() if not (u.dist.proper or u.name in gaps)]:
         raise ModelError(
             f"{flat[0].name} ~ {flat[0].dist} is improper, so it has no draws. Give it a proper "
@@ -42,15 +43,13 @@ def sample_prior(
     nodes |= {name: item.value for name, item in blind.deterministics.items()}
     for name, unknown in model.unknowns.items():
         nodes[name] = unknown.value
-        if item := gaps.get(name):
-            places = np.flatnonzero(np.isnan(item.data)).reshape(unknown.shape)
-            nodes[name] = take(outcome(item), places)
-    items: list[Any] = [*model.unknowns.values(), *model.deterministics.values()]
-    items += model.observed.values()
+        if gappy := gaps.get(name):
+            places = np.flatnonzero(np.isnan(gappy.data)).reshape(unknown.shape)
+            nodes[name] = take(outcome(gappy), places)
+    items = model.variables.values()
     kinds = [kind_of(gaps.get(item.name, item)) for item in items]
-    found = Simulation(blind, [nodes[item.name] for item in items], {}).run(
-        draws, kinds, seed, cores
-    )
+    simulation = Simulation(blind, [nodes[item.name] for item in items], {})
+    found = simulation.run(draws, kinds, seed, cores)
     groups: dict[str, Any] = {}
     for item, values in zip(items, found, strict=True):
         group = "prior_predictive" if item.name in model.observed else "prior"
@@ -68,5 +67,5 @@ def _without_outcomes(model: Model) -> Model:
             "In prior draws, what ppl.observe returns is simulated, so it must be used as an "
             f"unknown would be. To use the real data, use the function's argument. {error}"
         ) from error
-    used = any(item.gaps.params in blind.unknowns for item in blind.observed.values())
+    used = any(name in blind.unknowns for name in blind.gaps)
     return blind if used else model

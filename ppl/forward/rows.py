@@ -7,9 +7,8 @@ import numpy as np
 
 from ppl.dsl import Model
 from ppl.dsl.tracing import Replay, trace
-from ppl.errors import ModelError
+from ppl.errors import ModelError, listed, say
 from ppl.forward.fit import Fit, View, among, counts_from, crop, difference, ends_with
-from ppl.forward.simulation import say
 from ppl.forward.tables import extremes_of, taken_from
 from ppl.graph import Array
 from ppl.sampling import provenance
@@ -93,7 +92,7 @@ class Rows:
 
     def check(self, names: Sequence[str]) -> None:
         """Refuse data on which these statements would not mean what they did in the fit."""
-        view = {key: x for key, x in self.fit.view(self.model, names).items() if x.ndim}
+        view = self._arrays(self.model, names)
         if not self.changed and self._check_history(names):
             return
         sizes = {
@@ -106,6 +105,9 @@ class Rows:
         if self.changed and not self.before:
             self._require_unpaired(None, max(map(np.size, view.values()), default=0))
 
+    def _arrays(self, model: Model, names: Sequence[str]) -> View:
+        return {key: x for key, x in self.fit.view(model, names).items() if x.ndim}
+
     def _check_history(self, names: Sequence[str]) -> bool:
         """Cut a forecast back to the rows of the fit, which must stay as they were."""
         shapes = {key: self.before[key] for key in self.longer}
@@ -114,7 +116,7 @@ class Rows:
         for scalars in ({}, counts):
             past = self._traced(rows, scalars) if rows or scalars else None
             if past and _outcome_shapes(past) != _outcome_shapes(self.model):
-                view = {key: x for key, x in self.fit.view(past, names).items() if x.ndim}
+                view = self._arrays(past, names)
                 self._require_unscaled(view, self.model, True, "")
                 return not difference(view, self.fit.view(self.model, names))  # or it sorts them
         return not self.longer
@@ -128,7 +130,8 @@ class Rows:
                 break
         else:
             self._require_unpaired(None, size)
-            say(f"Could not check whether the model scales {_listed(group)} by its own rows.")
+            names = listed(sorted(group), 4)
+            say(f"Could not check whether the model scales {names} by its own rows.")
             return
         self._require_unpaired(copied, size)
         larger = self.fit.view(copied, [name for name, _ in view])
@@ -152,7 +155,7 @@ class Rows:
             probe = self._traced(rows, scalars, new := trials.pop())
             usable = probe and _unknown_shapes(probe) == _unknown_shapes(copied)
             if probe and usable and len(new) == 1:
-                self._require_unscaled(view, probe, sorts, f" of {_listed(new)}")
+                self._require_unscaled(view, probe, sorts, f" of {listed(new)}")
             elif len(new) > 1 and not (probe and usable and not self._rescaled(view, probe, sorts)):
                 trials += [dict(list(new.items())[half::2]) for half in (0, 1)]
         for name, column in columns.items():
@@ -185,7 +188,7 @@ class Rows:
                 if self.fit.by_position(self.model, dim) and (m > n if copied else n == size):
                     raise ModelError(
                         f"{unknown.name} has an entry for each row, and the rows of "
-                        f"{_listed(self.changed)} are not those of the fit. {ADVICE}"
+                        f"{listed(sorted(self.changed), 4)} are not those of the fit. {ADVICE}"
                     )
 
     def _require_same_levels(
@@ -224,9 +227,9 @@ class Rows:
         """The model on some rows of its tables, with `new` columns. None if it cannot be built."""
 
         def change(key: str, value: Any) -> Any:
-            return (
-                taken_from(key, value, rows[key], new) if key in rows else scalars.get(key, value)
-            )
+            if key in rows:
+                return taken_from(key, value, rows[key], new)
+            return scalars.get(key, value)
 
         try:
             bound = provenance.with_arguments(self.model, change)
@@ -237,13 +240,8 @@ class Rows:
 
 
 def _unknown_shapes(model: Model) -> dict[str, tuple[int, ...]]:
-    gaps = {item.gaps.params for item in model.observed.values()}
-    return {name: u.shape for name, u in model.unknowns.items() if name not in gaps}
+    return {name: u.shape for name, u in model.unknowns.items() if name not in model.gaps}
 
 
 def _outcome_shapes(model: Model) -> list[tuple[int, ...]]:
     return [item.shape for item in model.observed.values()]
-
-
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:4])

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from ppl.dsl import Model, Target
 from ppl.graph import Array
+from ppl.sampling.machine import on_threads
 
 
 @dataclass
@@ -68,14 +68,7 @@ class Run:
 
     def map[T, U](self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
         """Apply a function on the run's threads. Give each item its own `rng.spawn` child."""
-        items = list(items)
-        if self.cores == 1 or len(items) < 2:
-            return [function(item) for item in items]
-        pool = ThreadPoolExecutor(self.cores)
-        try:
-            return list(pool.map(function, items))
-        finally:
-            pool.shutdown(cancel_futures=True)  # Ctrl-C may come while items are being queued
+        return on_threads(function, items, self.cores)
 
 
 @dataclass

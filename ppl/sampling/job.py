@@ -1,23 +1,24 @@
 """Everything that fixes a run's draws, checked and settled before it starts."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ppl.dsl import Model, Target, Unknown
 from ppl.dsl.parts import Deterministic
-from ppl.errors import ModelError, SamplingError
-from ppl.graph import Array, variables
+from ppl.errors import ModelError, SamplingError, listed, require_count
+from ppl.graph import Array
+from ppl.sampling.machine import require_memory
 from ppl.sampling.registry import NEEDS, Entry
 
 
 @dataclass(frozen=True)
 class Job:
+    """The arguments of `ppl.sample`, with the defaults filled in."""
+
     model: Model
     sampler: Entry
     options: Mapping[str, Any]
@@ -33,11 +34,8 @@ class Job:
     def __post_init__(self) -> None:
         for name, least in (("draws", 0), ("tune", 0), ("chains", 1), ("thin", 1)):
             require_count(name, getattr(self, name), least)
-        if not (self.init is None or isinstance(self.init, Mapping)) and (
-            not isinstance(self.init, list | tuple)
-            or len(self.init) != self.chains
-            or not all(item is None or isinstance(item, Mapping) for item in self.init)
-        ):
+        inits = self.inits
+        if len(inits) != self.chains or not all(isinstance(x, Mapping | None) for x in inits):
             raise ModelError(f"init is a dict of values, or a list of {self.chains}, one a chain.")
         known = [*self.model.unknowns, *self.model.deterministics]
         if extra := set(self.var_names) - set(known):
@@ -57,10 +55,11 @@ class Job:
 
     @cached_property
     def recorded(self) -> list[Unknown | Deterministic]:
-        return [
-            self.model.unknowns.get(name) or self.model.deterministics[name]
-            for name in self.var_names
-        ]
+        known: dict[str, Unknown | Deterministic] = {
+            **self.model.unknowns,
+            **self.model.deterministics,
+        }
+        return [known[name] for name in self.var_names]
 
     @property
     def width(self) -> int:
@@ -78,22 +77,30 @@ class Job:
     def rng(self, index: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(index,)))
 
-    def init_of(self, index: int) -> Any:
-        return self.init[index] if isinstance(self.init, list | tuple) else self.init
+    @property
+    def inits(self) -> Sequence[Any]:
+        """The `init` of each chain."""
+        return self.init if isinstance(self.init, list | tuple) else [self.init] * self.chains
+
+    @property
+    def length(self) -> int:
+        """How many draws a chain makes, kept or not."""
+        return self.tune + self.draws * self.thin
+
+    def malformed(self, what: str) -> SamplingError:
+        """The error for a sampler that breaks the contract."""
+        return SamplingError(f"Sampler {self.sampler} gave {what}.")
 
     def prepare(self) -> None:
         """Refuse a run that cannot work, and compile what every chain needs."""
         rows = self.chains * (self.draws + self.tune * self.save_warmup)
-        require_memory(
-            8 * rows * self.width,
-            "The trace",
-            "Use fewer draws, thin=, or var_names= to keep only some variables",
-        )
+        remedy = "Use fewer draws, thin=, or var_names= to keep only some variables"
+        require_memory(8 * rows * self.width, "The trace", remedy)
         target, unknowns = self.target(), self.model.unknowns
         if not target.dim:
             raise ModelError("The model has no unknowns to sample. Declare one with ppl.prior.")
         if "continuous" in self.needs and target.discrete.any():
-            names = ", ".join(name for name, u in unknowns.items() if u.support.discrete)
+            names = listed(name for name, u in unknowns.items() if u.support.discrete)
             raise SamplingError(
                 f"Sampler {self.sampler} cannot move the discrete {names}. Use 'gibbs' or 'mh'."
             )
@@ -103,15 +110,10 @@ class Job:
                 "ppl.blackbox a grad=, or use 'mh' or 'gibbs'."
             )
         if improper := [u for u in unknowns.values() if not u.dist.proper]:
-            used = {
-                v
-                for t in self.model.terms
-                for v in variables([t.log_density])
-                if v.params != t.name
-            }
+            used = {x for term in self.model.terms for x in term.inputs if x.params != term.name}
             if unused := [u.name for u in improper if u.value not in used and u.value.size]:
                 raise ModelError(
-                    f"The posterior is improper: {', '.join(unused)} has a flat prior, and nothing "
+                    f"The posterior is improper: {listed(unused)} has a flat prior, and nothing "
                     "else depends on it. Give it a proper prior."
                 )
         nothing = np.zeros((0, target.dim))
@@ -120,39 +122,6 @@ class Job:
         if target.centred_slots.size:
             target.unconstrain(target.constrain(np.zeros(target.dim)))
             target.sites(nothing)
-
-
-def require_count(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def as_cores(cores: int | None) -> int:
-    """How many threads to use: by default, one for each core that this process may run on."""
-    if cores is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    require_count("cores", cores, 1)
-    return cores or 1
-
-
-def require_memory(size: int, subject: str, remedy: str) -> None:
-    """Refuse a result of this many bytes if it would not fit in memory."""
-    if size > 1 << 26 and size > 0.8 * (limit := _memory()):
-        raise ModelError(
-            f"{subject} would take {size / 1e9:,.1f} GB, and this machine has "
-            f"{limit / 1e9:,.1f} GB. {remedy}."
-        )
-
-
-def _memory() -> float:
-    total = (
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if hasattr(os, "sysconf")
-        else np.inf
-    )
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if container.exists() else ""
-    return min(total, int(limit)) if limit.isdigit() else total
 
 
 def as_seed(seed: Any) -> int:

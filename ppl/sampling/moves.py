@@ -18,6 +18,7 @@ from ppl.distributions import (
 )
 from ppl.distributions.variates import TINY
 from ppl.dsl import Model, Target, Unknown
+from ppl.dsl.parts import unpacked
 from ppl.errors import ModelError
 from ppl.graph import (
     Array,
@@ -73,15 +74,13 @@ class Move:
 
     def sample(self, state: Array, rng: np.random.Generator) -> Array:
         """New values end to end, drawn in Python, given a state as by `model.flatten`."""
-        values, start = {}, 0
-        for unknown in self.model.unknowns.values():
-            values[unknown.value] = state[start : (start := start + unknown.value.size)]
-        dists = (dist.map(lambda p: evaluate([p], values)[0]) for dist in self.dists)
-        draws = (d.sample(rng, u.shape) for d, u in zip(dists, self.unknowns, strict=True))
-        return self.model.join(
-            {u.name: draw for u, draw in zip(self.unknowns, draws, strict=True)},
-            [u.name for u in self.unknowns],
-        )
+        nodes = [unknown.value for unknown in self.model.unknowns.values()]
+        values = dict(zip(nodes, unpacked(state, nodes), strict=True))
+        draws = {}
+        for unknown, dist in zip(self.unknowns, self.dists, strict=True):
+            law = dist.map(lambda parameter: evaluate([parameter], values)[0])
+            draws[unknown.name] = law.sample(rng, unknown.shape)
+        return self.model.join(draws, list(draws))
 
 
 def _traced(model: Model, unknown: Unknown, function: Callable[..., Any] | Distribution) -> Any:

@@ -26,9 +26,7 @@ def provenance(model: Model) -> dict[str, Any]:
         "families": families(model),
         "labels": {dim: digest(labels.values) for dim, labels in model.coords.items()},
         "coupled": [dim for dim in model.coords if is_coupled(model, dim)],
-        "inferred": [
-            o.gaps.params for o in model.observed.values() if o.gaps.params in model.unknowns
-        ],
+        "inferred": [name for name in model.gaps if name in model.unknowns],
         "scalars": scalars,
         "columns": {
             name: [[*plain(column).shape], digest(column), levels_digest(column)]
@@ -77,8 +75,7 @@ def families(model: Model) -> dict[str, str]:
         nested = ", ".join(family(x) for x in inner if isinstance(x, Distribution))
         return type(dist).__name__ + (nested and f"({nested})")
 
-    gaps = {item.gaps.params for item in model.observed.values()}
-    unknowns = [u for u in model.unknowns.values() if u.name not in gaps]
+    unknowns = [u for u in model.unknowns.values() if u.name not in model.gaps]
     found = {u.name: family(u.dist) + ", ordered" * u.ordered for u in unknowns}
     return found | {name: f"observed {family(o.dist)}" for name, o in model.observed.items()}
 

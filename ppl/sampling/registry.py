@@ -55,10 +55,7 @@ class Entry:
     @property
     def markov(self) -> bool:
         """Whether it runs a chain, rather than returning independent draws."""
-        function = self.function
-        return inspect.isgeneratorfunction(function) or inspect.isgeneratorfunction(
-            type(function).__call__
-        )
+        return any(map(inspect.isgeneratorfunction, (self.function, type(self.function).__call__)))
 
     def needs_for(self, model: Model, options: Mapping[str, Any]) -> set[str]:
         """The registered needs, and those that the function carries, as ppl.as_sampler's does."""
@@ -97,10 +94,8 @@ class Registry:
 
     def load_installed(self) -> None:
         """Ours go first, so that no installed plugin can take a built-in name."""
-        found = [
-            (point.dist.name if point.dist else "", point)
-            for point in metadata.entry_points(group="ppl")
-        ]
+        points = metadata.entry_points(group="ppl")
+        found = [(point.dist.name if point.dist else "", point) for point in points]
         for package, point in sorted(found, key=lambda row: (row[0] != OWN_PACKAGE, row[0])):
             try:
                 self.add(point.load(), package)
@@ -150,10 +145,8 @@ class Registry:
             name = getattr(wanted, "__name__", type(wanted).__name__)
             return next(registered, None) or Entry(name, wanted, getattr(wanted, "__module__", ""))
         if wanted not in entries:
-            close = "".join(
-                f" Did you mean {name!r}?"
-                for name in difflib.get_close_matches(str(wanted), entries, 1)
-            )
+            matches = difflib.get_close_matches(str(wanted), entries, 1)
+            close = f" Did you mean {matches[0]!r}?" if matches else ""
             failures = "".join(f" Not loaded: {failure}." for failure in self.failures)
             raise ModelError(
                 f"No {kind} is named {wanted!r}.{close} Installed: {', '.join(entries)}.{failures}"

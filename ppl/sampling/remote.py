@@ -11,9 +11,10 @@ import numpy as np
 
 from ppl.errors import ModelError
 from ppl.sampling.job import Job
+from ppl.sampling.records import Result
 from ppl.sampling.registry import registry
-from ppl.sampling.threads import Chains, Result
-from ppl.sampling.walker import Snapshot
+from ppl.sampling.snapshots import Snapshot
+from ppl.sampling.threads import Chains
 
 _pickling = threading.Lock()  # cloudpickle's list of modules is global
 
@@ -35,7 +36,7 @@ def run_on(
                 future.result()
             if not waiting:
                 return _joined([future.result() for future in futures])
-            watch(len(done) * (job.tune + job.draws * job.thin))
+            watch(len(done) * job.length)
     finally:
         for future in futures:
             future.cancel()
@@ -70,13 +71,10 @@ def _chain(payload: bytes, index: int, resume: Sequence[Snapshot]) -> Result:
 def _joined(results: list[Result]) -> Result:
     warmups = [result.warmup for result in results if result.warmup]
     return Result(
-        np.concatenate([result.values for result in results]),
-        {
-            key: np.concatenate([result.stats[key] for result in results])
-            for key in results[0].stats
-        },
-        _joined(warmups) if warmups else None,
-        [snapshot for result in results for snapshot in result.snapshots],
-        {key: value for result in results for key, value in result.attrs.items()},
+        values=np.concatenate([result.values for result in results]),
+        stats={key: np.concatenate([r.stats[key] for r in results]) for key in results[0].stats},
+        warmup=_joined(warmups) if warmups else None,
+        snapshots=[snapshot for result in results for snapshot in result.snapshots],
+        attrs={key: value for result in results for key, value in result.attrs.items()},
         nan_count=sum(result.nan_count for result in results),
     )

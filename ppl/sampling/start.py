@@ -92,11 +92,8 @@ def _from_prior(
         lower, upper = evaluate([as_expr(support.lower), as_expr(support.upper)], values)
         otherwise = np.clip(otherwise, lower, upper)
         if attempt % 4 == 2:  # latent counts and indicators often have to be at least the data
-            return np.clip(
-                np.full(unknown.shape, (-1) ** (attempt % 16 == 6) * 2.0 ** (attempt // 4)),
-                lower,
-                upper,
-            )
+            sign = -1 if attempt % 16 == 6 else 1
+            return np.clip(np.full(unknown.shape, sign * 2.0 ** (attempt // 4)), lower, upper)
     try:
         draw = unknown.dist.map(lambda p: evaluate([p], values)[0]).sample(rng, unknown.shape)
     except ValueError:  # improper, without a sampler, or given invalid parameters

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.dsl import Model, Unknown
+from ppl.dsl import Model
 from ppl.dsl.labels import Labels
-from ppl.dsl.parts import Deterministic
+from ppl.dsl.parts import kind_of, unpacked
+from ppl.errors import ModelError
 from ppl.graph import Array
 from ppl.sampling.job import Job
-from ppl.sampling.threads import Result
+from ppl.sampling.records import Result
+from ppl.sampling.snapshots import to_group
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,9 +34,9 @@ def dataset(model: Model, variables: Variables, own: Mapping[str, Array] = {}) -
     import pandas as pd
     import xarray as xr
 
-    sizes = {
-        d: n for dims, values in variables.values() for d, n in zip(dims, values.shape, strict=True)
-    }
+    sizes: dict[str, int] = {}
+    for dims, values in variables.values():
+        sizes.update(zip(dims, values.shape, strict=True))
     coords, indexes = {}, {}
     for dim, size in sizes.items():
         labels = model.coords.get(dim)
@@ -51,20 +53,13 @@ def dataset(model: Model, variables: Variables, own: Mapping[str, Array] = {}) -
     return xr.Dataset(variables, xr.Coordinates(coords, indexes))
 
 
-def split(
-    items: Sequence[Unknown | Deterministic], flat: Array, leading: Sequence[str] = DRAWS
-) -> Variables:
-    """Variables from their values end to end along the last axis."""
-    variables, start = {}, 0
-    for item in items:
-        values = flat[..., start : (start := start + item.value.size)]
-        values = values.reshape(flat.shape[:-1] + item.value.shape)
-        discrete = isinstance(item, Unknown) and item.support.discrete
-        variables[item.name] = (
-            (*leading, *item.dims),
-            values.astype(np.int64) if discrete else values,
-        )
-    return variables
+def _split(job: Job, flat: Array) -> Variables:
+    """The recorded variables, from their values end to end along the last axis."""
+    arrays = unpacked(flat, [item.value for item in job.recorded])
+    return {
+        item.name: ((*DRAWS, *item.dims), values.astype(kind_of(item), copy=False))
+        for item, values in zip(job.recorded, arrays, strict=True)
+    }
 
 
 def _axes(name: str, count: int) -> list[str]:
@@ -91,38 +86,19 @@ def data_groups(model: Model) -> dict[str, xr.Dataset]:
 
 def _draw_groups(job: Job, result: Result, prefix: str = "") -> dict[str, xr.Dataset]:
     stats = dict(result.stats)
-    groups = {"posterior": split(job.recorded, result.values)}
+    groups = {"posterior": _split(job, result.values)}
     if "proposal" in stats:
         with np.errstate(invalid="ignore"):
-            groups["proposals"] = split(job.recorded, stats.pop("proposal"))
+            groups["proposals"] = _split(job, stats.pop("proposal"))
     groups["sample_stats"] = {k: ([*DRAWS, *_axes(k, v.ndim - 2)], v) for k, v in stats.items()}
     found = {prefix + name: dataset(job.model, group) for name, group in groups.items() if group}
     return found | (_draw_groups(job, result.warmup, "warmup_") if result.warmup else {})
 
 
-def _state_group(result: Result) -> dict[str, xr.Dataset]:
-    """Each chain's arrays end to end, with a description of where each one lies."""
-    import xarray as xr
-
-    chains, content = [], []
-    for snapshot in result.snapshots:
-        arrays = [snapshot.position, snapshot.centring, *snapshot.state.values()]
-        layout = [(array.dtype.str, array.shape) for array in arrays]
-        chains.append({"rng": snapshot.rng, "names": list(snapshot.state), "arrays": layout})
-        content += [array.tobytes() for array in arrays]
-    variables = {
-        name: (f"{name}_byte", np.frombuffer(data, np.uint8))
-        for name, data in (("layout", json.dumps(chains).encode()), ("content", b"".join(content)))
-    }
-    return {"sampler_state": xr.Dataset(variables)} if chains else {}
-
-
 @functools.cache
 def versions() -> dict[str, str]:
-    names = [
-        name for name in ("numpy", "scipy", "numba", "llvmlite", "xarray") if name in sys.modules
-    ]
-    found: dict[str, str] = {name: sys.modules[name].__version__ for name in names}
+    names = ("numpy", "scipy", "numba", "llvmlite", "xarray")
+    found = {name: sys.modules[name].__version__ for name in names if name in sys.modules}
     return {"python": sys.version.split()[0], "ppl": metadata.version("pluggable-ppl"), **found}
 
 
@@ -148,6 +124,18 @@ def attributes(model: Model, **settings: Any) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "settings": json.dumps(described(settings))}
 
 
+def settings_of(trace: Any) -> dict[str, Any]:
+    """The settings of the run that made a trace."""
+    attrs = getattr(trace, "attrs", {})
+    if "settings" not in attrs or "format_version" not in attrs:
+        raise ModelError("This is not a trace from ppl: its attrs have no settings.")
+    if attrs["format_version"] > FORMAT_VERSION:
+        raise ModelError(
+            f"This trace has format {attrs['format_version']}, from a newer ppl. Upgrade ppl."
+        )
+    return dict(json.loads(attrs["settings"]))
+
+
 def tree(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataTree:
     import xarray as xr
 
@@ -157,4 +145,8 @@ def tree(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataT
 
 
 def groups_of(job: Job, result: Result) -> dict[str, xr.Dataset]:
-    return _draw_groups(job, result) | data_groups(job.model) | _state_group(result) | result.groups
+    """All the groups of a run's trace."""
+    groups = _draw_groups(job, result) | data_groups(job.model)
+    if result.snapshots:
+        groups["sampler_state"] = to_group(result.snapshots)
+    return groups | result.groups

@@ -1,0 +1,64 @@
+"""The cores and the memory that a run may use."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import ModelError, require_count
+
+
+def on_threads[T, U](function: Callable[[T], U], items: Iterable[T], cores: int) -> list[U]:
+    """The function's result for each item. An error or Ctrl-C drops the items not yet begun."""
+    items = list(items)
+    if cores == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(cores)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (so that its BLAS is loaded, and found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Chains fill the cores already, and a BLAS result can depend on its number of threads."""
+    return _blas().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+def as_cores(cores: int | None) -> int:
+    """How many threads to use: by default, one for each core that this process may run on."""
+    if cores is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    require_count("cores", cores, 1)
+    return cores or 1
+
+
+def require_memory(size: int, subject: str, remedy: str) -> None:
+    """Refuse a result of this many bytes if it would not fit in memory."""
+    if size > 1 << 26 and size > 0.8 * (limit := _memory()):
+        raise ModelError(
+            f"{subject} would take {size / 1e9:,.1f} GB, and this machine has "
+            f"{limit / 1e9:,.1f} GB. {remedy}."
+        )
+
+
+def _memory() -> float:
+    total = np.inf
+    if hasattr(os, "sysconf"):
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    container = Path("/sys/fs/cgroup/memory.max")
+    limit = container.read_text().strip() if container.exists() else ""
+    return min(total, int(limit)) if limit.isdigit() else total
