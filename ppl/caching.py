@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
-import gc
 import os
 import sys
 from collections.abc import Callable
 from typing import Any, overload
+
+from ppl.process import no_collection
 
 _MATHS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
@@ -38,23 +39,8 @@ def jit(
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # no source file, or nowhere to write: no cache
         compiled._cache = _cache_class()(function)
-    compiled.compile = _without_collection(compiled.compile)
+    compiled.compile = no_collection()(compiled.compile)
     return compiled
-
-
-def _without_collection(compile: Callable[..., Any]) -> Callable[..., Any]:
-    """Numba makes millions of objects as it compiles, and collecting takes a tenth of its time."""
-
-    def paused(*args: Any) -> Any:
-        was_on = gc.isenabled()
-        gc.disable()
-        try:
-            return compile(*args)
-        finally:
-            if was_on:
-                gc.enable()
-
-    return paused
 
 
 def c_function(signature: str) -> Callable[[Callable[..., Any]], Callable[[], int]]:

@@ -24,9 +24,10 @@ from ppl.graph import (
     variable,
     walk,
 )
-from ppl.graph.traversal import rebuild
 from ppl.graph.roll import rolled
+from ppl.graph.traversal import rebuild
 from ppl.native import Kernel
+from ppl.process import no_collection
 
 if TYPE_CHECKING:
     from ppl.dsl.models import Model
@@ -107,6 +108,7 @@ class Density:
         return add_all(self.of_free([term.total for term in self.children]))
 
     @cached_property
+    @no_collection()
     def differentiated(self) -> tuple[Expr, Sequence[Expr], Sequence[Expr], Sequence[Expr]] | str:
         """The log density, its slopes, and the inputs and givens of both; or why there are none."""
         logp = self.log_prior + self.log_likelihood
@@ -138,7 +140,7 @@ class Density:
         return centre, spread
 
     def kernel(self, slot: str) -> Kernel:
-        with self._lock:
+        with self._lock, no_collection():
             if slot not in self._kernels:
                 self._kernels[slot] = self._compile(slot)
             return self._kernels[slot]
@@ -149,7 +151,7 @@ class Density:
         """Each chain asks for the same kernels, so they are kept, with the nodes that key them."""
         check = None if check is None or check.value is not None else check
         nodes = (*outputs, check, inputs is None, *(inputs or ()))
-        with self._lock:
+        with self._lock, no_collection():
             if (key := tuple(map(id, nodes))) not in self._custom:
                 if inputs is None:
                     inputs, outputs = self.free, self.of_free(outputs)

@@ -6,6 +6,7 @@ cancels exactly as it does in the original expression, and no raw square is ever
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import reduce
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from ppl.graph.rows import (
     select,
 )
 from ppl.graph.traversal import walk
+from ppl.process import one_blas_thread
 
 MAX_TERMS = 64  # each coefficient is a few nodes to compile; those of a wide X @ b count as one
 MAX_CELL_COLUMNS = 32  # Gram-Schmidt passes over the rows once for each pair of columns
@@ -252,7 +254,8 @@ def _triangles(columns: Array, cell: Array, local: int) -> tuple[Array, Array]:
         for j in range(i + 1, len(columns)):
             within[j, i] = np.bincount(cell, unit * columns[j])
             columns[j] -= within[j, i][cell] * unit
-    return within, np.linalg.qr(columns[local:].T, mode="r").T
+    with one_blas_thread() if columns.size > 4000 else nullcontext():  # less gets one anyway
+        return within, np.linalg.qr(columns[local:].T, mode="r").T
 
 
 def _combine(coefficients: list[_Coefficient], columns: Array) -> Expr:

@@ -40,7 +40,9 @@ class _Survey:
         self.stats = trace["sample_stats"].dataset if "sample_stats" in trace.children else {}
         recorded = list(map(str, self.posterior))
         names = [name for name in recorded if name in model.unknowns] or recorded
-        self.columns = {k: self.posterior[k].values.reshape(*self.shape, -1) for k in names}
+        self.columns = {
+            k: self.posterior.variables[k].values.reshape(*self.shape, -1) for k in names
+        }
         self.places = [(k, i) for k, v in self.columns.items() for i in range(v.shape[2])]
         parts = [_screen(part, self.flag("diverging")) for part in _chunks(self.columns.values())]
         *signs, self.shifts = np.concatenate(parts, axis=1)
