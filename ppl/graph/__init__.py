@@ -5,21 +5,11 @@ from ppl.graph.arrays import add_all, broadcast, pick, positions, reshape, scatt
 from ppl.graph.batch import batched
 from ppl.graph.blackbox import blackbox
 from ppl.graph.data import Array, Shape, as_array
-from ppl.graph.expr import (
-    Expr,
-    as_expr,
-    const,
-    dependants,
-    evaluate,
-    fingerprint,
-    substitute,
-    variable,
-    variables,
-    walk,
-)
+from ppl.graph.expr import Expr, as_expr, const, variable
 from ppl.graph.gradient import gradient
 from ppl.graph.reductions import logsumexp, softmax
 from ppl.graph.scan import scan
+from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, variables, walk
 
 __all__ = [
     "Array",

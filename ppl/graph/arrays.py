@@ -21,6 +21,20 @@ def positions(shape: Shape) -> Array:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
+def broadcast_positions(shape: Shape, wider: Shape) -> Array:
+    """For each element of a `wider` array, the flat position that it is broadcast from."""
+    return np.broadcast_to(positions(shape), wider)
+
+
+def end_to_end(shapes: Iterable[Shape]) -> list[Array]:
+    """The positions of each array's elements, when the arrays are joined into one flat array."""
+    start, places = 0, []
+    for shape in shapes:
+        places.append(start + positions(shape))
+        start += math.prod(shape)
+    return places
+
+
 def broadcast(x: Any, shape: Shape) -> Expr:
     """Repeat along new or size-one axes, at no cost."""
     x = as_expr(x)
@@ -49,6 +63,11 @@ def parts_of(node: Expr) -> list[tuple[Expr, Expr]]:
     return list(zip(node.args[::2], node.args[1::2], strict=True))
 
 
+def is_basic(node: Expr) -> bool:
+    """Whether the node is an input, data, or the work of a plain loop: not a routine or a scan."""
+    return not node.args or node.op.elementwise or node.op in (TAKE, SCATTER, SUM, MAX)
+
+
 def reshape(x: Expr, shape: Any) -> Expr:
     return x if shape == x.shape else take(x, positions(x.shape).reshape(shape))
 
@@ -75,9 +94,14 @@ def _reduce(op: Op, x: Expr, axes: Sequence[int] | None) -> Expr:
     return reshape(x, shape) if math.prod(shape) == x.size else make(op, [x], shape, axes)
 
 
+def collapsed(shape: Shape, axes: Sequence[int]) -> Shape:
+    """The shape with these axes at size one."""
+    return tuple(1 if axis in axes else n for axis, n in enumerate(shape))
+
+
 def kept_shape(node: Expr) -> Shape:
     """A reduction's shape with its reduced axes left in, at size one."""
-    return tuple(1 if axis in node.params else n for axis, n in enumerate(node.args[0].shape))
+    return collapsed(node.args[0].shape, node.params)
 
 
 def unbroadcast(x: Expr, shape: Shape) -> Expr:
@@ -105,7 +129,7 @@ def pick(x: Expr, index: Array) -> Expr:
         elif node.shape == x.shape:
             picked[node] = take(node, index)
         else:
-            picked[node] = take(node, np.broadcast_to(positions(node.shape), x.shape).flat[index])
+            picked[node] = take(node, broadcast_positions(node.shape, x.shape).flat[index])
         stack.pop()
     return broadcast(picked[x], np.shape(index))
 
@@ -118,7 +142,7 @@ def add_all(terms: Iterable[Expr], shape: Shape = ()) -> Expr:
     terms += [scatter(pieces, shape)] if pieces or not terms else []
     while len(terms) > 1:  # pairwise, so that the additions need not wait for each other
         pairs = zip(terms[::2], terms[1::2], strict=False)
-        terms = [a + b for a, b in pairs] + terms[len(terms) & ~1 :]
+        terms = [a + b for a, b in pairs] + terms[len(terms) // 2 * 2 :]
     return terms[0]
 
 
@@ -135,9 +159,9 @@ def _scatter_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list
 
 
 def _spread(node: Expr, reduced: Expr) -> Expr:
-    return broadcast(
-        reshape(reduced, kept_shape(node) if node.size > 1 else ()), node.args[0].shape
-    )
+    """Something of a reduction's shape, repeated along the reduced axes."""
+    kept = kept_shape(node) if node.size > 1 else ()
+    return broadcast(reshape(reduced, kept), node.args[0].shape)
 
 
 def _max_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr]:

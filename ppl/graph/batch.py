@@ -6,8 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.graph import ops
-from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, TAKE, broadcast, reshape, scatter, take
-from ppl.graph.expr import Expr, Op, dependants, make, variable, walk
+from ppl.graph.arrays import (
+    BROADCAST,
+    MAX,
+    SCATTER,
+    SUM,
+    TAKE,
+    broadcast,
+    is_basic,
+    reshape,
+    scatter,
+    take,
+)
+from ppl.graph.expr import Expr, Op, make, variable
+from ppl.graph.traversal import dependants, walk
 
 LONG = 32  # an array longer than this already fills the vector registers
 MOST_NODES = 400  # a larger graph takes longer to compile again than a batch takes to run
@@ -26,10 +38,7 @@ def batched(
     """The inputs and roots with a last axis of `count` points; None if that fails or is no gain."""
     varying = dependants(roots, inputs)
     nodes = [node for node in walk(roots) if node in varying and node.args]
-    if len(nodes) > MOST_NODES or any(
-        node.size > LONG or not (node.op.elementwise or node.op in (TAKE, SCATTER, SUM, MAX))
-        for node in nodes
-    ):
+    if len(nodes) > MOST_NODES or any(node.size > LONG or not is_basic(node) for node in nodes):
         return None
     new = {node: variable(("batch", i), (*node.shape, count)) for i, node in enumerate(inputs)}
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.errors import ModelError
 from ppl.graph import ops
-from ppl.graph.arrays import positions, reshape, take, total
+from ppl.graph.arrays import end_to_end, reshape, take, total
 from ppl.graph.data import Array, Shape, as_array, element, subscript
 from ppl.graph.expr import Expr, Op, Routine, as_expr, holds_expr, make
 
@@ -70,12 +70,11 @@ class Call:
     def jacobians(self, *values: Array) -> Array:
         assert self.grad is not None
         result = self._run(self.grad, values)
-        several = isinstance(result, tuple | list) and len(self.fixed) + len(self.options) > 1
-        found = (
-            list(result)
-            if several or (isinstance(result, tuple) and len(result) == 1)
-            else [result]
-        )
+        if len(self.fixed) + len(self.options) > 1:
+            listed = isinstance(result, tuple | list)
+        else:  # here a list is the Jacobian itself
+            listed = isinstance(result, tuple) and len(result) == 1
+        found = list(result) if listed else [result]
         if len(found) == len(self.fixed) and all(isinstance(key, int) for key in self.shapes):
             found = [found[int(key)] for key in self.shapes]
         expected = [self.shape + shape for shape in self.shapes.values()]
@@ -151,25 +150,23 @@ def _kept(argument: Any) -> Any:
 def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr]:
     if node.params.grad is None:
         raise ModelError(f"{node.params} has no gradient: give ppl.blackbox a grad=.")
-    size = node.size * sum(arg.size for arg in node.args)
-    flat, start, adjoints = make(JACOBIANS, node.args, (size,), node.params), 0, []
-    for arg in node.args:
-        jacobian = take(flat, start + positions((node.size, arg.size)))
-        adjoints.append(
-            reshape(total(ops.times(reshape(adjoint, (-1, 1)), jacobian), [0]), arg.shape)
-        )
-        start += jacobian.size
-    return adjoints
+    places = end_to_end((node.size, arg.size) for arg in node.args)
+    jacobians = make(JACOBIANS, node.args, (sum(at.size for at in places),), node.params)
+    column = reshape(adjoint, (-1, 1))
+    return [
+        reshape(total(ops.times(column, take(jacobians, at)), [0]), arg.shape)
+        for arg, at in zip(node.args, places, strict=True)
+    ]
+
+
+def _view(pointer: Any, node: Expr) -> Array:
+    memory = (ctypes.c_double * node.size).from_address(ctypes.addressof(pointer.contents))
+    return np.frombuffer(memory).reshape(node.shape)
 
 
 def _routine(node: Expr) -> Routine:
     def callback(buffers: Any, sizes: Any) -> None:
-        *values, result = (
-            np.frombuffer(
-                (ctypes.c_double * x.size).from_address(ctypes.addressof(buffers[i].contents))
-            ).reshape(x.shape)
-            for i, x in enumerate((*node.args, node))
-        )
+        *values, result = (_view(buffers[i], x) for i, x in enumerate((*node.args, node)))
         result[...] = np.nan
         if pending.error is None and all(np.isfinite(value).all() for value in values):
             try:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.graph import linalg, ops, products, reductions
-from ppl.graph.arrays import broadcast, positions, scatter, take
+from ppl.graph.arrays import broadcast, end_to_end, positions, scatter, take
 from ppl.graph.expr import NUMPY, Expr, as_expr
 from ppl.graph.indexing import getitem
 from ppl.graph.printing import describe
@@ -29,8 +29,7 @@ def _rearranging(function: Callable[..., Any]) -> Callable[..., Expr]:
 def _joining(function: Callable[..., Any]) -> Callable[..., Expr]:
     def apply(arrays: Any, *args: Any, **options: Any) -> Expr:
         parts = [as_expr(array) for array in arrays]
-        starts = np.cumsum([0] + [part.size for part in parts])
-        sources = [start + positions(x.shape) for start, x in zip(starts, parts, strict=False)]
+        sources = end_to_end(part.shape for part in parts)
         joined = function(sources, *args, **options)
         destination = np.argsort(joined, axis=None, kind="stable")
         return scatter(zip(parts, (destination[s] for s in sources), strict=True), joined.shape)
@@ -44,12 +43,7 @@ def _remainder(a: Any, b: Any) -> Expr:
 
 
 def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    for op, bound in (
-        (ops.maximum, a_min),
-        (ops.maximum, min),
-        (ops.minimum, a_max),
-        (ops.minimum, max),
-    ):
+    for op, bound in zip([ops.maximum, ops.minimum] * 2, (a_min, a_max, min, max), strict=True):
         x = x if bound is None else op(x, bound)
     return x
 
@@ -63,8 +57,8 @@ def _diff(x: Any, n: int = 1, axis: int = -1) -> Any:
 
 def _insert(x: Any, index: Any, values: Any, axis: int | None = None) -> Expr:
     x, values = as_expr(x), as_expr(values)
-    sources = np.insert(positions(x.shape), index, x.size + positions(values.shape), axis)
-    return take(NUMPY["append"](x, values), sources)
+    old, new = end_to_end([x.shape, values.shape])
+    return take(NUMPY["append"](x, values), np.insert(old, index, new, axis))
 
 
 def _select(conditions: Any, choices: Any, default: Any = 0) -> Any:

@@ -7,9 +7,8 @@ import hashlib
 import math
 import threading
 import weakref
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -175,20 +174,18 @@ class Expr:
         return np.array(self._known(advice), dtype=dtype, copy=copy)
 
     def __bool__(self) -> bool:
-        return bool(
-            self._known(
-                "to True or False, as `if`, `and`, `or` and `max` need. Use np.where(condition, "
-                "a, b), &, | and np.maximum, or wrap the function in ppl.blackbox"
-            )
+        advice = (
+            "to True or False, as `if`, `and`, `or` and `max` need. Use np.where(condition, "
+            "a, b), &, | and np.maximum, or wrap the function in ppl.blackbox"
         )
+        return bool(self._known(advice))
 
     def __float__(self) -> float:
         return float(self._known("to a number. Use NumPy's functions: np.exp, not math.exp"))
 
     def __index__(self) -> int:
-        return int(
-            self._known("to a Python integer. To index data by it, write ppl.constant(data)[z]")
-        )
+        advice = "to a Python integer. To index data by it, write ppl.constant(data)[z]"
+        return int(self._known(advice))
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise ModelError("An expression cannot be changed in place. Use np.where or np.stack.")
@@ -202,7 +199,9 @@ class Expr:
         return str(NUMPY["array2string"](self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_rows, (_to_rows([self]),)  # flat, since a long chain would overflow the stack
+        from ppl.graph.traversal import from_rows, to_rows
+
+        return from_rows, (to_rows([self]),)
 
 
 def _dispatch(name: str, args: Any, options: Any) -> Any:
@@ -277,9 +276,8 @@ def make(op: Op, args: Iterable[Expr], shape: Shape, params: Hashable = None) ->
     if not op.elementwise or kinds != {CONST}:  # otherwise it is about to be folded
         for rule in RULES.get(op.name, ()):
             if (simpler := rule(node, *node.args)) is not None:
-                return (
-                    simpler if simpler.shape == shape else make(OPS["broadcast"], [simpler], shape)
-                )
+                fits = simpler.shape == shape
+                return simpler if fits else make(OPS["broadcast"], [simpler], shape)
     if node.args and all(arg.value is not None for arg in node.args):
         with np.errstate(all="ignore"):
             value = op.evaluate(node, *(arg.value for arg in node.args))
@@ -287,92 +285,3 @@ def make(op: Op, args: Iterable[Expr], shape: Shape, params: Hashable = None) ->
             return const(np.reshape(value, shape))
         node.value = value
     return _intern(key, node)
-
-
-def walk(
-    roots: Iterable[Expr],
-    skip: Container[Expr] = (),
-    below: Callable[[Expr], Sequence[Expr]] = attrgetter("args"),
-) -> list[Expr]:
-    """Every node that the roots depend on, arguments first, in an order fixed by structure.
-
-    The walk does not enter the nodes in `skip`, and follows only the arguments that `below` gives.
-    """
-    order: list[Expr] = []
-    seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen and node not in skip:
-            seen.add(node)
-            stack.append((node, True))
-            stack += [(arg, False) for arg in reversed(below(node)) if arg not in seen]
-    return order
-
-
-def dependants(roots: Iterable[Expr], sources: Iterable[Expr]) -> set[Expr]:
-    """The sources, and the nodes under the roots that depend on one."""
-    found = set(sources)
-    for node in walk(roots):
-        if not found.isdisjoint(node.args):
-            found.add(node)
-    return found
-
-
-def variables(roots: Iterable[Expr]) -> list[Expr]:
-    """The inputs that the roots depend on."""
-    return [node for node in walk(roots) if node.op is VARIABLE]
-
-
-def with_args(node: Expr, args: Sequence[Expr]) -> Expr:
-    """The same operation on other arguments of the same shapes."""
-    same = all(new is old for new, old in zip(args, node.args, strict=True))
-    return node if same else make(node.op, args, node.shape, node.params)
-
-
-def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
-    """The roots with some nodes replaced by others of the same shape."""
-    return rebuild(roots, dict(replacements))
-
-
-def rebuild(roots: Sequence[Expr], new: dict[Expr, Expr]) -> list[Expr]:
-    """`substitute`, which keeps every node that it meets in `new` for the next call."""
-    for node in walk(roots, skip=new):
-        new[node] = with_args(node, [new[arg] for arg in node.args])
-    return [new[root] for root in roots]
-
-
-def evaluate(roots: Sequence[Expr], inputs: Mapping[Expr, Any]) -> list[Array]:
-    """The roots' values by NumPy: the meaning that native code must reproduce."""
-    values: dict[Expr, Array] = {}
-    with np.errstate(all="ignore"):
-        for node in walk(roots):
-            args = (values[arg] for arg in node.args)
-            value = inputs[node] if node in inputs else node.op.evaluate(node, *args)
-            values[node] = np.asarray(value, dtype=np.float64).reshape(node.shape)
-    return [values[root] for root in roots]
-
-
-def fingerprint(roots: Sequence[Expr]) -> str:
-    """A digest of structure and data that is the same in every process."""
-    rows = [(op.name, *row) for op, _, *row in _to_rows(roots)]
-    return hashlib.sha256(repr(rows).encode()).hexdigest()
-
-
-def _to_rows(roots: Sequence[Expr]) -> list[tuple[Any, ...]]:
-    number = {node: i for i, node in enumerate(walk(roots))}
-    return [
-        (n.op, n.value if n.op is CONST else None, [number[a] for a in n.args], n.shape, n.params)
-        for n in number
-    ]
-
-
-def _from_rows(rows: list[tuple[Any, ...]]) -> Expr:
-    nodes: list[Expr] = []
-    for op, value, args, shape, params in rows:
-        nodes.append(
-            const(value) if op is CONST else make(op, [nodes[i] for i in args], shape, params)
-        )
-    return nodes[-1]

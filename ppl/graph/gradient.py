@@ -13,8 +13,9 @@ import numpy as np
 from ppl.errors import ModelError
 from ppl.graph import ops
 from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, add_all, broadcast, unbroadcast
-from ppl.graph.expr import Expr, const, dependants, walk
+from ppl.graph.expr import Expr, const
 from ppl.graph.simplify import is_positive, number
+from ppl.graph.traversal import dependants, walk
 
 _CHOICES = (ops.where, ops.maximum, ops.minimum, MAX)
 _LINEAR = (ops.add, ops.subtract, ops.negative, BROADCAST, SUM, SCATTER)

@@ -195,9 +195,8 @@ def _solve_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[E
     by_rows = solve_rows(a, adjoint, lower=lower, transposed=not transposed)
     by_a = None
     if wanted[0]:
-        by_a = if_used(
-            adjoint, -(outer_sum(node, by_rows) if transposed else outer_sum(by_rows, node))
-        )
+        outer = outer_sum(node, by_rows) if transposed else outer_sum(by_rows, node)
+        by_a = if_used(adjoint, -outer)
         by_a = ops.where(np.tri(a.shape[-1]), by_a, 0) if lower else by_a
     return [by_a, if_used(adjoint, by_rows)]
 
@@ -252,7 +251,8 @@ def _cholesky_inverse(node: Expr, factor: Array) -> Array:
 
 def _routine(name: str, node: Expr, sizes: Sequence[int], calls: str, scratch: int = 0) -> Routine:
     routines = importlib.import_module("ppl.graph.routines")
-    count, addresses = math.prod(node.args[0].shape[:-2]), map(routines.address_of, calls.split())
+    count = math.prod(node.args[0].shape[:-2])
+    addresses = map(routines.address_of, calls.split())
     return Routine(getattr(routines, name)(), [count, *sizes, *addresses], scratch)
 
 

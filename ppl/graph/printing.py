@@ -25,10 +25,10 @@ def describe(x: Expr, depth: int = 4, binding: int = 0) -> str:
     if x.op is VARIABLE:
         return str(x.params)
     if x.op is CONST and x.value is not None:
-        values = ", ".join(f"{value:g}" for value in x.value.flat[:4])
-        return (
-            values if not x.shape else f"[{values}]" if x.shape < (5,) and x.ndim == 1 else "data"
-        )
+        if x.ndim > 1 or x.size > 4:
+            return "data"
+        values = ", ".join(f"{value:g}" for value in x.value.flat)
+        return f"[{values}]" if x.shape else values
     if name == "broadcast":
         return describe(x.args[0], depth, binding)
     if name == "take":

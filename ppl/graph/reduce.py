@@ -4,6 +4,7 @@ Known weights flow down the graph through everything linear. Where they stop, at
 are replaced by sufficient statistics (`affine`) or merged with their equals (`rows`).
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,9 +15,10 @@ from ppl.graph import ops
 from ppl.graph.affine import Factor, affine_total, is_linear_predictor, scaled, split_factor
 from ppl.graph.arrays import BROADCAST, SUM, TAKE, add_all, kept_shape, reshape
 from ppl.graph.data import Array, Shape
-from ppl.graph.expr import Expr, const, walk, with_args
+from ppl.graph.expr import Expr, const
 from ppl.graph.rows import FEW_ROWS, is_leaf, merged_totals, weighted_total
 from ppl.graph.simplify import is_truth, number
+from ppl.graph.traversal import walk, with_args
 
 # Limits that keep the time spent here linear in the size of the graph.
 MAX_FACTORS = 8
@@ -167,11 +169,10 @@ def _all_hold(test: Expr, weights: Weights) -> Expr:
         if node.op is ops.logical_and:
             continue
         rows = np.asarray(_unbroadcast(weights, test.shape, node) > 0, dtype=float)
+        simple = all(arg.size == 1 or arg.value is not None for arg in node.args)
         if node.size == 1:
             verdicts.append(reshape(node, ()))
-        elif node.op in (ops.less, ops.less_equal) and all(
-            arg.size == 1 or arg.value is not None for arg in node.args
-        ):  # against a scalar, only the data's extreme matters
+        elif node.op in (ops.less, ops.less_equal) and simple:  # only the data's extreme matters
             live = np.broadcast_to(rows > 0, node.shape)
             low, high = (
                 reshape(x, ()) if x.value is None else extreme(x.value[live])
@@ -181,10 +182,7 @@ def _all_hold(test: Expr, weights: Weights) -> Expr:
         else:
             by_row.append((node == 0, rows))
     verdicts += [failures == 0 for failures in _totals(by_row)]
-    result = verdicts.pop()
-    for verdict in verdicts:
-        result &= verdict
-    return result
+    return functools.reduce(ops.logical_and, verdicts)
 
 
 def _assemble(flow: _Flow) -> Expr:

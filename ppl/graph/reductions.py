@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ppl.graph import ops
-from ppl.graph.arrays import broadcast, largest, pick, positions, reshape, take, total
+from ppl.graph.arrays import broadcast, collapsed, largest, pick, positions, reshape, take, total
 from ppl.graph.expr import Expr, Op, as_expr, holds_expr
 from ppl.graph.scan import scan
 
@@ -30,8 +30,7 @@ def _reduction(whole: Callable[[Expr, tuple[int, ...]], Expr], pair: Op | None =
             result = reduce(pair, slices(x, axes[0]))
         else:
             result = whole(x, axes)
-        kept = tuple(1 if i in axes else n for i, n in enumerate(x.shape))
-        return reshape(result, kept) if keepdims else result
+        return reshape(result, collapsed(x.shape, axes)) if keepdims else result
 
     return function
 
@@ -39,8 +38,7 @@ def _reduction(whole: Callable[[Expr, tuple[int, ...]], Expr], pair: Op | None =
 def _logsumexp(x: Expr, axes: tuple[int, ...]) -> Expr:
     top = ops.fixed(largest(x, axes))
     top = ops.where(abs(top) < np.inf, top, 0)
-    kept = tuple(1 if i in axes else n for i, n in enumerate(x.shape))
-    mass = total(ops.exp(x - reshape(top, kept)), axes)
+    mass = total(ops.exp(x - reshape(top, collapsed(x.shape, axes))), axes)
     return ops.where(mass == 0, -np.inf, ops.log(mass)) + top
 
 
@@ -60,11 +58,8 @@ def _running(op: Op, start: float) -> Callable[..., Expr]:
     def function(x: Any, axis: int | None = None) -> Expr:
         x = as_expr(x)
         index = np.arange(x.size) if axis is None else np.moveaxis(positions(x.shape), axis, 0)
-        _, rows = scan(
-            lambda c, row: (op(c, row), op(c, row)),
-            broadcast(start, index.shape[1:]),
-            take(x, index),
-        )
+        first = broadcast(start, index.shape[1:])
+        _, rows = scan(lambda c, row: (op(c, row), op(c, row)), first, take(x, index))
         return take(rows, np.moveaxis(positions(index.shape), 0, axis or 0))
 
     return function

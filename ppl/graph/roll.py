@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.graph.arrays import SCATTER, TAKE, parts_of, positions, scatter, take
-from ppl.graph.expr import Expr, const, substitute, variable, walk, with_args
+from ppl.graph.arrays import SCATTER, TAKE, end_to_end, parts_of, scatter, take
+from ppl.graph.expr import Expr, const, variable
+from ppl.graph.traversal import substitute, walk, with_args
 
 LONG = 1000  # a graph with fewer scalars than this is left alone
-FAMILY = 8
+FAMILY = 8  # the fewest scalars that are worth an array
 
 
 def rolled(
@@ -26,16 +27,27 @@ def rolled(
         return roots, outputs, *inputs
     pieces: dict[Expr, Expr] = {}
     flats = [variable(("flat", i), (sum(x.size for x in xs),)) for i, xs in enumerate(inputs)]
-    for flat, nodes in reversed(list(zip(flats, inputs, strict=True))):
-        pieces |= {node: take(flat, index) for node, index in _end_to_end(nodes)}
-    joined = scatter(_end_to_end(outputs), (sum(x.size for x in outputs),))
+    for flat, nodes in reversed(list(zip(flats, inputs, strict=True))):  # so the first list wins
+        places = end_to_end(node.shape for node in nodes)
+        pieces |= {node: take(flat, index) for node, index in zip(nodes, places, strict=True)}
+    places = end_to_end(x.shape for x in outputs)
+    joined = scatter(zip(outputs, places, strict=True), (sum(x.size for x in outputs),))
     *roots, joined = _Roller().run(substitute([*roots, joined], pieces))
     return roots, [joined], *([flat] for flat in flats)
 
 
-def _end_to_end(nodes: Sequence[Expr]) -> list[tuple[Expr, Any]]:
-    starts = np.cumsum([0] + [node.size for node in nodes])
-    return [(x, start + positions(x.shape)) for x, start in zip(nodes, starts, strict=False)]
+def _families(roots: Sequence[Expr]) -> list[list[Expr]]:
+    """The nodes, grouped by how they are computed. A family comes after its arguments' families."""
+    numbers: dict[Any, int] = {}
+    kind: dict[Expr, int] = {}
+    families: dict[int, list[Expr]] = defaultdict(list)
+    for node in walk(roots):
+        key: Any = id(node)
+        if not node.shape and (node.op.elementwise or node.value is not None or _is_read(node)):
+            key = (node.op, *(kind[arg] for arg in node.args))
+        kind[node] = numbers.setdefault(key, len(numbers))
+        families[kind[node]].append(node)
+    return list(families.values())
 
 
 class _Roller:
@@ -44,20 +56,11 @@ class _Roller:
         self.elements: dict[Expr, tuple[Expr, int]] = {}  # scalars that are now part of an array
 
     def run(self, roots: Sequence[Expr]) -> list[Expr]:
-        kinds: dict[Any, int] = {}
-        kind: dict[Expr, int] = {}
-        families: dict[int, list[Expr]] = defaultdict(list)
-        for node in walk(roots):
-            key: Any = id(node)
-            if not node.shape and (node.op.elementwise or node.value is not None or _is_read(node)):
-                key = (node.op, *(kind[arg] for arg in node.args))
-            kind[node] = kinds.setdefault(key, len(kinds))  # so arguments have lower numbers
-            families[kind[node]].append(node)
-        for family in families.values():
+        for family in _families(roots):
             first = family[0]
             if len(family) >= FAMILY and first.op.elementwise:
                 array = first.op(*map(self._joined, zip(*(x.args for x in family), strict=True)))
-                self.elements |= {node: (array, i % array.size) for i, node in enumerate(family)}
+                self.elements |= {node: (array, i) for i, node in enumerate(family)}
             elif _is_read(first):
                 source = self._single(first.args[0])
                 self.elements |= {node: (source, int(node.args[1])) for node in family}

@@ -13,8 +13,9 @@ import numpy as np
 from ppl.graph import ops
 from ppl.graph.arrays import SUM, TAKE, broadcast, pick, positions, reshape, take, total
 from ppl.graph.data import Array, Shape
-from ppl.graph.expr import Expr, const, substitute, walk
+from ppl.graph.expr import Expr, const
 from ppl.graph.linalg import matmul
+from ppl.graph.traversal import substitute, walk
 
 FEW_ROWS = 32  # below this, the data is not looked at
 # A shape that depends on the data's values means compiling anew for each data set, so it has to
@@ -72,13 +73,11 @@ def select(node: Expr, shape: Shape, rows: Array) -> Expr:
     """An expression that computes only these rows. A scalar stays a scalar."""
     if node.size == 1:
         return reshape(node, ())
-    products = {
-        take(leaf, _spread(positions(leaf.shape), shape)[rows]): matmul(
-            read(leaf, shape, rows), product[1]
-        )
-        for leaf in row_nodes([node])
-        if (product := design(leaf))
-    }
+    products = {}
+    for leaf in row_nodes([node]):
+        if product := design(leaf):  # multiply only these rows of X
+            gathered = take(leaf, _spread(positions(leaf.shape), shape)[rows])
+            products[gathered] = matmul(read(leaf, shape, rows), product[1])
     picked = pick(broadcast(node, shape), rows)
     return substitute([picked], products)[0] if products else picked
 

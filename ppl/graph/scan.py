@@ -1,29 +1,21 @@
 """Recurrences: one node that holds the graph of a single step."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.graph.arrays import broadcast, positions, take
+from ppl.graph.arrays import broadcast, end_to_end, take
 from ppl.graph.data import Array, Shape
-from ppl.graph.expr import (
-    Expr,
-    Op,
-    as_expr,
-    dependants,
-    evaluate,
-    fingerprint,
-    make,
-    substitute,
-    variable,
-    walk,
-)
+from ppl.graph.expr import Expr, Op, as_expr, make, variable
 from ppl.graph.gradient import pull_back
+from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, walk
 
 in_step: ContextVar[bool] = ContextVar("in_step", default=False)  # while a step is traced
 
@@ -53,11 +45,10 @@ class Body:
 
     @cached_property
     def offsets(self) -> list[int]:
-        return [0, *np.cumsum([np.prod(shape, dtype=int) for shape in self.result_shapes]).tolist()]
+        return list(accumulate(map(math.prod, self.result_shapes), initial=0))
 
     def unpack(self, flat: Expr) -> list[Expr]:
-        pairs = zip(self.offsets, self.result_shapes, strict=False)
-        return [take(flat, offset + positions(shape)) for offset, shape in pairs]
+        return [take(flat, index) for index in end_to_end(self.result_shapes)]
 
     def __repr__(self) -> str:
         return f"{self.steps} {self.backward} {[fingerprint([e]) for e in self.updates + self.ys]}"
@@ -110,6 +101,10 @@ def _like(template: Any, items: list[Expr]) -> Any:
     return None if template is None else tuple(items) if isinstance(template, tuple) else items[0]
 
 
+def _numbered(kind: str, nodes: list[Expr]) -> tuple[Expr, ...]:
+    return tuple(variable((kind, i), node.shape) for i, node in enumerate(nodes))
+
+
 def _loop(
     carries: list[Expr],
     items: list[Expr],
@@ -123,15 +118,11 @@ def _loop(
     inner = dependants(outputs, carries + items)
     used = outputs + [arg for node in walk(outputs) if node in inner for arg in node.args]
     outer = [node for node in dict.fromkeys(used) if node not in inner and node.value is None]
-    groups = {"carry": carries, "x": items, "shared": outer}
-    named = [
-        tuple(variable((kind, i), node.shape) for i, node in enumerate(group))
-        for kind, group in groups.items()
-    ]
+    named = _numbered("carry", carries), _numbered("x", items), _numbered("shared", outer)
     renaming = dict(zip(carries + items + outer, sum(named, ()), strict=True))
     closed = tuple(substitute(outputs, renaming))
     steps = len(args[len(carries)])
-    body = Body(*named, closed[: len(updates)], closed[len(updates) :], steps, backward)  # type: ignore[call-arg, arg-type]
+    body = Body(*named, closed[: len(updates)], closed[len(updates) :], steps, backward)
     if not steps:
         return args[: len(carries)] + [broadcast(0.0, (0, *y.shape)) for y in ys]
     return body.unpack(make(SCAN, args + outer, (body.offsets[-1],), body))
@@ -171,27 +162,19 @@ def _gradient(
     moving = [i for i in range(n, n + m) if wanted[i]]
     shared = [i for i in range(n + m, len(inputs)) if wanted[i]]
     sums = fresh([inputs[i] for i in shared])
-    pulled = pull_back(
-        list(zip(step, seeds, strict=True)),
-        [inputs[i] for i in (*range(n), *shared, *moving)],
-        masked,
-    )
+    zeros = [broadcast(0.0, item.shape) for item in sums]
+    order = [*range(n), *shared, *moving]
+    pulled = pull_back(list(zip(step, seeds, strict=True)), [inputs[i] for i in order], masked)
     pulled = substitute(pulled, dict(zip(inputs[n + m :], node.args[n + m :], strict=True)))
     results = _loop(
         carries=seeds[:n] + sums,
         items=items + seeds[n:],
         updates=pulled[:n] + [a + b for a, b in zip(sums, pulled[n:], strict=False)],
         ys=pulled[n + len(sums) :],
-        args=[
-            *adjoints[:n],
-            *(broadcast(0.0, item.shape) for item in sums),
-            *history,
-            *node.args[n : n + m],
-            *adjoints[n : n + y_count],
-        ],
+        args=[*adjoints[:n], *zeros, *history, *node.args[n : n + m], *adjoints[n : n + y_count]],
         backward=True,
     )
-    found = dict(zip((*range(n), *shared, *moving), results, strict=True))
+    found = dict(zip(order, results, strict=True))
     return [found.get(i) for i in range(len(inputs))]
 
 

@@ -12,14 +12,15 @@ from ppl.graph.arrays import (
     SUM,
     TAKE,
     broadcast,
+    broadcast_positions,
+    collapsed,
     kept_shape,
     parts_of,
-    positions,
     reshape,
     take,
     total,
 )
-from ppl.graph.expr import OPS, RULES, Expr, Op, Rule, const, make
+from ppl.graph.expr import CONST, OPS, RULES, Expr, Op, Rule, const, make
 
 
 def rule(*targets: Op) -> Callable[[Rule], Rule]:
@@ -119,10 +120,9 @@ def _times(node: Expr, a: Expr, b: Expr) -> Expr | None:
 
 @rule(ops.divide)
 def _divide(node: Expr, a: Expr, b: Expr) -> Expr | None:
-    if number(a) == 1 and b.op is ops.add:
-        for one, other in (b.args, b.args[::-1]):
-            if number(one) == 1 and other.op is ops.exp and not _is_decay(other):
-                return ops.expit(-other.args[0])
+    u = _one_plus(b) if number(a) == 1 else None
+    if u is not None and u.op is ops.exp and not _is_decay(u):
+        return ops.expit(-u.args[0])
     return a if number(b) == 1 else None
 
 
@@ -141,8 +141,16 @@ def _power(node: Expr, a: Expr, b: Expr) -> Expr | None:
     if abs(n) == 0.5:
         return ops.sqrt(a) if n > 0 else 1 / ops.sqrt(a)
     if n.is_integer() and abs(n) <= 16:
-        return 1 / a**-n if n < 0 else a * a ** (n - 1) if n % 2 else ops.square(a ** (n / 2))
+        if n < 0:
+            return 1 / a**-n
+        return a * a ** (n - 1) if n % 2 else ops.square(a ** (n / 2))
     return None
+
+
+def _one_plus(x: Expr) -> Expr | None:
+    """u, if x is 1 + u."""
+    pairs = (x.args, x.args[::-1]) if x.op is ops.add else ()
+    return next((u for one, u in pairs if number(one) == 1), None)
 
 
 def _unscaled(x: Expr) -> Expr | None:
@@ -166,10 +174,8 @@ def _log(node: Expr, x: Expr) -> Expr | None:
         return 0.5 * ops.log(x.args[0])
     if x.op is TAKE and (x.args[0].size <= x.size or is_positive(x)):
         return take(ops.log(x.args[0]), x.args[1])
-    if x.op is ops.add:
-        for one, other in (x.args, x.args[::-1]):
-            if number(one) == 1:
-                return ops.log1p(other)
+    if (u := _one_plus(x)) is not None:
+        return ops.log1p(u)
     if x.op is ops.subtract and number(x.args[0]) == 1:
         return ops.log1p(-x.args[1])
     if x.op in (ops.multiply, ops.divide) and (is_positive(x) or _unscaled(x) is not None):
@@ -220,11 +226,11 @@ def _where(node: Expr, test: Expr, a: Expr, b: Expr) -> Expr | None:
 
 @rule(TAKE)
 def _take(node: Expr, x: Expr, index: Expr) -> Expr | None:
-    if x.size == 1 and x.shape == ():
-        return x if not node.shape else broadcast(x, node.shape)
+    if not x.shape:
+        return x
     if x.op is BROADCAST and x.args[0].size == 1:
         return reshape(x.args[0], ())
-    if index.value is None or x.op.name == "const":
+    if index.value is None or x.op is CONST:
         return None
     at = index.value.astype(np.intp)
     if x.size == node.size and np.array_equal(at.ravel(), np.arange(x.size)):
@@ -233,7 +239,7 @@ def _take(node: Expr, x: Expr, index: Expr) -> Expr | None:
         if x.op in (SUM, MAX, SCATTER):  # these write flat results, of any shape
             return make(x.op, x.args, node.shape, x.params)
     if x.op is BROADCAST:
-        return take(x.args[0], np.broadcast_to(positions(x.args[0].shape), x.shape).flat[at])
+        return take(x.args[0], broadcast_positions(x.args[0].shape, x.shape).flat[at])
     if x.op is TAKE:
         return take(x.args[0], take(x.args[1], at))
     if x.op is SCATTER and node.size == 1 and len(x.args) < 64:
@@ -266,6 +272,6 @@ def _sum(node: Expr, x: Expr) -> Expr | None:
         return None
     inner = reshape(x.args[0], (1,) * (x.ndim - x.args[0].ndim) + x.args[0].shape)
     repeats = np.prod([x.shape[axis] // inner.shape[axis] for axis in node.params])
-    kept = tuple(1 if axis in node.params else n for axis, n in enumerate(inner.shape))
-    summed = reshape(total(inner, node.params), kept if node.size > 1 else ()) * repeats
+    kept = collapsed(inner.shape, node.params) if node.size > 1 else ()
+    summed = reshape(total(inner, node.params), kept) * repeats
     return reshape(broadcast(summed, kept_shape(node)), node.shape)

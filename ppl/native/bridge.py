@@ -96,9 +96,8 @@ def _handle(context: Any, target: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def _read(context: Any, address: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(
-            builder.gep(builder.inttoptr(args[0], args[0].type.as_pointer()), [args[1]])
-        )
+        table = builder.inttoptr(args[0], args[0].type.as_pointer())
+        return builder.load(builder.gep(table, [args[1]]))
 
     return types.int64(types.int64, types.int64), generate
 
@@ -133,19 +132,17 @@ def _run(target: Any, slot: int, x: Any, out: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def _span(context: Any, array: Any) -> Any:
     """A vector's address and length; the length is -1 if its elements are not adjacent."""
-    if array != types.none and (getattr(array, "dtype", None), getattr(array, "ndim", 0)) != (
-        types.float64,
-        1,
-    ):
+    vector = isinstance(array, types.Array) and array.dtype == types.float64 and array.ndim == 1
+    if not vector and array != types.none:
         raise TypingError(f"A target takes one-dimensional float64 arrays, not {array}.")
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         integer = ir.IntType(64)
         address = length = integer(0)
-        if array != types.none:
+        if vector:
             view = context.make_array(array)(context, builder, args[0])
             address, length = builder.ptrtoint(view.data, integer), view.nitems
-        if array != types.none and array.layout != "C":
+        if vector and array.layout != "C":
             adjacent = builder.icmp_signed("==", builder.extract_value(view.strides, 0), integer(8))
             length = builder.select(adjacent, length, integer(-1))
         return context.make_tuple(builder, signature.return_type, [address, length])

@@ -48,14 +48,13 @@ class Value:
         return f"{type_of(self.kind, self.width)} {self.name}"
 
     def like(self, other: Value | float) -> Value:
-        return (
-            other if isinstance(other, Value) else self.code.literal(other, self.kind, self.width)
-        )
+        if isinstance(other, Value):
+            return other
+        return self.code.literal(other, self.kind, self.width)
 
     def cast(self, instruction: str, kind: str) -> Value:
-        return self.code.emit(
-            kind, self.width, f"{instruction} {self} to {type_of(kind, self.width)}"
-        )
+        text = f"{instruction} {self} to {type_of(kind, self.width)}"
+        return self.code.emit(kind, self.width, text)
 
     def real(self) -> Value:
         return self.choose(1.0, 0.0) if self.kind == TRUTH else self
@@ -64,9 +63,8 @@ class Value:
         return self if self.kind == TRUTH else self.differs(0)
 
     def choose(self, yes: Value | float, no: Value | float) -> Value:
-        a, b = (
-            x if isinstance(x, Value) else self.code.literal(x, REAL, self.width) for x in (yes, no)
-        )
+        real = self.code.literal(0.0, REAL, self.width)
+        a, b = real.like(yes), real.like(no)
         return self.code.emit(a.kind, self.width, f"select {self}, {a}, {b}")
 
     def splat(self, width: int) -> Value:
@@ -80,10 +78,8 @@ class Value:
     def lanes(self) -> list[Value]:
         if self.width == 1:
             return [self]
-        return [
-            self.code.emit(self.kind, 1, f"extractelement {self}, i64 {i}")
-            for i in range(self.width)
-        ]
+        texts = (f"extractelement {self}, i64 {i}" for i in range(self.width))
+        return [self.code.emit(self.kind, 1, text) for text in texts]
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,9 +100,8 @@ class Place:
         return (self + code.literal(self.offset, INTEGER)).base if self.offset else self.base
 
     def load(self, width: int = 1, kind: str = REAL) -> Value:
-        return self.base.code.emit(
-            kind, width, f"load {type_of(kind, width)}, {self.pointer()}, align 8"
-        )
+        text = f"load {type_of(kind, width)}, {self.pointer()}, align 8"
+        return self.base.code.emit(kind, width, text)
 
     def store(self, value: Value) -> None:
         self.base.code.lines.append(f"store {value.real()}, {self.pointer()}, align 8")
@@ -179,21 +174,13 @@ class Code:
         index = counter.load(kind=INTEGER)
         yield index
         counter.store(following := index + step)
-        self.lines += [
-            f"br {following < stop}, label %{label}, label %{label}.end",
-            f"{label}.end:",
-        ]
+        self.lines.append(f"br {following < stop}, label %{label}, label %{label}.end")
+        self.lines.append(f"{label}.end:")
 
     def copy(self, destination: Place, source: Place, count: int) -> None:
-        size, plain = self.literal(8 * count, INTEGER), self.literal(0, TRUTH)
-        self.call(
-            "llvm.memcpy.p0.p0.i64",
-            destination.pointer(),
-            source.pointer(),
-            size,
-            plain,
-            kind="void",
-        )
+        size, volatile = self.literal(8 * count, INTEGER), self.literal(0, TRUTH)
+        ends = destination.pointer(), source.pointer()
+        self.call("llvm.memcpy.p0.p0.i64", *ends, size, volatile, kind="void")
 
     def fill(self, destination: Place, number: float, count: int) -> None:
         width = min(count, 8)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from ppl.errors import ModelError
 from ppl.graph.batch import batched
 from ppl.graph.blackbox import pending, raise_pending
 from ppl.graph.data import Array, as_array
-from ppl.graph.expr import Expr, variables
+from ppl.graph.expr import Expr
 from ppl.graph.roll import rolled
+from ppl.graph.traversal import variables
 from ppl.native import memory
 from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
 from ppl.native.link import host_lanes, link
@@ -65,7 +67,7 @@ def _batch() -> tuple[Any, Any]:
 
 
 def _laid_out(nodes: Sequence[Expr], start: Place) -> list[tuple[Expr, Place]]:
-    offsets = np.cumsum([0] + [node.size for node in nodes]).tolist()
+    offsets = accumulate((node.size for node in nodes), initial=0)
     return [(node, start + offset) for node, offset in zip(nodes, offsets, strict=False)]
 
 
@@ -77,9 +79,8 @@ def write(
     lanes: int,
 ) -> tuple[str, Memory]:
     """A kernel's LLVM text, and the memory that it expects."""
-    densities, outputs, inputs, given = rolled(
-        [] if log_density is None else [log_density], outputs, inputs, given
-    )
+    roots = [] if log_density is None else [log_density]
+    densities, outputs, inputs, given = rolled(roots, outputs, inputs, given)
     code = Code()
     x, out, frame = (Place(Value(code, POINTER, 1, name)) for name in ("%x", "%out", "%frame"))
     layout = Memory(code, frame)
@@ -91,12 +92,8 @@ def write(
         raise ModelError(f"`{missing[0]}` has no value here. Does it belong to another model?")
     Program(layout, places, lanes).run(results)
     value = result.load()
-    code.lines += [
-        f"br {value.equals(value)}, label %number, label %nan",
-        "number:",
-        f"ret {value}",
-        "nan:",
-    ]
+    code.lines.append(f"br {value.equals(value)}, label %number, label %nan")
+    code.lines += ["number:", f"ret {value}", "nan:"]
     count = Place((frame + memory.NAN_COUNTER).load(kind=POINTER))
     count.store(count.load(kind=INTEGER) + 1)
     code.lines.append(f"ret {code.literal(-np.inf)}")
@@ -120,11 +117,11 @@ class Kernel:
         given: Sequence[Expr] = (),
     ) -> None:
         text, layout = write(inputs, outputs, log_density, given, host_lanes())
-        self.input_size, self.output_size, self.given_size = (
-            sum(node.size for node in nodes) for nodes in (inputs, outputs, given)
-        )
-        self.library, self.pool, self.borrowed = link(text), layout.filled_pool(), layout.borrowed
-        self.frame_size = layout.frame_size
+        self.input_size = sum(node.size for node in inputs)
+        self.output_size = sum(node.size for node in outputs)
+        self.given_size = sum(node.size for node in given)
+        self.library, self.pool = link(text), layout.filled_pool()
+        self.frame_size, self.borrowed = layout.frame_size, layout.borrowed
         self._graph = inputs, [*outputs, *([] if log_density is None else [log_density])], given
 
     @functools.cached_property
@@ -150,11 +147,8 @@ class Frame:
         self, kernel: Kernel, given: Array, nan_counter: Array, vectorise: bool = False
     ) -> None:
         self.vectorise = vectorise
-        if (
-            given.shape != (kernel.given_size,)
-            or given.dtype != float
-            or not given.flags.c_contiguous
-        ):
+        usable = given.dtype == float and given.flags.c_contiguous
+        if not usable or given.shape != (kernel.given_size,):
             raise ModelError(f"Expected {kernel.given_size} given values, as a flat float64 array.")
         self.kernel, self.given, self.nan_counter = kernel, given, nan_counter
         self.header = aligned(kernel.frame_size).view(np.int64)

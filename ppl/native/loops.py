@@ -8,12 +8,12 @@ is ever touched.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppl.graph.arrays import MAX, TAKE, kept_shape, positions
+from ppl.graph.arrays import MAX, TAKE, broadcast_positions, kept_shape
 from ppl.graph.data import Array, Shape
 from ppl.graph.expr import Expr
 from ppl.native import maths
@@ -34,6 +34,7 @@ class LoopWriter:
         keys = dict.fromkeys(key for member in loop.members for key in _keys(member))
         size = math.prod(loop.shape)
         last = loop.shape[-1]
+        # Short rows are run together as one long one, in which their patterns have this period.
         self.period = last if last <= SHORT_ROW and size >= 8 * last else 1
         self.columns = last if keys and self.period == 1 else size
         self.rows = size // self.columns
@@ -68,11 +69,11 @@ class LoopWriter:
     def write(self) -> None:
         parts = [member for member in self.loop.members if isinstance(member, Part)]
         whole = [part for part in parts if part.index is None and part.target.size == 1]
-        by_lane = [
-            p for p in parts if any(key in self.fixed for key in _keys(p)) and not self._sets(p)
-        ]
+        # These are summed in registers: each lane for its own place, or all lanes for the row's.
+        patterns = {part: key for part in parts for key in _keys(part)}
+        by_lane = [p for p, k in patterns.items() if k in self.fixed and not self._sets(p)]
         by_row = [
-            p for p in parts if any(self.steps[k] == 0 and k not in self.fixed for k in _keys(p))
+            p for p, key in patterns.items() if key not in self.fixed and self.steps[key] == 0
         ]
         self._prepare(whole + by_lane)
         with self.code.repeat(self.rows) as row:
@@ -82,12 +83,12 @@ class LoopWriter:
             with self.code.repeat(self.columns, self.width) as column:
                 self._vector(row, column)
             for part in by_row:
-                place = self.program.accumulator(part.target) + self.row_starts[_keys(part)[0]]
+                place = self.program.accumulator(part.target) + self.row_starts[patterns[part]]
                 place.store(_combine(part, place.load(), self._end(part)))
         for part in whole:
             self.program.registers[part.target] = self._end(part)
         for part in by_lane:
-            self._write(part, self.fixed[_keys(part)[0]], self.running[part][0].load(self.width))
+            self._write(part, self.fixed[patterns[part]], self.running[part][0].load(self.width))
 
     def _sets(self, part: Part) -> bool:
         """Whether the part is alone in its places, so that it is stored rather than added."""
@@ -227,11 +228,9 @@ class LoopWriter:
 def _keys(member: Expr | Part) -> list[Key]:
     """The known index patterns through which a member reads or writes."""
     if isinstance(member, Part):
-        if member.index is None:
-            return (
-                [(kept_shape(member.target), member.values.shape)] if member.target.size > 1 else []
-            )
-        return [] if member.index.value is None else [member.index]
+        if member.index is not None:
+            return [] if member.index.value is None else [member.index]
+        return [(kept_shape(member.target), member.values.shape)] if member.target.size > 1 else []
     if member.op is TAKE:
         return [] if member.args[1].value is None else [member.args[1]]
     return [(arg.shape, member.shape) for arg in _sources(member)]
@@ -245,7 +244,7 @@ def _sources(node: Expr) -> Sequence[Expr]:
 def _index(key: Key) -> Array:
     if isinstance(key, Expr):
         return np.asarray(key).astype(np.int64)
-    return np.broadcast_to(positions(key[0]), key[1])
+    return broadcast_positions(*key)
 
 
 def _step(index: Array) -> int | None:
@@ -261,5 +260,5 @@ def _neutral(part: Part) -> float:
 def _combine(part: Part, a: Value, b: Value) -> Value:
     if part.target.op is MAX:
         return a.code.intrinsic("llvm.maximum", a, b)
-    operation: Callable[[Value], Value] = a.__mul__ if part.target.op is LOG_PRODUCT else a.__add__
-    return operation(b)
+    result: Value = a * b if part.target.op is LOG_PRODUCT else a + b
+    return result

@@ -72,9 +72,8 @@ INLINE = {"libm.exp": exp, "libm.log": log, "libm.log1p": log1p}
 
 def is_call(op: Op) -> bool:
     """Whether the op costs a function call for each element."""
-    return callable(op.native) or (
-        str(op.native)[:5] in ("libm.", "scipy") and op.native not in INLINE
-    )
+    library = str(op.native).startswith(("libm.", "scipy."))
+    return callable(op.native) or (library and op.native not in INLINE)
 
 
 def apply(op: Op, args: list[Value], pointer_to: Callable[[int], Value]) -> Value:
@@ -94,10 +93,10 @@ def apply(op: Op, args: list[Value], pointer_to: Callable[[int], Value]) -> Valu
     if callable(native):
         function = pointer_to(native())
     elif native.startswith("scipy."):
-        function = pointer_to(_scipy_address(native[6:], len(args)))
+        function = pointer_to(_scipy_address(native.removeprefix("scipy."), len(args)))
         extra = [code.literal(0, "i32")]
     elif native.startswith("libm."):
-        function = native[5:]
+        function = native.removeprefix("libm.")
     elif native.startswith("llvm."):
         return code.intrinsic(native, *args)
     else:

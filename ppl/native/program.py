@@ -1,6 +1,6 @@
 """Write a scheduled graph: its scalar steps, its calls and its recurrences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -47,8 +47,9 @@ class Program:
             elif root.size and self.place(root) is not place:
                 self.code.copy(place, self.place(root), root.size)
 
-    def nested(self, inputs: Mapping[Expr, Place]) -> "Program":
-        return Program(self.memory, inputs, self.lanes)
+    def nested(self, inputs: Iterable[tuple[Expr, Place]]) -> "Program":
+        """A program for one step of a loop in this one."""
+        return Program(self.memory, dict(inputs), self.lanes)
 
     def allocate(self, node: Expr) -> Place:
         self.places[node] = self.destinations.get(node) or self.memory.workspace(node.size)

@@ -10,7 +10,8 @@ from ppl.graph import ops
 from ppl.graph.arrays import MAX, SCATTER, SUM, TAKE, parts_of, total
 from ppl.graph.batch import PAUSE
 from ppl.graph.data import Shape
-from ppl.graph.expr import Expr, Op, make, walk, with_args
+from ppl.graph.expr import Expr, Op, make
+from ppl.graph.traversal import walk, with_args
 
 # The sum of the logs of numbers between 1 and 2, computed as the log of their product.
 LOG_PRODUCT = Op("log_product", lambda node, x: np.log(x).sum())
@@ -22,20 +23,23 @@ def lower(roots: Sequence[Expr], done: dict[Expr, Expr] | None = None) -> list[E
     for node in walk(roots, skip=done):
         if node in done:
             continue
-        new = _sum_of_logs(node) or [with_args(node, [done[arg] for arg in node.args])]
-        if new[0].op.expand:
-            new = [new[0].op.expand(*new[0].args)]
-        done[node] = node if new[0] is node else lower(new, done)[0]
+        new = _sum_of_logs(node)
+        if new is None:
+            new = with_args(node, [done[arg] for arg in node.args])
+        if new.op.expand:
+            new = new.op.expand(*new.args)
+        done[node] = node if new is node else lower([new], done)[0]
     return [done[root] for root in roots]
 
 
-def _sum_of_logs(node: Expr) -> list[Expr]:
+def _sum_of_logs(node: Expr) -> Expr | None:
+    """A long sum of softplus or logaddexp, with one log in place of one for each term."""
     x = node.args[0] if node.op is SUM and not node.shape else None
     if x is not None and x.size >= 64 and x.op in (ops.softplus, ops.logaddexp) and x.op.expand:
         larger, logs = x.op.expand(*x.args).args
         if logs.op is ops.log1p and logs.shape == x.shape:
-            return [total(larger) + make(LOG_PRODUCT, [1 + logs.args[0]], ())]
-    return []
+            return total(larger) + make(LOG_PRODUCT, [1 + logs.args[0]], ())
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,15 +65,8 @@ def view_offset(node: Expr) -> int | None:
     if node.op is not TAKE or (index := node.args[1].value) is None:
         return None
     start = int(index.flat[0])
-    if node.size == 1:
-        return start
-    if index.flat[-1] - start == node.size - 1 and (np.diff(index.ravel()) == 1).all():
-        return start
-    return None
-
-
-def squeezed(shape: Shape) -> Shape:
-    return tuple(n for n in shape if n != 1)
+    spans = index.flat[-1] - start == node.size - 1
+    return start if node.size == 1 or (spans and (np.diff(index.ravel()) == 1).all()) else None
 
 
 def _inputs(task: Expr | Part) -> list[tuple[Expr, bool]]:
@@ -103,7 +100,7 @@ def schedule(roots: Sequence[Expr]) -> list[Expr | Part | Loop]:
             extent = task.values if isinstance(task, Part) else node
             by_element = task is not node or node.op.elementwise or node.op is TAKE
             if extent.size > 1 and by_element and view_offset(node) is None:
-                shapes[task] = squeezed(extent.shape)
+                shapes[task] = tuple(n for n in extent.shape if n != 1)
             ready[node] = max(ready[node], stage[task] + (task in shapes))
     for root in roots:
         readers[root].append(None)

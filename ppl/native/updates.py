@@ -144,14 +144,8 @@ def _sweeps(
         for i in range(len(table)):
             target = from_handle(table[i, HANDLE])
             _enter(table, i, values)
-            _call(
-                table[i, FUNCTION],
-                target,
-                _array(table, i, X),
-                _array(table, i, STATE),
-                rng,
-                tuning,
-            )
+            x, state = _array(table, i, X), _array(table, i, STATE)
+            _call(table[i, FUNCTION], target, x, state, rng, tuning)
             _leave(table, i, values)
             for value in _array(table, i, STATS):
                 stats[n, column] = value
