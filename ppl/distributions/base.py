@@ -13,6 +13,7 @@ from ppl.distributions.inversion import FROM_UNIFORMS
 from ppl.distributions.supports import REAL, Support
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, ops, pick, positions, reshape, variable
+from ppl.graph.arrays import broadcast_positions
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import common_shape, holds_expr
 
@@ -120,7 +121,7 @@ class Distribution:
             event = value.shape[len(batch) :]
             if np.prod(batch) == 1:
                 return reshape(value, event) if isinstance(value, Expr) else value.reshape(event)
-            rows = np.broadcast_to(positions(batch), shape).flat[flat_positions]
+            rows = broadcast_positions(batch, shape).flat[flat_positions]
             index = np.add.outer(rows * int(np.prod(event)), positions(event))
             return pick(value, index) if isinstance(value, Expr) else value.take(index)
 
@@ -129,7 +130,7 @@ class Distribution:
     def check(self, name: str, data: Array) -> None:
         """Raise a ModelError if some of the data is impossible. NaN marks a missing entry."""
         data = np.asarray(data, dtype=float)
-        missing = np.isnan(data).any(tuple(range(-self.event_ndim, 0)))
+        missing = np.isnan(data).any(self._event_axes)
         for mask, reason in self._faults(data):
             mask = mask & ~missing
             if mask.any():
@@ -157,7 +158,7 @@ class Distribution:
             tests.append((ops.floor(x) < x, "it is not a whole number"))
         for test, reason in tests:
             if test.value is not None:
-                yield test.value.any(tuple(range(-self.event_ndim, 0))), f"{reason}. {fix}"
+                yield test.value.any(self._event_axes), f"{reason}. {fix}"
         yield from self._own_faults(data)
         if all(value.value is not None for value in self.parameters.values()):
             with np.errstate(all="ignore"):
@@ -167,6 +168,10 @@ class Distribution:
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return iter(())
+
+    @property
+    def _event_axes(self) -> tuple[int, ...]:
+        return tuple(range(-self.event_ndim, 0))
 
     def _rank(self, name: str) -> int:
         return self.ranks.get(name, self.event_ndim)

@@ -1,6 +1,5 @@
 """Distributions on the integers."""
 
-from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -53,6 +52,7 @@ class Trials(Family):
 class Bernoulli(Trials):
     """1 with probability `p`, or expit(logits), and otherwise 0."""
 
+    recipe = Code.BERNOULLI, "p"
     support = Support(0.0, 1.0, discrete=True)
 
     def __init__(self, p: Any = None, *, logits: Any = None) -> None:
@@ -70,13 +70,11 @@ class Bernoulli(Trials):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return self._log_chances()[0 if upper else 1]
 
-    def _recipe(self) -> Any:
-        return Code.BERNOULLI, self.p
-
 
 class Binomial(Trials):
     """The successes in `n` trials, each with probability `p` or expit(logits)."""
 
+    recipe = Code.BINOMIAL, "n", "p"
     n: Expr
     support: Any = derived(lambda self: Support(0.0, self.n, discrete=True))
 
@@ -91,13 +89,11 @@ class Binomial(Trials):
         success, failure = self._log_chances()
         return log_beta_tail(x + 1, self.n - x, success - failure, not upper)
 
-    def _recipe(self) -> Any:
-        return Code.BINOMIAL, self.n, self.p
-
 
 class Poisson(Family):
     """Poisson with mean `rate`."""
 
+    recipe = Code.POISSON, "rate"
     rules: ClassVar = {"rate": NOT_NEGATIVE}
     support = COUNTS
     rate: Expr
@@ -111,13 +107,11 @@ class Poisson(Family):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return log_gamma_tail(x + 1, ops.log(self.rate), not upper)
 
-    def _recipe(self) -> Any:
-        return Code.POISSON, self.rate
-
 
 class NegativeBinomial(Family):
     """Counts with this mean, and variance mean + mean² / concentration."""
 
+    recipe = Code.NEGATIVE_BINOMIAL, "mean", "concentration"
     rules: ClassVar = {"mean": NOT_NEGATIVE, "concentration": ABOVE_ZERO}
     support = COUNTS
     mean: Expr
@@ -135,13 +129,11 @@ class NegativeBinomial(Family):
         r = self.concentration
         return log_beta_tail(r, x + 1, ops.log(r) - ops.log(self.mean), upper)
 
-    def _recipe(self) -> Any:
-        return Code.NEGATIVE_BINOMIAL, self.mean, self.concentration
-
 
 class BetaBinomial(Family):
     """Binomial(n, p), with p drawn from Beta(alpha, beta)."""
 
+    recipe = Code.BETA_BINOMIAL, "n", "alpha", "beta"
     rules: ClassVar = {"n": COUNT, "alpha": ABOVE_ZERO, "beta": ABOVE_ZERO}
     n: Expr
     alpha: Expr
@@ -164,9 +156,6 @@ class BetaBinomial(Family):
         below = _summed_tail(self, x, False, x.value[np.isfinite(x.value)].max(initial=0))
         return log1mexp(below) if upper else below
 
-    def _recipe(self) -> Any:
-        return Code.BETA_BINOMIAL, self.n, self.alpha, self.beta
-
 
 def _summed_tail(dist: Family, x: Expr, upper: bool, last: float) -> Expr:
     """A tail as the sum of its masses, among those of 0 to `last`."""
@@ -178,6 +167,7 @@ def _summed_tail(dist: Family, x: Expr, upper: bool, last: float) -> Expr:
 class DiscreteUniform(Family):
     """Each integer from `lower` to `upper`, inclusive, equally likely."""
 
+    recipe = Code.DISCRETE_UNIFORM, "lower", "upper"
     rules: ClassVar = {"lower": WHOLE, "upper": WHOLE}
     lower: Expr
     upper: Expr
@@ -199,16 +189,15 @@ class DiscreteUniform(Family):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return ops.log(self.upper - x if upper else x - self.lower + 1) + self._logp(x)
 
-    def _recipe(self) -> Any:
-        return Code.DISCRETE_UNIFORM, self.lower, self.upper
-
 
 def choose(table: Expr, k: Expr) -> Expr:
     """Entry k along the last axis of the table, with k broadcast against the other axes."""
     n = table.shape[-1]
     if table.size > n and n <= FEW:
-        columns = enumerate(slices(table, -1))
-        return reduce(lambda rest, j: ops.where(k == j[0], j[1], rest), columns, as_expr(0.0))
+        chosen = as_expr(0.0)
+        for j, column in enumerate(slices(table, -1)):
+            chosen = ops.where(k == j, column, chosen)
+        return chosen
     return take(table, ops.position(k, n) + n * positions(table.shape[:-1]))
 
 
@@ -235,9 +224,8 @@ class Categorical(Family):
     def _validate(self) -> None:
         super()._validate()
         if self.logits is not None:
-            self._require(
-                abs(self.logits.max(-1)) < np.inf, "logits", "below inf, and not all -inf"
-            )
+            usable = abs(self.logits.max(-1)) < np.inf
+            self._require(usable, "logits", "below inf, and not all -inf")
 
     @derived
     def support(self) -> Support:
@@ -246,9 +234,9 @@ class Categorical(Family):
 
     def _logp(self, x: Expr) -> Expr:
         if self.logits is None:
-            return (
-                ops.log(choose(self.p, x)) if x.ndim < self.p.ndim else choose(ops.log(self.p), x)
-            )
+            if x.ndim < self.p.ndim:  # there are fewer values than probabilities to take logs of
+                return ops.log(choose(self.p, x))
+            return choose(ops.log(self.p), x)
         if self.logits.shape[-1] <= FEW:
             return choose(self.logits, x) - log_sum(slices(self.logits, -1))
         return ops.subtract(choose(self.logits, x), logsumexp(self.logits))

@@ -66,10 +66,11 @@ class Family(Distribution):
 
     A subclass lists the `rules` for its parameters and writes, for valid parameters and values
     inside the support: `_logp(x)`; `_tail(x, upper)`, the log probability above x or up to it; and
-    either `_recipe()`, a row of the table of variates, or `_sample(rng, shape)`.
+    `_sample(rng, shape)`, unless its `recipe` names a row of `variates` and that row's parameters.
     """
 
     rules: ClassVar[Mapping[str, Rule]] = {}
+    recipe: ClassVar[tuple[Any, ...]] = ()
 
     def logp(self, x: Any) -> Any:
         self, value = self._symbolic(), as_expr(x, "x")
@@ -78,7 +79,7 @@ class Family(Distribution):
             raise ModelError(f"{self} needs values whose shape ends in {event}, not {value.shape}.")
         tests = [*self._conditions(value), *self._valid()]
         if value.value is not None and np.isinf(value.value).any():
-            tests.append((abs(value) < np.inf).all(tuple(range(-self.event_ndim, 0))))
+            tests.append((abs(value) < np.inf).all(self._event_axes))
         return plain(guard(self._logp(value), tests), x)
 
     def logcdf(self, x: Any) -> Any:
@@ -107,13 +108,14 @@ class Family(Distribution):
             raise
         except ValueError as error:
             raise ModelError(f"Cannot draw from {self}: {error}. Check its parameters.") from None
-        return (draws.astype(np.int64, copy=False) if self._is_discrete() else draws)[()]
+        return (draws.astype(np.int64, copy=False) if self.support.discrete else draws)[()]
 
     def native_draw(self) -> tuple[int, tuple[Expr, ...]] | None:
-        self = self._symbolic()
-        if (recipe := self._recipe()) is None:
+        if not self.recipe:
             return None
-        code, first, *others = recipe
+        self = self._symbolic()
+        code, *names = self.recipe
+        first, *others = (getattr(self, name) for name in names)
         for test in self._valid():
             first = ops.where(test, first, np.nan)
         return int(code), tuple(map(as_expr, (first, *others)))
@@ -183,19 +185,15 @@ class Family(Distribution):
 
     def _valid(self) -> list[Expr]:
         """The tests that the parameters must pass."""
-        given = vars(self).keys()
-        rules = ((rule, getattr(self, name)) for name, rule in self.rules.items() if name in given)
-        return [test for rule, value in rules for test in rule.tests(value)]
+        given = [name for name in self.rules if name in vars(self)]
+        return [test for name in given for test in self.rules[name].tests(getattr(self, name))]
 
     def _conditions(self, x: Expr) -> list[Expr]:
         support = self.support
         tests = support.conditions(x)
         if support.elementwise and self.event_ndim:
-            return [test.all(tuple(range(-self.event_ndim, 0))) for test in tests]
+            return [test.all(self._event_axes) for test in tests]
         return tests
-
-    def _is_discrete(self) -> bool:
-        return self.support.discrete
 
     def _whole_tail(self, x: Expr, upper: bool) -> Expr:
         if self.event_ndim or not self.proper:
@@ -219,11 +217,9 @@ class Family(Distribution):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         raise NotImplementedError
 
-    def _recipe(self) -> Any:
-        return None
-
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
-        code, a, b, c = (*self._recipe(), 0.0, 0.0)[:4]
+        code, *names = self.recipe
+        a, b, c, *_ = *(getattr(self, name) for name in names), 0.0, 0.0
         return np.asarray(variates(int(code), a, b, c, rng, shape))
 
     def __repr__(self) -> str:

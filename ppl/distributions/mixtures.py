@@ -73,7 +73,6 @@ class Mixture(Family):
         """The components, one by one."""
         if isinstance(self.dist, list):
             return self.dist
-
         return [_component(self.dist, k) for k in range(self.weights.shape[-1])]
 
     @derived
@@ -163,9 +162,8 @@ class ZeroInflated(Wrapper):
         if self.dist.support.discrete:
             zero = ops.logaddexp(zero, rest + self.inner.logp(origin))
         elif self.dist.mixed:
-            zero = ops.logaddexp(
-                zero, rest + log_mass(self.inner, just_below(self.dist, origin), origin)
-            )
+            mass = log_mass(self.inner, just_below(self.dist, origin), origin)
+            zero = ops.logaddexp(zero, rest + mass)
         return ops.where(x == 0, zero, rest + self.inner.logp(x))
 
     def _tail(self, x: Expr, upper: bool) -> Expr:

@@ -9,7 +9,7 @@ import numpy as np
 from ppl.distributions.base import Fault
 from ppl.distributions.family import ABOVE_ZERO, COUNT, FINITE, WEIGHTS, Family, derived
 from ppl.distributions.special import LOG_PI, LOG_ROOT_2PI
-from ppl.distributions.supports import Composition, CorrelationFactor, Simplex, every
+from ppl.distributions.supports import TOLERANCE, Composition, CorrelationFactor, Simplex, every
 from ppl.distributions.variates import TINY
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, linalg, ops, reshape, total
@@ -63,10 +63,9 @@ class MvNormal(Family):
         if n <= linalg.TINY:
             z: list[Expr] = []
             value = as_expr(-n * LOG_ROOT_2PI)
-            for i, (row, r) in enumerate(
-                zip(self._entries(), slices(x - self.loc, -1), strict=True)
-            ):
-                z.append((r - sum(a * b for a, b in zip(row, z, strict=False))) * (1 / row[i]))
+            residuals = slices(x - self.loc, -1)
+            for i, row in enumerate(self._entries()):  # forward substitution, written out
+                z.append((residuals[i] - sum(row[j] * z[j] for j in range(i))) * (1 / row[i]))
                 value = -0.5 * ops.square(z[i]) - ops.log(row[i]) + value
             return value
         factor, residual = self.chol, x - self.loc
@@ -135,7 +134,7 @@ class Dirichlet(Family):
         return np.asarray(np.maximum(x / x.sum(-1, keepdims=True), TINY))
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
-        yield abs(data.sum(-1) - 1) > 1e-6, "it does not sum to 1. Divide it by its sum"
+        yield abs(data.sum(-1) - 1) > TOLERANCE, "it does not sum to 1. Divide it by its sum"
         free = True if self.alpha.value is None else self.alpha.value != 1
         yield ((data == 0) & free).any(-1), "its density is zero or infinite at a weight of 0"
 

@@ -43,6 +43,8 @@ class Positive(Family):
 class HalfNormal(Positive):
     """The size of a Normal(0, scale) variate."""
 
+    recipe = Code.HALF_NORMAL, "scale"
+
     def __init__(self, scale: Any) -> None:
         self._set(scale=scale)
 
@@ -57,12 +59,11 @@ class HalfNormal(Positive):
             return ops.where(z < 1, ops.log1p(-inner), outer)
         return ops.where(z < 1, ops.log(inner), ops.log1p(-ops.exp(outer)))
 
-    def _recipe(self) -> Any:
-        return Code.HALF_NORMAL, self.scale
-
 
 class HalfCauchy(Positive):
     """The size of a Cauchy(0, scale) variate."""
+
+    recipe = Code.HALF_CAUCHY, "scale"
 
     def __init__(self, scale: Any) -> None:
         self._set(scale=scale)
@@ -75,13 +76,11 @@ class HalfCauchy(Positive):
         small, rest = ops.arctan2(a, b) * (2 / np.pi), ops.arctan2(b, a) * (2 / np.pi)
         return ops.where(a < b, ops.log(small), ops.log1p(-rest))
 
-    def _recipe(self) -> Any:
-        return Code.HALF_CAUCHY, self.scale
-
 
 class HalfStudentT(Positive):
     """The size of a StudentT(df, 0, scale) variate."""
 
+    recipe = Code.HALF_STUDENT_T, "scale", "df"
     df: Expr
 
     def __init__(self, df: Any, scale: Any) -> None:
@@ -93,13 +92,11 @@ class HalfStudentT(Positive):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return student_tail(self.df, x * (1 / self.scale), upper)
 
-    def _recipe(self) -> Any:
-        return Code.HALF_STUDENT_T, self.scale, self.df
-
 
 class LogNormal(Positive):
     """The exponential of a Normal(loc, scale) variate."""
 
+    recipe = Code.LOG_NORMAL, "loc", "scale"
     loc: Expr
 
     def __init__(self, loc: Any, scale: Any) -> None:
@@ -119,9 +116,6 @@ class LogNormal(Positive):
         z = (ops.log(x) - self.loc) * (1 / self.scale)
         return ops.log_ndtr(-z if upper else z)
 
-    def _recipe(self) -> Any:
-        return Code.LOG_NORMAL, self.loc, self.scale
-
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return on_edge(data, 0)
 
@@ -136,6 +130,8 @@ class Rated(Positive):
 class Exponential(Rated):
     """Exponential with a `rate`, or with mean `scale`."""
 
+    recipe = Code.EXPONENTIAL, "rate"
+
     def __init__(self, *, rate: Any = None, scale: Any = None) -> None:
         self._set(**self._either(rate=rate, scale=scale))
 
@@ -145,13 +141,11 @@ class Exponential(Rated):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return ops.multiply(-x, self.rate) if upper else log1mexp(-x * self.rate)
 
-    def _recipe(self) -> Any:
-        return Code.EXPONENTIAL, self.rate
-
 
 class Gamma(Rated):
     """Gamma with shape `alpha`, and mean alpha / rate or alpha * scale."""
 
+    recipe = Code.GAMMA, "alpha", "rate"
     alpha: Expr
 
     def __init__(self, alpha: Any, *, rate: Any = None, scale: Any = None) -> None:
@@ -164,9 +158,6 @@ class Gamma(Rated):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return log_gamma_tail(self.alpha, ops.log(x) + ops.log(self.rate), upper)
 
-    def _recipe(self) -> Any:
-        return Code.GAMMA, self.alpha, self.rate
-
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return on_edge(data, 0, self.alpha)
 
@@ -174,6 +165,7 @@ class Gamma(Rated):
 class InverseGamma(Positive):
     """The reciprocal of a Gamma(alpha, rate=scale) variate."""
 
+    recipe = Code.INVERSE_GAMMA, "alpha", "scale"
     alpha: Expr
 
     def __init__(self, alpha: Any, *, scale: Any) -> None:
@@ -189,9 +181,6 @@ class InverseGamma(Positive):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return log_gamma_tail(self.alpha, ops.log(self.scale) - ops.log(x), not upper)
 
-    def _recipe(self) -> Any:
-        return Code.INVERSE_GAMMA, self.alpha, self.scale
-
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return on_edge(data, 0)
 
@@ -199,6 +188,7 @@ class InverseGamma(Positive):
 class Weibull(Positive):
     """Survival function exp(-(x / scale)^alpha)."""
 
+    recipe = Code.WEIBULL, "alpha", "scale"
     alpha: Expr
 
     def __init__(self, alpha: Any, *, scale: Any) -> None:
@@ -214,9 +204,6 @@ class Weibull(Positive):
         if upper:
             return -ops.exp(log_hazard)
         return ops.where(log_hazard < -40, log_hazard, log1mexp(-ops.exp(log_hazard)))
-
-    def _recipe(self) -> Any:
-        return Code.WEIBULL, self.alpha, self.scale
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return on_edge(data, 0, self.alpha)
@@ -234,6 +221,7 @@ class HalfFlat(Flat):
 class Uniform(Family):
     """Uniform between `lower` and `upper`."""
 
+    recipe = Code.UNIFORM, "lower", "upper"
     rules: ClassVar = {"lower": FINITE, "upper": FINITE}
     lower: Expr
     upper: Expr
@@ -255,13 +243,11 @@ class Uniform(Family):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return ops.log(self.upper - x if upper else x - self.lower) + self._logp(x)
 
-    def _recipe(self) -> Any:
-        return Code.UNIFORM, self.lower, self.upper
-
 
 class Beta(Family):
     """Density proportional to x^(alpha - 1) (1 - x)^(beta - 1)."""
 
+    recipe = Code.BETA, "alpha", "beta"
     rules: ClassVar = {"alpha": ABOVE_ZERO, "beta": ABOVE_ZERO}
     support = UNIT
     alpha: Expr
@@ -276,9 +262,6 @@ class Beta(Family):
 
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return log_beta_tail(self.alpha, self.beta, ops.log(x) - ops.log1p(-x), upper)
-
-    def _recipe(self) -> Any:
-        return Code.BETA, self.alpha, self.beta
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         yield from on_edge(data, 0, self.alpha)

@@ -43,12 +43,12 @@ class Symmetric(Family):
 class Normal(Symmetric):
     """Normal with a standard deviation `scale`, or a `precision` of 1 / scale²."""
 
+    recipe = Code.NORMAL, "loc", "scale"
     precision: Expr | None = None
+    scale: Any = derived(lambda self: self.precision**-0.5)
 
     def __init__(self, loc: Any, scale: Any = None, *, precision: Any = None) -> None:
         self._set(loc=loc, **self._either(scale=scale, precision=precision))
-
-    scale: Any = derived(lambda self: self.precision**-0.5)
 
     def _logp(self, x: Expr) -> Expr:
         if self.precision is None:
@@ -62,13 +62,11 @@ class Normal(Symmetric):
     def _standard_logcdf(self, z: Expr) -> Expr:
         return ops.log_ndtr(z)
 
-    def _recipe(self) -> Any:
-        return Code.NORMAL, self.loc, self.scale
-
 
 class StudentT(Symmetric):
     """Student's t with `df` degrees of freedom."""
 
+    recipe = Code.STUDENT_T, "loc", "scale", "df"
     df: Expr
 
     def __init__(self, df: Any, loc: Any, scale: Any) -> None:
@@ -86,9 +84,6 @@ class StudentT(Symmetric):
         # At zero the form above has no derivative, so use the tangent.
         return ops.where(z == 0, 2 * ops.exp(student_logp(self.df, const(0))) * z - LOG_2, value)
 
-    def _recipe(self) -> Any:
-        return Code.STUDENT_T, self.loc, self.scale, self.df
-
 
 def student_logp(df: Expr, z: Expr) -> Expr:
     """The log density of the standard t."""
@@ -104,6 +99,8 @@ def student_tail(df: Expr, z: Expr, upper: bool) -> Expr:
 class Cauchy(Symmetric):
     """Cauchy with median `loc` and half-width `scale`."""
 
+    recipe = Code.CAUCHY, "loc", "scale"
+
     def _standard_logp(self, z: Expr) -> Expr:
         return -ops.log1p(ops.square(z)) - LOG_PI
 
@@ -111,12 +108,11 @@ class Cauchy(Symmetric):
         lower = ops.log(ops.arctan2(1, -z)) - LOG_PI
         return ops.where(z < 0, lower, ops.log1p(ops.arctan2(1, z) * (-1 / np.pi)))
 
-    def _recipe(self) -> Any:
-        return Code.CAUCHY, self.loc, self.scale
-
 
 class Laplace(Symmetric):
     """Density proportional to exp(-|x - loc| / scale)."""
+
+    recipe = Code.LAPLACE, "loc", "scale"
 
     def _standard_logp(self, z: Expr) -> Expr:
         return -abs(z) - LOG_2
@@ -124,21 +120,17 @@ class Laplace(Symmetric):
     def _standard_logcdf(self, z: Expr) -> Expr:
         return ops.where(z < 0, z - LOG_2, ops.log1p(-0.5 * ops.exp(-z)))
 
-    def _recipe(self) -> Any:
-        return Code.LAPLACE, self.loc, self.scale
-
 
 class Logistic(Symmetric):
     """Distribution function expit((x - loc) / scale)."""
+
+    recipe = Code.LOGISTIC, "loc", "scale"
 
     def _standard_logp(self, z: Expr) -> Expr:
         return -ops.softplus(z) - ops.softplus(-z)
 
     def _standard_logcdf(self, z: Expr) -> Expr:
         return -ops.softplus(-z)
-
-    def _recipe(self) -> Any:
-        return Code.LOGISTIC, self.loc, self.scale
 
 
 class Flat(Family):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppl.graph import Expr, as_expr, ops
-from ppl.graph.expr import Op
+from ppl.graph.expr import Gradient, Op
 
 LOG_2, LOG_PI, LOG_ROOT_2PI = math.log(2), math.log(math.pi), 0.5 * math.log(2 * math.pi)
 
@@ -84,13 +84,12 @@ def _fraction_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> lis
     return [*(ops.times(adjoint, slope) for slope in slopes), None]
 
 
-_FRACTION, _FRACTION_SLOPE = (
-    Op(
-        name,
-        lambda node, *args: _compiled().evaluate(*args),
-        gradient,
-        native=lambda: _compiled().address(),
-        elementwise=True,
-    )
-    for name, gradient in (("beta_fraction", _fraction_gradient), ("beta_fraction_slope", None))
-)
+def _fraction_op(name: str, gradient: Gradient | None = None) -> Op:
+    def evaluate(node: Expr, *args: Any) -> Any:
+        return _compiled().evaluate(*args)
+
+    return Op(name, evaluate, gradient, native=lambda: _compiled().address(), elementwise=True)
+
+
+_FRACTION = _fraction_op("beta_fraction", _fraction_gradient)
+_FRACTION_SLOPE = _fraction_op("beta_fraction_slope")

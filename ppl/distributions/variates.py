@@ -18,7 +18,7 @@ TINY, ALMOST_ONE = 2.0**-1022, 1 - 2.0**-53
 
 
 def variates(code: int, a: Any, b: Any, c: Any, rng: Any, size: Any) -> Any:
-    """Draws from one family, whose `_recipe` gives the meaning of a, b and c."""
+    """Draws from one family, whose `recipe` gives the meaning of a, b and c."""
     if code == Code.NORMAL:
         return rng.standard_normal(size) * b + a
     if code == Code.STUDENT_T:
