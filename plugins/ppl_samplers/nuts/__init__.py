@@ -25,7 +25,7 @@ def nuts(
 ) -> Iterator[tuple[Array, dict[str, Array]]]:
     """Multinomial NUTS (Hoffman and Gelman 2014; Betancourt, arXiv:1701.02434).
 
-    `target_accept` is by default 0.8, and up to 0.86 where a prior's scale ranges widely.
+    `target_accept` is by default 0.8, and higher where warm-up finds uneven curvature.
     `metric` is "auto", "diagonal", "dense", a rank to learn, or fixed variances or a covariance.
     `centring` is "auto", or a fixed weight from 0 (non-centred) to 1 (centred), or a dict of
     weights by name, with 0 for the rest.

@@ -35,6 +35,7 @@ COUNT, FIRST, NEXT_FIT, SINCE_FIT, LEAPFROGS = range(20, 25)
 # For the step size: its average, its search, and the largest posterior sd of a prior's log scale.
 LOG_STEP_SUM, WEIGHT_SUM, SEARCHES, FACTOR, SCALE_RANGE = range(25, 30)
 EXTRA = 30  # gradients that warm-up used outside the tree, to add to the next draw's n_steps
+DIVERGENCES = 31  # in the settled part of warm-up
 HEADER = 32
 
 # The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.

@@ -95,9 +95,13 @@ def learn(x: Array, state: Array, rows: Array) -> None:
     state[s.STEPS], state[s.EXTRA] = state[s.STEPS] + state[s.EXTRA], 0
     state[s.LEAPFROGS] += state[s.STEPS]
     if state[s.LEARN_STEP]:  # Robbins-Monro on the log step, ending with its weighted average
-        # Where a scale ranges widely so does the curvature, and a smaller step avoids divergences.
-        caution = min(max(state[s.SCALE_RANGE] - 0.25, 0.0) * 0.25, 0.06)
-        error = state[s.ACCEPT] - (state[s.TARGET_ACCEPT] or 0.8 + caution)
+        # Where curvature varies, smaller steps avoid divergences. Two signs of that are a prior
+        # scale that ranges widely, and divergences once the metric and the step have settled.
+        if state[s.COUNT] > CLIMB_UNTIL * state[s.TUNE] and state[s.SINCE_FIT] > 15:
+            state[s.DIVERGENCES] += state[s.DIVERGED]
+        rejection = 0.2 - min(max(state[s.SCALE_RANGE] - 0.25, 0.0) * 0.25, 0.06)
+        rejection = max(rejection / (1 + 200 * state[s.DIVERGENCES] / state[s.TUNE]), 0.04)
+        error = state[s.ACCEPT] - (state[s.TARGET_ACCEPT] or 1 - rejection)
         state[s.STEP] *= math.exp(2 * error / (state[s.SINCE_FIT] + 2) ** 0.6)
         state[s.LOG_STEP_SUM] += state[s.SINCE_FIT] * math.log(state[s.STEP])
         state[s.WEIGHT_SUM] += state[s.SINCE_FIT]
