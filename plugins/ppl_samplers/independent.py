@@ -33,9 +33,20 @@ def scales(model: ppl.Model) -> Iterator[ppl.Target]:
         yield target
 
 
+def on_some_scale[T](model: ppl.Model, function: Callable[[ppl.Target], T]) -> T:
+    """The result on the first scale that gives one: a hierarchy may have no mode as written."""
+    errors = []
+    for target in scales(model):
+        try:
+            return function(target)
+        except ppl.SamplingError as error:
+            errors.append(error)
+    raise errors[0]
+
+
 def natural(target: ppl.Target, points: Array) -> Array:
     """Rows of a target as rows of natural values."""
-    values = np.empty((len(points), sum(u.value.size for u in target.model.unknowns.values())))
+    values = np.empty((len(points), target.natural_size))
     target.constrain(points, values)
     return values
 
@@ -49,28 +60,21 @@ def labels(model: ppl.Model) -> list[str]:
     ]
 
 
-def place(model: ppl.Model, values: Array) -> str:
-    """A row of natural values in words."""
-    return ", ".join(f"{name} = {x:.4g}" for name, x in zip(labels(model), values, strict=True))
+def place(target: ppl.Target, x: Array) -> str:
+    """A point of a target in words."""
+    values = zip(labels(target.model), natural(target, x[None])[0], strict=True)
+    return ", ".join(f"{name} = {value:.4g}" for name, value in values)
 
 
-def require_movable(model: ppl.Model, sampler: str) -> None:
-    """Refuse counts with a fixed sum, which cannot be varied one at a time."""
-    for name, unknown in model.unknowns.items():
-        if unknown.support.discrete and not unknown.support.elementwise:
-            raise ppl.SamplingError(
-                f"The sampler {sampler!r} cannot move {name} ~ {unknown.dist}, whose counts are "
-                "tied together. Write it as Binomials, each given the counts before it."
-            )
-
-
-def require_proper(model: ppl.Model, draws: Array) -> None:
-    """Refuse draws from a tail that only the range of a float has brought to an end."""
+def natural_draws(target: ppl.Target, points: Array) -> Array:
+    """`natural`, but refuse draws from a tail that only the range of a float has ended."""
+    draws = natural(target, points)
     if not (usable := abs(draws) < 1e100).all():
+        where = place(target, points[usable.all(1).argmin()])
         raise ppl.SamplingError(
-            f"The posterior seems improper: it has mass as far out as "
-            f"{place(model, draws[usable.all(1).argmin()])}. Use proper priors."
+            f"The posterior seems improper: it has mass as far out as {where}. Use proper priors."
         )
+    return draws
 
 
 def evidence(model: ppl.Model, log_evidence: float, **more: Any) -> dict[str, Any]:

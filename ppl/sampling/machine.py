@@ -1,12 +1,9 @@
 """The cores and the memory that a run may use."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,19 +20,6 @@ def on_threads[T, U](function: Callable[[T], U], items: Iterable[T], cores: int)
         return list(pool.map(function, items))
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-@functools.cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  (so that its BLAS is loaded, and found)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Chains fill the cores already, and a BLAS result can depend on its number of threads."""
-    return _blas().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
 
 
 def as_cores(cores: int | None) -> int:

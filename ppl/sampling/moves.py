@@ -1,7 +1,7 @@
 """A user's move: a function of current values, by name, that returns a distribution."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,15 +39,16 @@ class Move:
 
     A draw has two stages: random `noise`, then `values`, which are expressions of the noise and of
     the current values. `ppl.draw_noise` draws the noise natively if the move is `native`;
-    otherwise `sample` draws it in Python, and it is the new values themselves.
+    otherwise `sample` draws it in Python, and it is the new values themselves. Errors call the
+    move by its `role`.
     """
 
-    def __init__(self, model: Model, functions: Mapping[str, Any]) -> None:
+    def __init__(self, model: Model, functions: Mapping[str, Any], role: str = "move") -> None:
         if extra := [name for name in functions if name not in model.unknowns]:
             raise ModelError(f"{extra[0]!r} is not one of the unknowns, {list(model.unknowns)}.")
         self.model = model
         self.unknowns = [u for name, u in model.unknowns.items() if name in functions]
-        self.dists = [_traced(model, u, functions[u.name]) for u in self.unknowns]
+        self.dists = [_traced(model, u, functions[u.name], role) for u in self.unknowns]
         recipes = [_recipe(u, dist) for u, dist in zip(self.unknowns, self.dists, strict=True)]
         self.native = all(source.native_draw() for sources, _ in recipes for source, _ in sources)
         if not self.native:
@@ -83,9 +84,9 @@ class Move:
         return self.model.join(draws, list(draws))
 
 
-def _traced(model: Model, unknown: Unknown, function: Callable[..., Any] | Distribution) -> Any:
+def _traced(model: Model, unknown: Unknown, function: Any, role: str) -> Distribution:
     """The distribution in terms of the model's unknowns, checked against the one that it moves."""
-    subject, dist = f"The move for {unknown.name}", function
+    subject, dist = f"The {role} for {unknown.name}", function
     if callable(function):
         known = {name: u.value for name, u in model.unknowns.items()}
         offered = known | {name: d.value for name, d in model.deterministics.items()}
@@ -104,7 +105,7 @@ def _traced(model: Model, unknown: Unknown, function: Callable[..., Any] | Distr
         )
     pairs = zip(dist.shape[::-1], unknown.shape[::-1], strict=False)
     if len(dist.shape) > len(unknown.shape) or any(a not in (1, b) for a, b in pairs):
-        raise ModelError(f"{subject} has shape {dist.shape}, where {unknown.shape} is needed.")
+        raise ModelError(f"{subject} has shape {dist.shape}, which does not fit {unknown.shape}.")
     if _kind(dist.support) != _kind(unknown.support):
         raise ModelError(
             f"{subject} is {dist}, which gives {_kind(dist.support)}, but {unknown.name} takes "

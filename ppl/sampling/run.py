@@ -15,10 +15,11 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.dsl.models import require_model
 from ppl.errors import ConvergenceWarning, ModelError, require_count, say
+from ppl.process import one_blas_thread
 from ppl.sampling import convergence, remote, trace
 from ppl.sampling.contract import Draws, Run
 from ppl.sampling.job import Job, as_seed
-from ppl.sampling.machine import as_cores, one_blas_thread
+from ppl.sampling.machine import as_cores
 from ppl.sampling.progress import Progress
 from ppl.sampling.provenance import provenance
 from ppl.sampling.records import Record, Result, checked

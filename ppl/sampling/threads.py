@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ppl.graph import Array
+from ppl.process import one_blas_thread
 from ppl.sampling.contract import Shared
 from ppl.sampling.job import Job
-from ppl.sampling.machine import one_blas_thread
 from ppl.sampling.records import Record, Result
 from ppl.sampling.snapshots import Snapshot
 from ppl.sampling.walker import Walker

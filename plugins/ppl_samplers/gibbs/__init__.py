@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,16 +31,10 @@ def gibbs(
     structure. The plan is kept in `trace.attrs["plan"]`, and `explain` prints it before the run.
     `target_accept` goes to the NUTS steps.
     """
-    plan = chain.once("plan", lambda: make_plan(chain, {} if steps is None else steps))
-    plan = [
-        replace(row, step=partial(row.step, target_accept=target_accept))
-        if row.label == "nuts"
-        else row
-        for row in plan
-    ]
-    effects = [
-        scaled_effects(chain.model, row.names if row.label == "nuts" else ()) for row in plan
-    ]
+    steps = {} if steps is None else steps
+    plan = chain.once("plan", lambda: make_plan(chain, steps, target_accept))
+    moved_by_nuts = [row.names if row.label == "nuts" else () for row in plan]
+    effects = [scaled_effects(chain.model, names) for names in moved_by_nuts]
     funnels = chain.state.setdefault("funnels", np.zeros(len(plan), bool))
 
     def sweeps(part: ppl.Chain, count: float) -> Batches:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import ppl
-from ppl.graph import Array, Expr, add_all, as_expr, pick, reshape, scatter, substitute, variable
+from ppl.graph import Array, Expr, add_all, pick, reshape, scatter, substitute, variable
 from ppl_samplers.gibbs.structure import sources
 
 
@@ -74,29 +74,6 @@ def by_element(block: ppl.Block) -> tuple[ppl.Target, Array, bool]:
     density = reshape(substitute([density], {unknown.value: value})[0], unknown.shape)
     kernel = target.kernel([density + log_jacobian], inputs=[free], check=density.sum())
     return target.attach(kernel), found.groups, True
-
-
-def bounds(block: ppl.Block) -> Array:
-    """Each slot's lowest and highest value: infinite unless it is discrete and they are known."""
-    rows: list[list[Array]] = [[], []]
-    for unknown in block.unknowns:
-        support = unknown.support
-        for row, bound, end in zip(rows, (support.lower, support.upper), (-1, 1), strict=True):
-            known = as_expr(bound).value if support.discrete else None
-            value = end * np.inf if known is None else known
-            row.append(np.broadcast_to(value, support.free_shape(unknown.shape)).ravel())
-    return np.array([np.concatenate(row) for row in rows])
-
-
-def immovable(block: ppl.Block) -> str:
-    """Why the block cannot be moved one element at a time, if it cannot."""
-    for unknown in block.unknowns:
-        if unknown.support.discrete and not unknown.support.elementwise:
-            return (
-                f"the counts in {unknown.name} have a fixed total, so none can change alone. Give "
-                "its conditional in steps=, or write it as a sequence of Binomials"
-            )
-    return ""
 
 
 @ppl.jit

@@ -4,21 +4,22 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.gibbs.elements import bounds, by_element, densities, immovable
+from ppl_samplers.gibbs.elements import by_element, densities
+from ppl_samplers.supports import immovable, slot_bounds
 
 MOST_WEIGHTS = 20_000_000  # values times elements
 
 
 def value_count(block: ppl.Block) -> float:
     """The most values that any element can take."""
-    lower, upper = bounds(block)
+    lower, upper = slot_bounds(block.unknowns)
     return float((upper - lower).max(initial=0) + 1)
 
 
 def enumeration(block: ppl.Block) -> ppl.Update | str:
     """Draw each element from its conditional, found by trying all of its values."""
-    (lower, upper), count = bounds(block), value_count(block)
-    if reason := immovable(block):
+    (lower, upper), count = slot_bounds(block.unknowns), value_count(block)
+    if reason := immovable(block.unknowns):
         return reason
     if count == np.inf:
         return "it is not discrete with known, finite bounds"

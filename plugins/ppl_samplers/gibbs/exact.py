@@ -24,9 +24,8 @@ def exact(block: ppl.Block, move: ppl.Move, reason: str) -> ppl.Update:
     if move.values[0] is move.noise[0]:
         return ppl.Update(_direct, target.attach(move.kernel(target)), reason=reason)
     kernels = move.kernel(target), target.kernel(move.values, inputs=move.noise)
-    return ppl.Update(
-        _from_noise, target.attach(*kernels), np.array([1.0 * move.noise_size]), reason
-    )
+    size = np.array([move.noise_size], float)
+    return ppl.Update(_from_noise, target.attach(*kernels), size, reason)
 
 
 @ppl.jit
@@ -56,7 +55,7 @@ def by_hand(function: Any, block: ppl.Block) -> ppl.Update | str:
 def _checked(block: ppl.Block, function: Any) -> ppl.Move:
     """The move, if its density is in proportion to the model's at several random states."""
     model, [unknown] = block.model, block.unknowns
-    move = ppl.Move(model, {unknown.name: function})
+    move = ppl.Move(model, {unknown.name: function}, "conditional")
     subject = f"The conditional of {unknown.name}, {move.dists[0]},"
     if any(depends(p, [unknown.value]) for p in move.dists[0].parameters.values()):
         raise ppl.ModelError(

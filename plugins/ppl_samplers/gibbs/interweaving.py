@@ -42,9 +42,8 @@ def interweave(block: ppl.Block) -> ppl.Update:
 def _kernels(block: ppl.Block, target: ppl.Target) -> list[Any]:
     """For a given shift: the log density with the Jacobian, and the block's new values."""
     (parent, *effects), shift = block.unknowns, variable("shift")
-    value, log_jacobian = parent.support.constrain(
-        parent.support.unconstrain(parent.value) + shift, ()
-    )
+    free = parent.support.unconstrain(parent.value) + shift
+    value, log_jacobian = parent.support.constrain(free, ())
     moved: dict[Expr, Expr] = {parent.value: value}
     terms = [as_expr(log_jacobian)]
     for effect in effects:

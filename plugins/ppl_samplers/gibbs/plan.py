@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ppl
@@ -49,7 +49,7 @@ def describe(plan: Sequence[Row], updates: Sequence[ppl.Update]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any]) -> list[Row]:
+def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any], target_accept: float | None) -> list[Row]:
     """The user's steps in their order, then a step for each other unknown."""
     chosen = list(_chosen(chain.model, steps))
     taken = {name for row in chosen for name in row.names}
@@ -66,7 +66,13 @@ def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any]) -> list[Row]:
         drawn = any(row.step is conjugate and set(names) <= set(row.names) for row in rows)
         if len(names) > 1 and not drawn and taken.isdisjoint(names):
             rows.append(Row(names, "interweave", interweave))
-    return chosen + rows
+    return [_with_option(row, target_accept) for row in chosen + rows]
+
+
+def _with_option(row: Row, target_accept: float | None) -> Row:
+    if row.label != "nuts":
+        return row
+    return replace(row, step=functools.partial(row.step, target_accept=target_accept))
 
 
 def _chosen(model: ppl.Model, steps: Mapping[Any, Any]) -> Iterator[Row]:
@@ -84,12 +90,16 @@ def _chosen(model: ppl.Model, steps: Mapping[Any, Any]) -> Iterator[Row]:
             if step not in registered:
                 raise ppl.ModelError(f"No step is named {step!r}. Installed: {list(registered)}.")
             yield Row(names, step, registered[step].function)
-        elif (
-            callable(step) and "block" in inspect.signature(step).parameters.keys() - model.unknowns
-        ):
+        elif _is_step(step, model):
             yield Row(names, getattr(step, "__name__", "step"), step)
         else:
             yield Row(names, "conditional", functools.partial(by_hand, step))
+
+
+def _is_step(function: Any, model: ppl.Model) -> bool:
+    """A step takes a `block`, where a conditional takes unknowns."""
+    arguments = inspect.signature(function).parameters if callable(function) else ()
+    return "block" in arguments and "block" not in model.unknowns
 
 
 def _for_discrete(block: ppl.Block) -> Row:
@@ -152,11 +162,8 @@ def _too_costly(model: ppl.Model, normal: Sequence[ppl.Block]) -> dict[str, str]
 def _dense_size(block: ppl.Block) -> int:
     """The values of a Normal unknown, unless they are many and independent."""
     [unknown] = block.unknowns
-    return (
-        0
-        if unknown.value.size > FEW_EFFECTS and is_diagonal(block, unknown)
-        else unknown.value.size
-    )
+    size = unknown.value.size
+    return 0 if size > FEW_EFFECTS and is_diagonal(block, unknown) else size
 
 
 def _joint_normals(chain: ppl.Chain, blocks: Sequence[ppl.Block]) -> list[tuple[str, ...]]:

@@ -4,7 +4,8 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.gibbs.elements import bounds, by_element, densities, immovable
+from ppl_samplers.gibbs.elements import by_element, densities
+from ppl_samplers.supports import immovable, slot_bounds
 
 MOST_STEPS, MOST_SHRINKS = 32, 200
 WIDTH, GROUP, DISCRETE, LOWER, UPPER = range(5)  # the rows of the state, after one flag
@@ -12,10 +13,10 @@ WIDTH, GROUP, DISCRETE, LOWER, UPPER = range(5)  # the rows of the state, after 
 
 def slice_step(block: ppl.Block) -> ppl.Update | str:
     """Slice sampling of each element, on its unconstrained scale."""
-    if reason := immovable(block):
+    if reason := immovable(block.unknowns):
         return reason
     target, groups, separate = by_element(block)
-    state = new_state(separate, groups, target.discrete, bounds(block))
+    state = new_state(separate, groups, target.discrete, slot_bounds(block.unknowns))
     together = ", independent elements together" * separate
     return ppl.Update(slice_update, target, state, f"needs only the density{together}")
 
@@ -36,14 +37,8 @@ def slice_update(
     """
     n, separate = x.size, state[0] != 0
     about, work, busy = state[1:].reshape((5, n)), np.zeros((8, n)), np.zeros(n, np.bool_)
-    start, level, trial, density, ends, steps = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4:6],
-        work[6:],
-    )
+    start, level, trial, density = work[0], work[1], work[2], work[3]
+    ends, steps = work[4:6], work[6:]  # a row for each side of the interval
     y, group, seen = x.copy(), 0, 0
     while seen < n:
         densities(target, x, separate, density)

@@ -10,6 +10,7 @@ from ppl.graph import Array
 from ppl_samplers import independent
 from ppl_samplers.grid import automatic, manual
 from ppl_samplers.grid.lattice import Lattice
+from ppl_samplers.supports import require_movable
 
 MOST_CORRECTIONS = 8
 
@@ -20,11 +21,10 @@ def grid(run: ppl.Run, *, axes: Mapping[str, Any] | None = None) -> ppl.Draws:
     `axes` gives the values of each unknown to try. Without it, the range and resolution are found
     for up to 4 unknown numbers. The trace gains a `grid` group and `attrs["log_evidence"]`.
     """
-    independent.require_movable(run.model, "grid")
+    require_movable(run.model, "grid")
     with np.errstate(all="ignore"):
         lattice = automatic.lattice(run) if axes is None else manual.lattice(run, axes)
-        points = independent.natural(lattice.target, _draws(lattice, run))
-        independent.require_proper(run.model, points)
+        points = independent.natural_draws(lattice.target, _draws(lattice, run))
         _count_nans(lattice, run)
         table = _table(lattice, run)
     attrs = independent.evidence(run.model, lattice.log_evidence)
@@ -88,10 +88,8 @@ def _table(lattice: Lattice, run: ppl.Run) -> Any:
         coords = {name: (dims, field) for name, field in zip(names, fields, strict=True)}
     else:
         dims = names
-        for name, line, axis, whole in zip(
-            names, lines, lattice.axes, run.target.discrete, strict=True
-        ):
-            coords[name] = line.astype(np.int64) if whole else line
+        for slot, (name, line, axis) in enumerate(zip(names, lines, lattice.axes, strict=True)):
+            coords[name] = line.astype(np.int64) if run.target.discrete[slot] else line
             same = np.array_equal(line, axis.nodes)
             coords[f"{name}_width"] = name, axis.widths if same else np.gradient(line)
     arrays = {

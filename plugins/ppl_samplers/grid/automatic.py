@@ -14,7 +14,7 @@ import ppl
 from ppl.graph import Array
 from ppl_samplers import independent
 from ppl_samplers.grid.lattice import Axis, Lattice
-from ppl_samplers.grid.manual import bounds
+from ppl_samplers.supports import slot_bounds
 
 FIRST_STEP = {1: 0.04, 2: 0.15, 3: 0.35, 4: 0.5}  # in standard deviations, by number of axes
 EVEN = 3.0  # nodes are evenly spaced for about this many standard deviations from a mode
@@ -36,9 +36,8 @@ class Ruler:
 
     def t(self, u: Array) -> Array:
         """The evenly divided coordinate."""
-        return np.asarray(
-            EVEN * np.arcsinh((u[:, None] - self.centres) / (EVEN * self.spreads)).sum(1)
-        )
+        distances = (u[:, None] - self.centres) / (EVEN * self.spreads)
+        return np.asarray(EVEN * np.arcsinh(distances).sum(1))
 
     def slope(self, u: Array) -> Array:
         """dt / du."""
@@ -74,20 +73,17 @@ class Ruler:
 
 def lattice(run: ppl.Run) -> Lattice:
     """A grid that holds the posterior's mass and resolves its peaks."""
-    errors = []
-    for target in independent.scales(run.model):
+
+    def attempt(target: ppl.Target) -> Lattice:
         if target.dim not in FIRST_STEP:
             raise ppl.SamplingError(
                 f"An automatic grid takes 1 to 4 unknown numbers, and this model has {target.dim}. "
                 "Use the sampler 'nuts', or for discrete unknowns 'gibbs'."
             )
-        try:
-            return _adapted(
-                run, target, *_rulers(target, ppl.find_modes(target, run.rng, run.init))
-            )
-        except ppl.SamplingError as error:
-            errors.append(error)
-    raise errors[0]
+        rulers, shear = _rulers(target, ppl.find_modes(target, run.rng, run.init))
+        return _adapted(run, target, rulers, shear)
+
+    return independent.on_some_scale(run.model, attempt)
 
 
 def _rulers(target: ppl.Target, modes: list[ppl.Mode]) -> tuple[list[Ruler], Array | None]:
@@ -99,9 +95,9 @@ def _rulers(target: ppl.Target, modes: list[ppl.Mode]) -> tuple[list[Ruler], Arr
         others = _rulers_along(factor, modes)
         if math.prod(ruler.count for ruler in others) < size / 2:
             rulers, shear = others, factor
-    limits = bounds(target.model)[target.model.compile(transform=False).discrete]
-    for slot, ends in zip(np.flatnonzero(target.discrete), limits, strict=True):
-        ruler = rulers[slot]
+    limits = slot_bounds(target.model.unknowns.values())
+    for slot in np.flatnonzero(target.discrete):
+        ruler, ends = rulers[slot], limits[:, slot]
         ruler.integers, ruler.ends = ends, np.clip(ruler.ends, *ends)
         rest = math.prod(len(other.axis().nodes) for other in rulers if other is not ruler)
         if 0 < np.ptp(ends) * rest < COMFORTABLE / 2:  # take every value

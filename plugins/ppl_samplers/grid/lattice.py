@@ -60,10 +60,8 @@ class Lattice:
             prior, likelihood = target.log_prior(points), target.log_likelihood(points)
             if (pole := (prior == np.inf) | (likelihood == np.inf)).any():
                 inside = self.points(cells[pole], middles=True)  # infinite on the support's edge
-                prior[pole], likelihood[pole] = (
-                    target.log_prior(inside),
-                    target.log_likelihood(inside),
-                )
+                prior[pole] = target.log_prior(inside)
+                likelihood[pole] = target.log_likelihood(inside)
             self.log_prior.ravel()[start : start + size] = prior
             self.log_likelihood.ravel()[start : start + size] = likelihood
 
@@ -74,7 +72,7 @@ class Lattice:
         mass = self.log_prior + self.log_likelihood
         if not np.isfinite(top := mass.max()):
             cell = self.points(np.array([mass.argmax()]))
-            where = independent.place(self.target.model, independent.natural(self.target, cell)[0])
+            where = independent.place(self.target, cell[0])
             raise ppl.SamplingError(
                 f"The posterior is {'zero all over the grid, as' if top < 0 else 'infinite'} at "
                 f"{where}: {self.target.model.explain(self.target.constrain(cell[0]))}. "
@@ -94,9 +92,8 @@ class Lattice:
         for column, axis in zip(columns[::-1], self.axes[::-1], strict=True):
             rest = cells // len(axis.nodes)
             index, cells = cells - rest * len(axis.nodes), rest
-            column[:] = (
-                (axis.edges[index] + axis.edges[index + 1]) / 2 if middles else axis.nodes[index]
-            )
+            nodes = (axis.edges[:-1] + axis.edges[1:]) / 2 if middles else axis.nodes
+            column[:] = nodes[index]
         return self.sheared(columns.T)
 
     def sheared(self, rows: Array) -> Array:

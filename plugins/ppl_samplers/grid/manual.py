@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 import ppl
-from ppl.graph import Array, as_array, as_expr
+from ppl.graph import as_array
 from ppl_samplers import independent
 from ppl_samplers.grid.lattice import Axis, Lattice
+from ppl_samplers.supports import bounds
 
 MOST_LOST = 1e-3
 
@@ -28,7 +29,8 @@ def lattice(run: ppl.Run, given: Mapping[str, Any]) -> Lattice:
                 "an axis each. Leave out axes=, and the grid will follow the constraint."
             )
     owners = [name for name, u in model.unknowns.items() for _ in range(u.value.size)]
-    limits, axes = bounds(model), []
+    limits = np.hstack([bounds(unknown) for unknown in model.unknowns.values()]).T
+    axes = []
     for name, owner, whole, ends in zip(names, owners, run.target.discrete, limits, strict=True):
         if name not in given and owner not in given:
             raise ppl.ModelError(f"axes has no values for {name}. Give all, or leave out axes=.")
@@ -41,25 +43,11 @@ def lattice(run: ppl.Run, given: Mapping[str, Any]) -> Lattice:
     return result
 
 
-def bounds(model: ppl.Model) -> Array:
-    """A row for each natural value with its bounds, infinite where they depend on an unknown."""
-    rows = []
-    for unknown in model.unknowns.values():
-        lower, upper = (
-            as_expr(end).value for end in (unknown.support.lower, unknown.support.upper)
-        )
-        ends = -np.inf if lower is None else lower, np.inf if upper is None else upper
-        rows.append(np.column_stack([np.broadcast_to(end, unknown.shape).ravel() for end in ends]))
-    return np.concatenate(rows)
-
-
 def _axis(name: str, values: Any, discrete: bool, lower: float, upper: float) -> Axis:
     nodes = as_array(values, f"the axis of {name}")
-    if (
-        nodes.ndim != 1
-        or not np.isfinite(nodes).all()
-        or len(nodes := np.unique(nodes)) < 3 - 2 * discrete
-    ):
+    usable = nodes.ndim == 1 and np.isfinite(nodes).all()
+    nodes = np.unique(nodes)
+    if not usable or len(nodes) < (1 if discrete else 3):
         raise ppl.ModelError(
             f"The axis of {name} must be a vector of finite values, such as np.linspace(0, 5, 100)"
             f"{'' if discrete else ', with at least 3 different ones'}."

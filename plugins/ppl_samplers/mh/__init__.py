@@ -18,9 +18,8 @@ def mh(
     current values that returns a distribution; the chain then makes one such move a draw, with no
     adaptation. `keep_rejected` records each draw's last proposal in the trace's `proposals` group.
     """
-    for points, proposals, stats in (
-        adaptive(chain) if proposal is None else hastings(chain, proposal)
-    ):
+    batches = adaptive(chain) if proposal is None else hastings(chain, proposal)
+    for points, proposals, stats in batches:
         yield points, stats | ({"proposal": proposals} if keep_rejected else {})
 
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 import ppl
-from ppl.graph import Array, as_expr
+from ppl.graph import Array
 from ppl_samplers.mh import learning
+from ppl_samplers.supports import require_movable, slot_bounds
 
 ACCEPTANCE = 0.35  # near the best for steps that avoid zero (Yang and Rodríguez 2013)
 DEGREES = 8.0  # of the jumps' Student t
@@ -114,9 +115,8 @@ def adaptive(chain: ppl.Chain) -> Iterator[tuple[Array, Array, dict[str, Array]]
     slots = _slots(target)
     rounds = np.array([1 + (dim > 5), 0])
     first = Moves(np.eye(dim), np.eye(dim), np.zeros(dim), np.ones(dim), rounds)
-    moves = Moves(
-        *(chain.state.setdefault(*item) for item in zip(Moves.__annotations__, first, strict=True))
-    )
+    saved = zip(Moves.__annotations__, first, strict=True)
+    moves = Moves(*(chain.state.setdefault(name, array) for name, array in saved))
     logp = np.array([target.logp(x)])
 
     def batch(count: int, gain: float) -> tuple[Array, Array, dict[str, Array], Array]:
@@ -177,15 +177,6 @@ def _slots(target: ppl.Target) -> tuple[Array, Array, Array]:
             f"'mh' learns moves for at most {MOST_VALUES:,} values, and the model has "
             f"{target.dim:,}. Use 'nuts' or 'gibbs'."
         )
-    bounds = np.repeat([[-np.inf], [np.inf]], target.dim, axis=1)
-    for name, unknown in target.model.unknowns.items():
-        support = unknown.support
-        if support.discrete and not support.elementwise:
-            raise ppl.SamplingError(
-                f"'mh' cannot move {name} ~ {unknown.dist} one count at a time, as its total is "
-                "fixed. Give a proposal=, or write it as a sequence of Binomials."
-            )
-        for row, bound in zip(bounds, (support.lower, support.upper), strict=True):
-            if support.discrete and (known := as_expr(bound).value) is not None:
-                row[target.slices[name]] = np.broadcast_to(known, unknown.shape).ravel()
-    return target.discrete, bounds[0], bounds[1]
+    require_movable(target.model, "mh")
+    lower, upper = slot_bounds(target.model.unknowns.values())
+    return target.discrete, lower, upper

@@ -70,7 +70,7 @@ def hastings(
 def _compile(target: ppl.Target, proposal: Mapping[str, Any]) -> tuple[ppl.Move, list[Any]]:
     if not isinstance(proposal, Mapping):
         raise ppl.ModelError("proposal is a dict, such as {'x': lambda x: ppl.Normal(x, 1)}.")
-    move = ppl.Move(target.model, proposal)
+    move = ppl.Move(target.model, proposal, "proposal")
     if absent := [name for name in target.names if name not in proposal]:
         raise ppl.ModelError(
             f"proposal has nothing for {', '.join(absent)}, which would never move. Give every "

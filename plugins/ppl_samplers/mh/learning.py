@@ -77,10 +77,8 @@ def recentre(target: ppl.Target, points: Array) -> bool:
         (w * loc + np.exp(reference + w * (log_scale - reference)) * standard).std(0)
         for w in weights
     ]
-    natural, before = (
-        np.empty((len(points), sum(u.value.size for u in target.model.unknowns.values()))),
-        target.centring.copy(),
-    )
+    before = target.centring.copy()
+    natural = np.empty((len(points), target.natural_size))
     target.constrain(points, natural)
     target.centring[:] = weights[np.argmin(spreads, axis=0)], reference
     rewritten = target.unconstrain(natural)[:, target.centred_slots]

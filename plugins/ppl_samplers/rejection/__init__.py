@@ -12,6 +12,7 @@ from ppl.graph import Array
 from ppl_samplers import independent
 from ppl_samplers.rejection import automatic, manual
 from ppl_samplers.rejection.envelope import ROUNDING, Compiled, Envelope
+from ppl_samplers.supports import require_movable
 
 STREAMS = 32  # of random numbers. A round takes one batch from each, on any number of cores
 MOST_BATCHES = 30_000  # at an efficiency under one in a thousand
@@ -33,7 +34,7 @@ def rejection(
     `bound` times q. Without a bound, the least one is found; without a proposal, one is built.
     The trace's attrs gain the `efficiency`, `log_bound`, `log_evidence` and `log_evidence_error`.
     """
-    independent.require_movable(run.model, "rejection")
+    require_movable(run.model, "rejection")
     with np.errstate(all="ignore"):
         if proposal is not None:
             envelope: Envelope = manual.envelope(run, proposal, bound, log_bound)
@@ -121,8 +122,7 @@ def _attempt(run: ppl.Run, envelope: Envelope, keep_rejected: bool) -> ppl.Draws
             tried, accepted = tried + size, accepted + len(batch.kept)
             total, squares = total + batch.total, squares + batch.squares
     if envelope.target.transform:
-        draws = independent.natural(envelope.target, draws)
-        independent.require_proper(run.model, draws)
+        draws = independent.natural_draws(envelope.target, draws)
     # The mean chance of acceptance is the evidence over the bound.
     log_evidence = envelope.log_bound + math.log(total / tried)
     error = math.sqrt(max(squares / total**2 - 1 / tried, 0))
@@ -147,9 +147,8 @@ def _table(target: ppl.Target, points: Array) -> Any:
     model, values = target.model, target.constrain(points)
     variables = {name: (("proposal", *u.dims), values[name]) for name, u in model.unknowns.items()}
     dims = {dim for unknown in model.unknowns.values() for dim in unknown.dims}
-    return xr.Dataset(
-        variables, {dim: model.coords[dim].values for dim in dims & set(model.coords)}
-    )
+    coords = {dim: labels.values for dim, labels in model.coords.items() if dim in dims}
+    return xr.Dataset(variables, coords)
 
 
 @ppl.hookimpl

@@ -39,9 +39,8 @@ class Mixture:
 
     def _net(self) -> tuple[Array, Array]:
         centre = self.weights @ self.centres
-        return centre, np.sqrt(
-            self.weights @ ((self.centres - centre) ** 2 + (self.scales**2).sum(2))
-        )
+        variances = (self.centres - centre) ** 2 + (self.scales**2).sum(2)
+        return centre, np.sqrt(self.weights @ variances)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Rows of draws."""
@@ -188,7 +187,7 @@ def _fit(search: Prober, mixture: Mixture, violations: Array) -> Fitted:
             break
         mixture = mixture.patched(worst.x, target.logp(worst.x) - log_evidence)
     if best is None:
-        where = independent.place(target.model, independent.natural(target, worst.x[None])[0])
+        where = independent.place(target, worst.x)
         raise ppl.SamplingError(
             f"No envelope covers the posterior's tail towards {where}. It may be improper. "
             "Use priors with lighter tails, or the sampler 'nuts'."

@@ -105,9 +105,8 @@ class Prober:
         ranked = np.argsort(-values)  # the best, and ever more thinly the rest, for other hills
         chosen = ranked[np.unique(np.geomspace(1, max(len(points) // 2, 1), count).astype(int)) - 1]
         points, values, rows = points[chosen], values[chosen], np.arange(len(chosen))
-        centres, scales = (
-            np.array([getattr(m, key) for m in self.modes]) for key in ("x", "scale")
-        )
+        centres = np.array([mode.x for mode in self.modes])
+        scales = np.array([mode.scale for mode in self.modes])
         offsets = np.linalg.solve(scales, (points[:, None] - centres)[..., None])[..., 0]
         distances = np.linalg.norm(offsets, axis=2)
         scales, sizes = scales[distances.argmin(1)], 0.3 * np.maximum(distances.min(1), 1)

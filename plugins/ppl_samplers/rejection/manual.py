@@ -1,6 +1,5 @@
 """The user's own proposal, on the natural scale, and the test of its bound."""
 
-import inspect
 import math
 import numbers
 from collections.abc import Mapping
@@ -100,10 +99,8 @@ class Given:
 
     def mended(self, violation: Array | None = None) -> Self:
         """Search for the least bound. Adopt it, or check the user's against it."""
-        draws, free = (
-            self.draw(self.prober.rng, min(2048, 4 * self.prober.batch)),
-            self.prober.target,
-        )
+        free = self.prober.target
+        draws = self.draw(self.prober.rng, min(2048, 4 * self.prober.batch))
         points = self.prober.probes(free.unconstrain(draws))
         if violation is not None:
             points = np.vstack([points, free.unconstrain(violation)])
@@ -124,8 +121,7 @@ class Given:
             return np.where(uncovered, -depth, -np.inf)
 
         def place(x: Array) -> str:
-            values = independent.natural(self.prober.target, x[None])[0]
-            return independent.place(self.target.model, values)
+            return independent.place(self.prober.target, x)
 
         if worst.unbounded:
             x, height = self.prober.ascend(height_if_uncovered, np.vstack([points, worst.x]))
@@ -137,10 +133,10 @@ class Given:
         else:
             fault = f"the density is above it at {place(worst.x)}"
             least = worst.log_ratio + MARGIN
-            setting = (
-                f"bound={math.exp(least):.5g}" if abs(least) < 600 else f"log_bound={least:.4f}"
-            )
-            advice = f"Use {setting}, which works"
+            if abs(least) < 600:
+                advice = f"Use bound={math.exp(least):.5g}, which works"
+            else:
+                advice = f"Use log_bound={least:.4f}, which works"
         raise ppl.SamplingError(
             f"The proposal is not an envelope: {fault}. {advice}, or leave out proposal= to have "
             "one built."
@@ -150,27 +146,21 @@ class Given:
 def envelope(run: ppl.Run, proposal: Any, bound: Any, log_bound: Any) -> Given:
     """The user's envelope, once probing has found no place where it fails."""
     if bound is not None:
-        if log_bound is not None or not (
-            isinstance(bound, numbers.Real) and 0 < float(bound) < np.inf
-        ):
+        if log_bound is not None or not (_is_finite(bound) and bound > 0):
             raise ppl.ModelError(
                 f"Give a positive, finite bound or a log_bound, not bound={bound!r}."
             )
         log_bound = math.log(bound)
-    if log_bound is not None and not (
-        isinstance(log_bound, numbers.Real) and math.isfinite(log_bound)
-    ):
+    fixed = log_bound is not None
+    if fixed and not _is_finite(log_bound):
         raise ppl.ModelError(f"log_bound must be a finite number, not {log_bound!r}.")
-    laws, fixed = _laws(run.model, proposal), log_bound is not None
-    errors = []
-    for target in independent.scales(run.model):
-        try:
-            search = prober(run, target)
-        except ppl.SamplingError as error:  # a hierarchy may have a mode only when non-centred
-            errors.append(error)
-            continue
-        return Given(run.target, laws, search, float(log_bound or 0), fixed).mended()
-    raise errors[0]
+    laws = _laws(run.model, proposal)
+    search = independent.on_some_scale(run.model, lambda target: prober(run, target))
+    return Given(run.target, laws, search, float(log_bound or 0), fixed).mended()
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)
 
 
 def _laws(model: ppl.Model, proposal: Any) -> dict[str, ppl.Distribution]:
@@ -179,33 +169,15 @@ def _laws(model: ppl.Model, proposal: Any) -> dict[str, ppl.Distribution]:
             f"proposal is a dict with a distribution for each of {list(model.unknowns)}, "
             f"not {proposal!r}."
         )
+    move = ppl.Move(model, proposal, "proposal")
+    traced = dict(zip(model.unknowns, move.dists, strict=True))
     laws: dict[str, ppl.Distribution] = {}
-    for name, law in proposal.items():
-        if callable(law) and not isinstance(law, ppl.Distribution | type):
-            slots = inspect.signature(law).parameters.values()
-            given = [p.name for p in slots if p.name in model.unknowns or p.default is p.empty]
-            if later := [other for other in given if other not in laws]:
-                raise ppl.ModelError(
-                    f"The proposal for {name} takes {', '.join(later)}. Rejection has no current "
-                    "values: a proposal may depend only on the unknowns before it in the dict."
-                )
-            law = law(**{other: model.unknowns[other].value for other in given})
-        _require_fit(model.unknowns[name], law)
-        laws[name] = law
+    for name in proposal:
+        given = [node.params for node in graph.variables(traced[name].parameters.values())]
+        if later := [other for other in given if other not in laws]:
+            raise ppl.ModelError(
+                f"The proposal for {name} takes {', '.join(later)}. Rejection has no current "
+                "values: a proposal may depend only on the unknowns before it in the dict."
+            )
+        laws[name] = traced[name]
     return laws
-
-
-def _require_fit(unknown: ppl.Unknown, law: Any) -> None:
-    """Two densities can be compared only if they measure the same kind of set."""
-    start, shape = f"The proposal for {unknown.name}, {law!r},", unknown.shape
-    if not isinstance(law, ppl.Distribution) or not law.proper or law.mixed:
-        raise ppl.ModelError(f"{start} must be a proper distribution, such as ppl.Cauchy(0, 1).")
-    sizes = zip(law.shape[::-1], shape[::-1], strict=False)
-    if len(law.shape) > len(shape) or any(n not in (1, m) for n, m in sizes):
-        raise ppl.ModelError(f"{start} has shape {law.shape}, which does not fit {shape}.")
-    kinds = {(s.discrete, s.free_shape(shape)) for s in (law.support, unknown.support)}
-    if len(kinds) > 1:
-        raise ppl.ModelError(
-            f"{start} does not give the same kind of values as its prior, {unknown.dist}. Both "
-            "must be discrete, or continuous, or on a simplex, or correlation factors."
-        )
