@@ -10,6 +10,7 @@ from scipy import special, stats
 import ppl.distributions as d
 from ppl.caching import jit
 from ppl.distributions.draws import draw
+from ppl.distributions.inversion import FROM_UNIFORMS
 from ppl.errors import ModelError
 from ppl.graph import const, evaluate, gradient, substitute, variable
 from ppl.native import Kernel
@@ -323,6 +324,16 @@ def test_native_draws(case):
         draws = np.empty(100_000)
         fill(draws, recipe[0], np.array([p.value for p in recipe[1]]), np.random.default_rng(0))
         assert_fits(draws, case.truth, case.dist)
+
+
+@each_case
+def test_draws_from_uniforms(case):
+    rng = np.random.default_rng(0)
+    draws = case.dist.from_uniforms(lambda: const(rng.random(100_000)))
+    code, _ = case.dist.native_draw() or (None, ())
+    assert (draws is not None) == (code in FROM_UNIFORMS)
+    if draws is not None:
+        assert_fits(draws.value, case.truth, case.dist)
 
 
 def test_a_native_draw_with_invalid_parameters_is_nan():
