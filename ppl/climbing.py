@@ -107,9 +107,8 @@ def _slope(target: Target, x: Array, basis: Array) -> tuple[float, Array]:
         value, slope = target.logp_and_grad(x)
         return value, slope @ basis
     value, step = target.logp(x), 1e-5
-    rises = np.stack(
-        [target.logp(x + step * basis.T) - value, value - target.logp(x - step * basis.T)]
-    )
+    ahead, behind = target.logp(x + step * basis.T), target.logp(x - step * basis.T)
+    rises = np.stack([ahead - value, value - behind])
     known = np.isfinite(rises)
     return value, np.where(known, rises, 0).sum(0) / (step * known.sum(0))
 

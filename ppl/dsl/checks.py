@@ -143,14 +143,12 @@ def _interval(node: Expr, args: list[Interval]) -> tuple[Any, Any]:
     if op is ops.fmod:
         return np.where(args[0][0] < 0, -args[1][1] + 1e-9, 0), args[1][1] - 1e-9
     rising = (ops.add, ops.maximum, ops.minimum, ops.floor, ops.ceil, ops.rint, ops.exp, ops.expit)
-    if op in (*rising, ops.position, TAKE, SUM, MAX, BROADCAST) or (
-        op is SCATTER and all(index.value is not None for index in node.args[1::2])
-    ):
+    placed = op is SCATTER and all(index.value is not None for index in node.args[1::2])
+    if placed or op in (*rising, ops.position, TAKE, SUM, MAX, BROADCAST):
         low, high = (op.evaluate(node, *ends) for ends in zip(*args, strict=True))
         return np.reshape(low, node.shape), np.reshape(high, node.shape)
-    if op in (ops.subtract, ops.negative, ops.multiply) or (
-        op is ops.divide and (args[1][0] > 0).all()
-    ):
+    by_positive = op is ops.divide and (args[1][0] > 0).all()
+    if by_positive or op in (ops.subtract, ops.negative, ops.multiply):
         corners = np.broadcast_arrays(*(op.evaluate(node, *c) for c in itertools.product(*args)))
         return np.min(corners, axis=0), np.max(corners, axis=0)
     if op is SCAN:

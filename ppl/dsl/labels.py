@@ -55,9 +55,8 @@ class Labels:
     def find(self, other: Labels) -> Array:
         """The position here of each of the other labels, or -1."""
         text = self.values.dtype.kind == "U" and other.values.dtype.kind != "U"
-        return np.asarray(
-            self.index.get_indexer(other.values.astype(str) if text else other.values)
-        )
+        wanted = other.values.astype(str) if text else other.values
+        return np.asarray(self.index.get_indexer(wanted))
 
     def require_order(self, index: Any, subject: str) -> None:
         """Refuse data that has these same labels in another order."""

@@ -15,8 +15,8 @@ from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, s
 from ppl.graph.arrays import BROADCAST, broadcast
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import holds_expr
-from ppl.graph.traversal import substitute
 from ppl.graph.scan import in_step
+from ppl.graph.traversal import substitute
 
 type Dims = str | Sequence[str] | None
 
@@ -65,17 +65,19 @@ def _unknown(
     support, density, normalised = dist.support, _log_density(name, dist, value), dist.proper
     if ordered:
         support = support.ordered()
-        parameters = [p.args[0] if p.op is BROADCAST else p for p in dist.parameters.values()]
-        alike = all(
-            p.shape[-1:] in ((), (1,))
-            or (p.value is not None and (p.value == p.value[..., :1]).all())
-            for p in parameters
-        )
+        alike = all(map(_same_along_last_axis, dist.parameters.values()))
         # With identical elements this is the law of the sorted vector, and each order counts.
         density += math.lgamma(shape[-1] + 1) / shape[-1] if alike and dist.proper else 0.0
         density = ops.where(support.contains(value)[..., None], density, -np.inf)
         normalised &= alike
     return Unknown(name, density, dist, value, dims, support, ordered, normalised)
+
+
+def _same_along_last_axis(parameter: Expr) -> bool:
+    node = parameter.args[0] if parameter.op is BROADCAST else parameter
+    if node.shape[-1:] in ((), (1,)):
+        return True
+    return node.value is not None and bool((node.value == node.value[..., :1]).all())
 
 
 def _log_density(name: str, dist: Distribution, value: Expr) -> Expr:
@@ -280,9 +282,8 @@ def _require_fit(name: str, dist: Distribution, shape: Shape, verb: str) -> None
     """The parameters may be broadcast to the value, but never the value to the parameters."""
     own = dist.shape
     pairs = enumerate(zip(reversed(own), reversed(shape), strict=False))
-    if len(own) > len(shape) or any(
-        a != b and (a != 1 or i < dist.event_ndim) for i, (a, b) in pairs
-    ):
+    fits = all(a == b or (a == 1 and i >= dist.event_ndim) for i, (a, b) in pairs)
+    if len(own) > len(shape) or not fits:
         raise ModelError(
             f"{name} {verb} shape {shape}, but its distribution {dist} has shape {own}. Make them "
             "agree: use np.ravel on a column, or index a per-group value by each row's group."

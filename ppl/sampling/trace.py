@@ -42,11 +42,11 @@ def dataset(model: Model, variables: Variables, own: Mapping[str, Array] = {}) -
         labels = model.coords.get(dim)
         if dim in own:
             labels = Labels(dim, own[dim], labels.time_zone if labels else None)
-        index = xr.indexes.PandasIndex(
-            pd.Index(np.arange(size), copy=False) if labels is None else labels.index,
-            dim,
-            np.dtype(np.int64) if labels is None else labels.values.dtype,
-        )
+        if labels is None:
+            numbers = pd.Index(np.arange(size), copy=False)
+            index = xr.indexes.PandasIndex(numbers, dim, np.dtype(np.int64))
+        else:
+            index = xr.indexes.PandasIndex(labels.index, dim, labels.values.dtype)
         indexes[dim], coords[dim] = index, index.create_variables()[dim]
         if labels and labels.time_zone:
             coords[dim].attrs["time_zone"] = labels.time_zone

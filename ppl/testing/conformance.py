@@ -141,9 +141,8 @@ def _check_answer(subject: str, run: Any, entry: Entry, known: Known, ess: int, 
         posterior = run(draws=length, thin=thin).posterior
         laws = known.laws(**{name: posterior[name].values for name in known.model.unknowns})
         uniforms = {label: _uniform(*pair) for label, pair in laws.items()}
-        means = np.array(
-            [scores(u.reshape(CHAINS * BATCHES, -1)).mean(1) for u in uniforms.values()]
-        )
+        batches = [u.reshape(CHAINS * BATCHES, -1) for u in uniforms.values()]
+        means = np.array([scores(batch).mean(1) for batch in batches])
         error = means.std(1, ddof=1) / math.sqrt(CHAINS * BATCHES)
         with np.errstate(divide="ignore", invalid="ignore"):
             z, reached = means.mean(1) / error, 1 / error.max() ** 2
