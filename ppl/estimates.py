@@ -12,7 +12,7 @@ from ppl.dsl.density import Form
 from ppl.dsl.models import require_model
 from ppl.errors import ModelError, SamplingError
 from ppl.graph import Array
-from ppl.sampling.machine import one_blas_thread
+from ppl.process import one_blas_thread
 from ppl.sampling.start import find_start
 
 __all__ = ["Mode", "find_map", "find_mle", "find_modes"]

@@ -14,8 +14,9 @@ from ppl.dsl.parts import unpacked
 from ppl.errors import ModelError, SamplingError, say
 from ppl.graph import Array, Expr, add_all, as_expr, positions, total, variable, variables
 from ppl.native import Kernel
+from ppl.process import one_blas_thread
 from ppl.sampling.job import as_seed
-from ppl.sampling.machine import as_cores, on_threads, one_blas_thread, require_memory
+from ppl.sampling.machine import as_cores, on_threads, require_memory
 
 CHUNK_VALUES = 1 << 19
 MAX_REJECTIONS = 100_000
