@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppl.dsl import Model
+from ppl.errors import listed
 from ppl.graph import Array
 
 if TYPE_CHECKING:
     import xarray as xr
 
 R_HAT, ESS_PER_CHAIN = 1.01, 100
+FAR_APART = 1.1  # an R-hat that a run which is only a little short does not reach
 SHORTLIST = 24  # elements that get ArviZ's full diagnostics, for each sign of trouble
 _BATCHES = 10  # in each half of each chain
 
@@ -27,8 +29,10 @@ def problems(model: Model, trace: xr.DataTree) -> list[str]:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
         survey = _Survey(model, trace)
-    mixing = [*_stuck(survey), *_disagreeing(survey), *_slow(survey)]
-    return [*mixing, *_improper(survey, bool(mixing)), *_diverged(survey), *_saturated(survey)]
+    stuck = list(_stuck(survey))
+    mixing = [*stuck, *_disagreeing(survey), *_slow(survey)]
+    apart = bool(stuck) or survey.r_hat.max(initial=1) > FAR_APART
+    return [*mixing, *_improper(survey, apart), *_diverged(survey), *_saturated(survey)]
 
 
 class _Survey:
@@ -105,7 +109,7 @@ def _improper(survey: _Survey, mixed_badly: bool) -> Iterator[str]:
     runaway = any(np.abs(survey.columns.get(name, 0)).max(initial=0) > 1e30 for name in flat)
     if flat and (mixed_badly or runaway or survey.flag("diverging").mean() > 0.05):
         yield (
-            f"The posterior may be improper, as {', '.join(flat[:5])} has a flat prior. Try a "
+            f"The posterior may be improper, as the prior is flat for {listed(flat, 5)}. Try a "
             "proper one."
         )
 
@@ -149,9 +153,7 @@ def _screen(values: Array, diverging: Array) -> Array:
     batches = scaled[:, : length * 2 * _BATCHES].reshape(2 * chains, _BATCHES, length, size)
     means = batches.mean(2)
     spreads = np.einsum("ijkl,ijkl->il", batches, batches) / (length * _BATCHES)
-    shift = np.zeros(size)
-    if diverging.any():
-        shift = np.abs((scaled[diverging] > 0).mean(0) - (scaled > 0).mean((0, 1)))
+    shift = np.abs(scaled[diverging].sum(0))
     return np.array([means.mean(1).var(0), means.var((0, 1)), spreads.var(0), shift])
 
 

@@ -17,10 +17,12 @@ def find_start(
     rng: np.random.Generator,
     init: Mapping[str, Any] | None = None,
     gradient: bool = False,
+    candidates: int = 1,
 ) -> Array:
     """A random point of a whole-model target with a finite density, and if asked, gradient.
 
-    The unknowns named in `init` have exactly the values given.
+    The unknowns named in `init` have exactly the values given. Of several `candidates`, it takes
+    the first that is not vastly worse than the best: the worst lead into modes with no mass.
     """
     model = target.model
     free = target if target.transform else model.compile()
@@ -37,6 +39,10 @@ def find_start(
         if fixed or attempt or free is not target or target.discrete.any():
             point = _adjusted(free, x, fixed, rng, attempt)
             x = target.unconstrain(point)
+        elif candidates > 1:
+            others = _near_centre(target, rng, attempt, candidates)
+            logp = target.logp_and_grad(others)[0] if gradient else target.logp(others)
+            x = others[np.argmax(logp >= logp.max() - 3 * target.dim - 20)]
         value, slope = target.logp_and_grad(x) if gradient else (target.logp(x), 0.0)
         if np.isfinite(value) and np.isfinite(x).all() and np.isfinite(slope).all():
             return x
@@ -56,9 +62,9 @@ def _explain(target: Target, point: Mapping[str, Any], values: Array) -> str:
     )
 
 
-def _near_centre(target: Target, rng: np.random.Generator, attempt: int) -> Array:
+def _near_centre(target: Target, rng: np.random.Generator, attempt: int, *count: int) -> Array:
     """Within 2 of zero, or of a known prior location. Later attempts try other distances."""
-    x = rng.uniform(-2, 2, target.dim)
+    x = rng.uniform(-2, 2, (*count, target.dim))
     if attempt >= 10:
         x *= np.exp(rng.uniform(-5, 3))
     centre, spread = target._density.home

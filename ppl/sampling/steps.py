@@ -98,6 +98,7 @@ class Update:
     state: Array = field(default_factory=lambda: np.zeros(0))
     reason: str = ""
     stats: Mapping[str, type] = field(default_factory=dict)
+    saved: int | None = None  # if only this many entries of `state` matter after warm-up
 
 
 def sweep(chain: Chain, updates: Sequence[Update]) -> Batches:
@@ -116,7 +117,7 @@ def sweep(chain: Chain, updates: Sequence[Update]) -> Batches:
                 f"The update of {', '.join(target.names)} has a state of shape {state.shape}. It "
                 "must be flat, with an entry for each of its stats."
             )
-        chain.state[f"state_{i}"] = state
+        chain.state[f"state_{i}"] = state[: update.saved]
         runner.add(update.function, target, slots, x, state, len(update.stats))
     done = 0
     while True:

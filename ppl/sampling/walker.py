@@ -41,7 +41,7 @@ class Walker:
         job, target, rng = self.job, self.target, self.job.rng(self.index)
         state = {}
         if self.resume is None:
-            start = find_start(target, rng, job.inits[self.index], "gradient" in job.needs)
+            start = find_start(target, rng, job.inits[self.index], "gradient" in job.needs, 32)
         else:
             start, state = self.resume.position.copy(), _copied(self.resume.state)
             rng.bit_generator.state = self.resume.rng

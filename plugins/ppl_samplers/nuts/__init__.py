@@ -8,8 +8,8 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl_samplers.nuts import state as s
-from ppl_samplers.nuts.lanes import LANES, copy
-from ppl_samplers.nuts.state import lasting, new_state
+from ppl_samplers.nuts.lanes import copy
+from ppl_samplers.nuts.state import lasting, new_state, padded, resumed
 from ppl_samplers.nuts.tree import transition
 from ppl_samplers.nuts.warmup import arrive, depth_limit, learn, refit, search
 
@@ -33,12 +33,12 @@ def nuts(
     target, x = chain.target, chain.start.copy()
     state = new_state(target, chain.tune, metric, target_accept, max_treedepth, step_size)
     if chain.state:
-        state = s.resumed(chain.state["nuts"], target.dim)
+        state = resumed(chain.state["nuts"], target.dim)
     elif isinstance(centring, str) and centring == "auto":
         state[s.LEARN_CENTRING] = target.centred_slots.size > 0 and state[s.WANTED_RANK] != s.FROZEN
     else:
         _centre_by_hand(target, x, centring)
-    rows = state[s.HEADER :].reshape(-1, s.padded(x.size))
+    rows = state[s.HEADER :].reshape(-1, padded(x.size))
     centres = target.centring, target.centred_slots
     while True:
         wanted = s.STATS if chain.save_warmup or state[s.COUNT] >= state[s.TUNE] else {}
@@ -90,20 +90,17 @@ def nuts_step(block: ppl.Block, *, target_accept: float | None = None) -> ppl.Up
     if not target.differentiable:
         return "NUTS needs a gradient"
     stats = dict(list(s.STATS.items())[: s.LOGP])  # a block's density and energy mean little
-    return ppl.Update(
-        _update,
-        target,
-        new_state(target, block.tune, target_accept=target_accept),
-        "differentiable",
-        stats,
-    )
+    state = new_state(target, block.tune, target_accept=target_accept)
+    without_window = s.HEADER + padded(target.dim) * int(state[s.WINDOW])
+    return ppl.Update(_update, target, state, "differentiable", stats, saved=without_window)
 
 
 @ppl.jit
 def _update(
     target: ppl.Target, x: Array, state: Array, rng: np.random.Generator, tuning: bool
 ) -> None:
-    rows = state[s.HEADER :].reshape((-1, -(-x.size // LANES) * LANES))
+    """One draw, with no centring. The state counts its own warm-up, so `tuning` changes nothing."""
+    rows = state[s.HEADER :].reshape((-1, padded(x.size)))
     points, headers = np.empty((1, x.size)), np.empty((1, 0))
     _run(target, x, state, rows, rng, rows[:0], np.empty(0, np.int64), points, headers, tuning)
 
@@ -111,14 +108,9 @@ def _update(
 def _centre_by_hand(target: ppl.Target, x: Array, centring: Any) -> None:
     point, weights, centred = target.constrain(x), np.zeros(x.size), target.centred_slots
     names = [name for name, slots in target.slices.items() if slots.start in centred]
-    for name, weight in (
-        centring if isinstance(centring, Mapping) else dict.fromkeys(names, centring)
-    ).items():
-        if (
-            name not in names
-            or isinstance(weight, str)
-            or not np.all((np.asarray(weight) >= 0) & (np.asarray(weight) <= 1))
-        ):
+    by_name = centring if isinstance(centring, Mapping) else dict.fromkeys(names, centring)
+    for name, weight in by_name.items():
+        if name not in names or isinstance(weight, str) or np.any(np.clip(weight, 0, 1) != weight):
             raise ppl.ModelError(
                 f"centring is 'auto', or weights from 0 to 1 for some of {names}, not {centring!r}."
             )

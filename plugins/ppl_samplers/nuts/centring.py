@@ -27,7 +27,7 @@ def recentre(
 ) -> None:
     """Set `centring`, and carry x, the draws and their gradients over to it."""
     count, size = len(draws), slots.size
-    sites, sums = np.empty((count, 4 * size)), np.zeros((10, size))
+    sites, sums = np.empty((count, 4 * size)), np.zeros((8, size))
     for t in range(count):
         site = sites[t]
         target.sites(draws[t], site)

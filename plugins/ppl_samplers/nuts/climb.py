@@ -54,4 +54,4 @@ def climb(target: ppl.Target, x: Array, scale: Array) -> int:
         for i in range(x.size):
             if work[6, i] > 0:
                 scale[i] = math.sqrt(work[5, i] / work[6, i])
-    return 50
+    return rounds

@@ -56,7 +56,7 @@ def new_state(
     """A chain's state before its first transition."""
     if target_accept is not None and not 0 < target_accept < 1:
         raise ppl.ModelError(f"target_accept must be between 0 and 1, not {target_accept}.")
-    if max_treedepth not in range(1, 31):
+    if not isinstance(max_treedepth, int | np.integer) or not 1 <= max_treedepth <= 30:
         raise ppl.ModelError(
             f"max_treedepth must be a whole number from 1 to 30, not {max_treedepth}."
         )
@@ -68,15 +68,11 @@ def new_state(
     work = DIRECTIONS + max(len(given) - DIRECTIONS, min(dim, capacity))
     window = work + TREE_ROWS + 4 * (max_treedepth + 1)
     state = _aligned(HEADER + padded(dim) * (window + 2 * capacity))
-    state[[TUNE, TARGET_ACCEPT, MAX_DEPTH, WANTED_RANK]] = (
-        tune,
-        target_accept or 0,
-        max_treedepth,
-        wanted,
-    )
+    state[[TUNE, MAX_DEPTH, WANTED_RANK]] = tune, max_treedepth, wanted
+    state[TARGET_ACCEPT] = target_accept or 0  # 0 leaves it to warm-up
     state[[WORK, WINDOW, CAPACITY, COST]] = work, window, capacity, target.cost
     state[[STEP, LEARN_STEP, RANK]] = step_size or 0.25, step_size is None, len(given) - DIRECTIONS
-    state[NATURAL_SIZE] = sum(target.model.unknowns[name].value.size for name in target.names)
+    state[NATURAL_SIZE] = target.natural_size
     state[HEADER:].reshape(-1, padded(dim))[: len(given), :dim] = given
     return state
 
@@ -94,6 +90,7 @@ def resumed(saved: Array, dim: int) -> Array:
     return state
 
 
+@ppl.jit(allocate=False, inner=True)
 def padded(dim: int) -> int:
     return -(-dim // LANES) * LANES
 
@@ -109,7 +106,7 @@ def _metric(metric: Any, dim: int) -> tuple[int, Array]:
     names = {"auto": AUTOMATIC, "diagonal": 0, "dense": dim}
     if isinstance(metric, str) and metric in names:
         return names[metric], identity
-    if isinstance(metric, int | np.integer) and metric >= 0:
+    if isinstance(metric, int | np.integer) and not isinstance(metric, bool) and metric >= 0:
         return int(metric), identity
     if np.shape(metric) == (dim,) and np.all(np.asarray(metric) > 0):
         return FROZEN, identity * np.sqrt(metric)

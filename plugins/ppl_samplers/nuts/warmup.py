@@ -1,4 +1,4 @@
-"""A transition, and what is learned from it during warm-up.
+"""What is learned during warm-up, and when.
 
 The centring and the metric are fitted again and again to the latest half of the draws, ever more
 rarely. The last part of warm-up tunes only the step size. After that nothing changes.
@@ -32,6 +32,7 @@ def arrive(target: ppl.Target, x: Array, state: Array, rows: Array) -> None:
 def refit(
     target: ppl.Target, x: Array, state: Array, rows: Array, centring: Array, slots: Array
 ) -> None:
+    """Climb if far away, fit the centring and the metric, and plan the next fit."""
     done, capacity = int(state[s.COUNT]), int(state[s.CAPACITY])
     learn_metric = state[s.WANTED_RANK] != s.FROZEN
     if done < CLIMB_UNTIL * state[s.TUNE] and learn_metric:
@@ -67,11 +68,8 @@ def depth_limit(state: Array) -> int:
     """Trees are kept short while the metric is still poor, and single while the step is sought."""
     if state[s.COUNT] >= state[s.TUNE]:
         return int(state[s.MAX_DEPTH])
-    return (
-        1
-        if state[s.SEARCHES]
-        else int(min(state[s.MAX_DEPTH], 4 + 24 * state[s.COUNT] / state[s.TUNE]))
-    )
+    growing = int(min(state[s.MAX_DEPTH], 4 + 24 * state[s.COUNT] / state[s.TUNE]))
+    return 1 if state[s.SEARCHES] else growing
 
 
 @ppl.jit(allocate=False, inner=True)
