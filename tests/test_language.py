@@ -152,7 +152,7 @@ MISTAKES = {
     "b.*shape=-1": lambda a: ppl.prior("b", N, shape=-1),
     "b.*shape='g'": lambda a: ppl.prior("b", N, shape="g"),
     "'g' has 2 labels": lambda a: (ppl.dim("g", 2), ppl.deterministic("d", a, dims="g")),
-    "declare each dimension": lambda a: ppl.prior("b", N, dims="g"),
+    "before it is declared": lambda a: ppl.prior("b", N, dims="g"),
     "label 'x' twice": lambda a: ppl.dim("g", ["x", "x"]),
     r"label g\[1\] is missing": lambda a: ppl.index("g", ["x", None]),
     "needs a vector": lambda a: ppl.prior("b", N, ordered=True),

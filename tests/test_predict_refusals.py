@@ -364,3 +364,108 @@ def test_wrong_arguments_say_what_is_wanted():
             ppl.predict(*args)
     with pytest.raises(ppl.ModelError, match="has no"):
         ppl.predict(model(OLD), trace, var_names="z")
+
+
+def three_effects(code):
+    @ppl.model
+    def model(df):
+        a = ppl.prior("a", ppl.Normal(0, 1), shape=3)
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", a[code(df)]), 1), df.get("y"))
+
+    return model
+
+
+NUMBERED = {
+    "unique": lambda df: np.unique(df.g, return_inverse=True)[1],
+    "factorize": lambda df: pd.factorize(df.g)[0],
+    "codes": lambda df: df.g.astype("category").cat.codes,
+    "ngroup": lambda df: df.groupby("g", observed=True).ngroup(),
+    "index without dims": lambda df: ppl.index("g", df.g),
+}
+
+
+@pytest.mark.parametrize("code", NUMBERED.values(), ids=NUMBERED)
+@pytest.mark.parametrize("new", [["c"], ["c", "b"], list("bcd"), pd.Categorical(["c", "b"])])
+def test_numbered_categories_are_refused_with_a_literal_shape(code, new):
+    model = three_effects(code)
+    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
+        ppl.predict(model(pd.DataFrame({"g": new})), fit(model(OLD)))
+
+
+def test_the_codes_of_a_categorical_serve_with_the_fitted_categories():
+    old, new = (
+        OLD.astype({"g": "category"}),
+        pd.DataFrame({"g": pd.Categorical(["c", "b"], [*"abc"])}),
+    )
+    model = three_effects(lambda df: df.g.cat.codes)
+    trace = fit(model(old))
+    np.testing.assert_allclose(means(model(new), trace), trace["posterior"]["a"][..., [2, 1]])
+    model = three_effects(NUMBERED["unique"])
+    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
+        ppl.predict(model(new), fit(model(old)))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda df: df.g,
+        lambda df: df.g.shift(1, fill_value=0),
+        lambda df: df.g.cumsum() % 3,
+        lambda df: df.groupby("g").cumcount() % 3,
+        lambda df: (df.g != df.g.shift()).astype(int),
+    ],
+)
+def test_codes_that_are_given_lagged_or_summed_are_not_refused(code):
+    model, new = three_effects(code), pd.DataFrame({"g": [2, 1, 1]})
+    trace = fit(model(OLD.assign(g=np.arange(12) % 3)))
+    np.testing.assert_allclose(
+        means(model(new), trace), trace["posterior"]["a"][..., list(code(new))]
+    )
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame])
+def test_a_frame_used_as_a_matrix_needs_the_fitted_columns(table):
+    @ppl.model
+    def linear(X, by_name, y=None):
+        b = ppl.prior("b", ppl.Normal(0, 1), shape=2)
+        m = ppl.deterministic("m", (X[["x", "z"]] if by_name else X) @ b)
+        ppl.observe("y", ppl.Normal(m, 1), y)
+
+    old = table({"x": OLD.x.values, "z": OLD.x.values**2})
+    trace = fit(linear(old, False, OLD.y))
+    for new in ({"z": [0.0], "x": [1.0]}, {"x": [1.0], "w": [0.0]}):
+        with pytest.raises(ppl.ModelError, match="They were x, z"):
+            ppl.predict(linear(table(new), False), trace)
+    trace = fit(linear(old, True, OLD.y))
+    found = means(linear(table({"w": [5.0], "z": [0.0], "x": [1.0]}), True), trace)
+    np.testing.assert_allclose(found, trace["posterior"]["b"][..., :1])
+
+
+def test_a_table_of_all_groups_needs_its_labels_declared(caplog):
+    @ppl.model
+    def levels(g, u, declared, y=None):
+        if declared:
+            ppl.dim("g", u.index)
+        g = ppl.index("g", g)
+        a = ppl.prior("a", ppl.Normal(u, 1), dims="g")
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", a[g]), 1), y)
+
+    u = pd.Series([0.0, 1, 2], list("abc"))
+    with pytest.raises(ppl.ModelError, match=r"only the labels in these rows.*ppl\.dim"):
+        levels(["c", "b"], u, False)
+    trace = fit(levels(OLD.g, u, True, OLD.y))
+    found = means(levels(["c", "b"], u, True), trace)
+    np.testing.assert_allclose(found, trace["posterior"]["a"][..., [2, 1]])
+    assert not caplog.text
+
+
+def test_a_group_level_predictor_is_not_called_a_series(caplog):
+    @ppl.model
+    def levels(g, u, y=None):
+        g = ppl.index("g", g)
+        a, c = ppl.prior("a", ppl.Normal(0, 1), dims="g"), ppl.prior("c", ppl.Normal(0, 1))
+        ppl.observe("y", ppl.Normal(a[g] + (c * u)[g], 1), y)
+
+    u = pd.Series([0.0, 1, 2], list("abc"))
+    ppl.predict(levels(["c", "b"], u[["b", "c"]]), fit(levels(OLD.g, u, OLD.y)))
+    assert "series" not in caplog.text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -61,6 +62,26 @@ def _numbers(value: Any) -> Any:
     return value.value if isinstance(value, Expr) else np.asarray(value)
 
 
+def _explaining(init: Callable[..., None]) -> Any:
+    """A constructor that answers a call in another library's style with its own signature."""
+
+    @functools.wraps(init)
+    def checked(self: Any, *args: Any, **options: Any) -> None:
+        try:
+            init(self, *args, **options)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # the arguments did fit
+                raise
+            form = inspect.signature(type(self))
+            bare = [p.replace(annotation=p.empty) for p in form.parameters.values()]
+            raise TypeError(
+                f"{error}. Write {type(self).__name__}{inspect.Signature(bare)}"
+                + (", and name the parameters after the *." if "*" in str(form) else ".")
+            ) from None
+
+    return checked
+
+
 class Family(Distribution):
     """A built-in distribution.
 
@@ -71,6 +92,10 @@ class Family(Distribution):
 
     rules: ClassVar[Mapping[str, Rule]] = {}
     recipe: ClassVar[tuple[Any, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            cls.__init__ = _explaining(cls.__init__)  # type: ignore[method-assign]
 
     def logp(self, x: Any) -> Any:
         self, value = self._symbolic(), as_expr(x, "x")

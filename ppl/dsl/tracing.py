@@ -83,6 +83,11 @@ class Draft:
         names = _names(dims)
         if dims is None:
             return tuple(f"{name}_dim_{axis}" for axis in range(len(shape)))
+        if len(names) > len(shape) and (early := [x for x in names if x not in self.coords]):
+            raise ModelError(
+                f"{name} uses the dimension {early[0]!r} before it is declared. Call ppl.index or "
+                "ppl.dim for it on an earlier line."
+            )
         if len(names) != len(shape):
             raise ModelError(
                 f"{name} has shape {shape}, which does not fit dims={dims!r}. Name every axis, and "

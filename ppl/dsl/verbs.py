@@ -43,7 +43,13 @@ def prior(
         raise ModelError(
             f"{name} cannot have shape={shape!r}. Give whole numbers, or names as dims=."
         ) from None
-    _require_fit(name, dist, shape, "is declared with")
+    advice = ""
+    if dims is not None and any(f"{dim}_index" in draft.codes for dim in np.atleast_1d(dims)):
+        advice = (
+            "ppl.index declares only the labels in these rows. If other data has an entry for "
+            "every group, declare all the labels before it, with ppl.dim(name, labels)."
+        )
+    _require_fit(name, dist, shape, "is declared with", advice)
     if dist.mixed:
         raise ModelError(
             f"{name} ~ {dist} mixes point masses with a density, which no sampler can move in. "
@@ -106,6 +112,8 @@ def observe(
     `<name>_missing`. For a series that depends on its own past, `dist` is a function from the
     whole series to its distribution, in which each row uses only earlier rows.
     """
+    if isinstance(data, Distribution):
+        raise ModelError(f"The distribution comes first: ppl.observe({name!r}, {data}, data).")
     series = None
     if callable(dist) and not isinstance(dist, Distribution | type):
         shape = current("observe").shape_of(dims) if data is None else np.shape(data)
@@ -273,12 +281,12 @@ def _begin(verb: str, name: str, *dists: Any) -> Draft:
     for dist in dists:
         if not isinstance(dist, Distribution):
             raise ModelError(
-                f"{name} needs a ppl distribution such as ppl.Normal(0, 1), not {dist!r}."
+                f"{name} needs a ppl distribution such as ppl.Normal(0, 1), not {dist!r:.80}."
             )
     return draft
 
 
-def _require_fit(name: str, dist: Distribution, shape: Shape, verb: str) -> None:
+def _require_fit(name: str, dist: Distribution, shape: Shape, verb: str, advice: str = "") -> None:
     """The parameters may be broadcast to the value, but never the value to the parameters."""
     own = dist.shape
     pairs = enumerate(zip(reversed(own), reversed(shape), strict=False))
@@ -286,5 +294,6 @@ def _require_fit(name: str, dist: Distribution, shape: Shape, verb: str) -> None
     if len(own) > len(shape) or not fits:
         raise ModelError(
             f"{name} {verb} shape {shape}, but its distribution {dist} has shape {own}. Make them "
-            "agree: use np.ravel on a column, or index a per-group value by each row's group."
+            "agree: use np.ravel on a column, or index a per-group value by each row's group. "
+            f"{advice}".rstrip()
         )

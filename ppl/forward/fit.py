@@ -21,7 +21,10 @@ class Fit:
 
     def __init__(self, trace: Any, model: Model, check: bool) -> None:
         if "posterior" not in getattr(trace, "children", ()):
-            raise ModelError("The second argument must be a trace with a posterior group.")
+            raise ModelError(
+                "The second argument must be a trace with a posterior group. Open a saved one "
+                "with xarray.load_datatree(path)."
+            )
         posterior = trace["posterior"].to_dataset()
         if lost := [dim for dim in DRAWS if dim not in posterior.variables]:
             raise ModelError(f"The posterior has no {lost[0]} coordinate. Give it unstacked.")

@@ -12,6 +12,7 @@ from ppl.dsl.models import require_model
 from ppl.dsl.parts import kind_of
 from ppl.errors import ModelError, say
 from ppl.forward import groups
+from ppl.forward.columns import require_same_columns
 from ppl.forward.fit import Fit
 from ppl.forward.rows import Rows
 from ppl.forward.simulation import Fitted, Simulation, factors, outcome, parameters, report_factors
@@ -133,6 +134,7 @@ def _prepared(
         groups.require_same_meaning(model, fit, labels, pointwise)
         drawn = [value.params for value, draws in fitted.items() if draws.new.any()]
         if check:
+            require_same_columns(rows.model, fit, names)
             rows.require_other_data()
             rows.check([name for name in names if name not in model.unknowns] + drawn)
     for name, item in model.gaps.items():

@@ -1,15 +1,16 @@
 """Other rows than those of the fit. Calling the function on more rows shows how it uses them."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ppl.dsl import Model
-from ppl.dsl.tracing import Replay, trace
 from ppl.errors import ModelError, listed, say
+from ppl.forward.columns import ALTERNATING, numbers_itself
 from ppl.forward.fit import Fit, View, among, counts_from, crop, difference, ends_with
-from ppl.forward.tables import extremes_of, taken_from
+from ppl.forward.tables import extremes_of, retraced, taken_from
 from ppl.graph import Array
 from ppl.sampling import provenance
 from ppl.sampling.provenance import columns_of, digest, plain
@@ -161,7 +162,8 @@ class Rows:
         for name, column in columns.items():
             self._require_same_levels(name, column, copied, (rows, scalars))
         fixed = _unknown_shapes(copied) == _unknown_shapes(self.model)
-        if fixed and not (sorts or as_many) and self._looks_back(keys, [-1, 0]):
+        per_row = _outcome_shapes(copied) != _outcome_shapes(self.model)
+        if fixed and per_row and not (sorts or as_many) and self._looks_back(keys, [-1, 0]):
             say(
                 "These rows depend on the rows before them, and are taken as a new series. To "
                 "forecast, give the history followed by missing rows."
@@ -198,6 +200,17 @@ class Rows:
         levels, values = provenance.levels_digest(column), plain(column)
         if not levels or name not in self.changed:
             return
+        same = levels == self.fit.record["columns"][name][-1]
+        error = ModelError(
+            f"The model numbers the values in {name} by itself, and these are not numbered "
+            "as in the fit. Use ppl.index and dims= to match them by label, or give "
+            "pd.get_dummies a Categorical with the fitted categories."
+        )
+        counts = dict.fromkeys(probe[1], len(ALTERNATING))
+        for row in {0, len(values) // 2, len(values) - 1}:  # a zero in one row may hide the codes
+            copies = dict.fromkeys(probe[0], 0 * ALTERNATING + row)
+            if numbers_itself(self.fit, column, same, name, partial(self._traced, copies, counts)):
+                raise error
         novel = values.max() + 3 if values.dtype.kind in "iu" else "~"
         other = self._traced(*probe, {name: np.append(values, [novel] * ADDED)})
         for key, shape in _unknown_shapes(other).items() if other else ():
@@ -206,14 +219,8 @@ class Rows:
                 if m != n + 1 or not self.fit.by_position(self.model, dim):
                     continue
                 order = np.argsort(values.astype(str))  # pd.factorize goes by first appearance
-                if levels != self.fit.record["columns"][name][-1] or any(
-                    self._looks_back(probe[0], first) for first in (order, order[::-1])
-                ):
-                    raise ModelError(
-                        f"{key} has an entry for each value in {name}, and these are not numbered "
-                        "as in the fit. Use ppl.index and dims= to match them by label, or give "
-                        "pd.get_dummies a Categorical with the fitted categories."
-                    )
+                if not same or any(self._looks_back(probe[0], x) for x in (order, order[::-1])):
+                    raise error
 
     def _looks_back(self, keys: Collection[str], first: Any) -> bool:
         """Whether the outcomes change when copies of some rows are put before the others."""
@@ -231,12 +238,7 @@ class Rows:
                 return taken_from(key, value, rows[key], new)
             return scalars.get(key, value)
 
-        try:
-            bound = provenance.with_arguments(self.model, change)
-            with np.errstate(all="ignore"):
-                return trace(self.model.function, bound.args, bound.kwargs, Replay(probe=True))
-        except Exception:  # these rows are made up, and the user's code may refuse them in any way
-            return None
+        return retraced(self.model, change)
 
 
 def _unknown_shapes(model: Model) -> dict[str, tuple[int, ...]]:

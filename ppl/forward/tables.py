@@ -1,11 +1,24 @@
 """Made-up versions of a model's arguments, in the types that the user gave."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ppl.dsl import Model
+from ppl.dsl.tracing import Replay, trace
 from ppl.graph import Array
+from ppl.sampling.provenance import with_arguments
+
+
+def retraced(model: Model, change: Callable[[str, Any], Any]) -> Model | None:
+    """The model with `change(name, value)` for each argument. None if it cannot be built."""
+    try:
+        bound = with_arguments(model, change)
+        with np.errstate(all="ignore"):
+            return trace(model.function, bound.args, bound.kwargs, Replay(probe=True))
+    except Exception:  # this data is made up, and the user's code may refuse it in any way
+        return None
 
 
 def taken_from(key: str, table: Any, rows: Any, new: Mapping[str, Array]) -> Any:

@@ -12,6 +12,9 @@ from ppl.errors import ModelError
 type Array = NDArray[Any]
 type Shape = tuple[int, ...]
 
+NUMBERS = "Convert text with pd.to_numeric, or turn labels into codes with ppl.index."
+RANKS = "For an ordered Categorical y, give its ranks: y.cat.codes.where(y.notna())."
+
 # Told of each labelled object that loses its labels here, so that a model can check their order.
 label_watcher: ContextVar[Callable[[Any, Array], None] | None] = ContextVar("labels", default=None)
 
@@ -37,7 +40,8 @@ def as_array(data: Any, name: str = "data") -> Array:
     except ValueError as error:
         raise ModelError(f"{name} is not a rectangular array of numbers: {error}") from None
     if raw.dtype.kind in "OUST":
-        raw = _from_objects(raw.astype(object), name)
+        ordered = getattr(getattr(data, "dtype", None), "ordered", False)
+        raw = _from_objects(raw.astype(object), name, RANKS if ordered else NUMBERS)
     if raw.dtype.kind not in "biuf":
         raise ModelError(f"{name} has dtype {raw.dtype}; convert it to real numbers first.")
     values = np.array(raw, dtype=np.float64, order="C")
@@ -46,7 +50,7 @@ def as_array(data: Any, name: str = "data") -> Array:
     return values
 
 
-def _from_objects(raw: Array, name: str) -> Array:
+def _from_objects(raw: Array, name: str, advice: str) -> Array:
     import pandas as pd
 
     values = np.full(raw.shape, np.nan)
@@ -55,7 +59,7 @@ def _from_objects(raw: Array, name: str) -> Array:
         if isinstance(item, str | bytes) or not hasattr(item, "__float__"):
             raise ModelError(
                 f"{subscript(name, position)} is {item!r}, a {type(item).__name__} and not a "
-                "number. Convert text with pd.to_numeric, or turn labels into codes with ppl.index."
+                f"number. {advice}"
             )
         values[position] = item
     return values

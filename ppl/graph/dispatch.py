@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.errors import ModelError
 from ppl.graph import linalg, ops, products, reductions
 from ppl.graph.arrays import broadcast, end_to_end, positions, scatter, take
 from ppl.graph.expr import NUMPY, Expr, as_expr
@@ -71,6 +72,20 @@ def _outer(op: Callable[..., Expr]) -> Callable[[Any, Any], Expr]:
     return lambda a, b: op(as_expr(a)[(..., *[None] * as_expr(b).ndim)], b)
 
 
+def _on_truths(op: Callable[..., Expr]) -> Callable[[Any, Any], Expr]:
+    def apply(a: Any, b: Any) -> Expr:
+        for x in (a, b):
+            known = as_expr(x).value
+            if type(x) is int or (known is not None and (known != (known != 0)).any()):
+                raise ModelError(
+                    f"On unknowns, & and | are logical, and {as_expr(x)} is not True or False. "
+                    "Put each comparison in brackets; for a bit, write z // 2**k % 2."
+                )
+        return op(a, b)
+
+    return apply
+
+
 _REARRANGING = (
     "reshape ravel transpose swapaxes moveaxis matrix_transpose squeeze expand_dims atleast_1d "
     "atleast_2d flip roll repeat tile delete diag diagonal tril triu take_along_axis"
@@ -114,8 +129,8 @@ NUMPY.update(
     greater_equal=lambda a, b: ops.less_equal(b, a),
     logical_not=lambda x: ops.equal(x, 0),
     invert=lambda x: ops.equal(x, 0),
-    bitwise_and=ops.logical_and,
-    bitwise_or=ops.logical_or,
+    bitwise_and=_on_truths(ops.logical_and),
+    bitwise_or=_on_truths(ops.logical_or),
     isnan=lambda x: x != x,
     isinf=lambda x: abs(x) == np.inf,
     isfinite=lambda x: abs(x) < np.inf,

@@ -68,7 +68,8 @@ class Entry:
             inspect.signature(self.function).bind(None, **options)
         except TypeError as error:
             raise ModelError(
-                f"Sampler {self} {error}. Its options: {', '.join(self.options) or 'none'}."
+                f"Sampler {self} {error}. Its options: {', '.join(self.options) or 'none'}. "
+                "ppl.sample itself takes seed=, draws=, tune=, chains= and more: see its help."
             ) from None
 
     def __str__(self) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ppl.dsl import Model
 from ppl.dsl.models import require_model
-from ppl.errors import ConvergenceWarning, ModelError, require_count, say
+from ppl.errors import ConvergenceWarning, ModelError, listed, require_count, say
 from ppl.process import one_blas_thread
 from ppl.sampling import convergence, remote, trace
 from ppl.sampling.contract import Draws, Run
@@ -84,6 +84,9 @@ def sample(
     job, settings = _settle(model, sampler, given, earlier)
     saver = None if checkpoint is None else Checkpoint(checkpoint, earlier)
     job.prepare()
+    if model.observed and not any(item.present.any() for item in model.observed.values()):
+        law = "the prior and the factors" if model.factors else "the prior"
+        say(f"No data was given for {listed(model.observed)}, so these draws follow only {law}.")
     began = time.perf_counter()
 
     def build(result: Result) -> xr.DataTree:
@@ -135,6 +138,8 @@ def _settle(
     model: Model, sampler: Any, given: dict[str, Any], earlier: Earlier | None
 ) -> tuple[Job, dict[str, Any]]:
     """Fill in the defaults, or the earlier run's values. Also return the settings to save."""
+    if isinstance(sampler, int | np.integer):
+        raise ModelError(f"The second argument of ppl.sample is a sampler. Write draws={sampler}.")
     if sampler == "auto":
         sampler = earlier.settings["sampler"] if earlier else _automatic(model)
     entry = registry().find("sampler", sampler)
