@@ -96,4 +96,6 @@ def _stamps(module: str) -> tuple[float, ...]:
 
 @functools.cache
 def _explain_wait() -> None:
-    print("ppl: compiling a sampler or step on its first use. It is then cached.", file=sys.stderr)
+    print(
+        "ppl: compiling a new sampler or step. This happens once per installation.", file=sys.stderr
+    )

@@ -1,6 +1,7 @@
 """The cores and the memory that a run may use."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,11 +16,28 @@ def on_threads[T, U](function: Callable[[T], U], items: Iterable[T], cores: int)
     items = list(items)
     if cores == 1 or len(items) < 2:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(cores)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    # One task a thread, not one an item: Ctrl-C is not safe in the middle of queueing a task.
+    waiting = deque(enumerate(items))
+    results: dict[int, U] = {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    i, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[i] = function(item)
+        finally:
+            waiting.clear()
+
+    with ThreadPoolExecutor(cores) as pool:
+        try:
+            for task in [pool.submit(work) for _ in range(cores)]:
+                task.result()
+        finally:
+            waiting.clear()
+    return [results[i] for i in range(len(items))]
 
 
 def as_cores(cores: int | None) -> int:
