@@ -1,5 +1,7 @@
 """Rejection sampling, against closed forms."""
 
+import gc
+import importlib
 import os
 import re
 import signal
@@ -229,6 +231,8 @@ def test_ctrl_c_stops_a_long_run(sampler):
     x = np.random.default_rng(0).normal(size=200_000)
     model = of(lambda: ppl.factor("f", -1e-6 * np.logaddexp(x, ppl.prior("a", ppl.Normal(0, 1)))))
     options = {"axes": {"a": np.linspace(-5, 5, 10**6)}} if sampler == "grid" else {"draws": 10**6}
+    importlib.import_module("polars")  # it changes how SIGINT is delivered
+    gc.collect()  # Python drops a KeyboardInterrupt that lands in a finaliser of earlier garbage
     timer = threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT])
     began = time.process_time()
     timer.start()

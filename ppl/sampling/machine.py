@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +34,8 @@ def on_threads[T, U](function: Callable[[T], U], items: Iterable[T], cores: int)
     with ThreadPoolExecutor(cores) as pool:
         try:
             for task in [pool.submit(work) for _ in range(cores)]:
+                while not wait([task], timeout=0.1).done:
+                    pass  # once polars is imported, Ctrl-C does not wake a wait with no timeout
                 task.result()
         finally:
             waiting.clear()
