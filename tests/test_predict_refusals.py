@@ -1,5 +1,7 @@
 """The silent mistakes of prediction are refused, and their harmless neighbours are not."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -390,6 +392,132 @@ def test_numbered_categories_are_refused_with_a_literal_shape(code, new):
     model = three_effects(code)
     with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
         ppl.predict(model(pd.DataFrame({"g": new})), fit(model(OLD)))
+
+
+DAYS = pd.to_datetime(["2019-03-01", "2020-03-01", "2021-03-01", "2022-03-01"])
+LEVELS = {
+    "text": pd.Index(list("abcd")),
+    "years": pd.Index([2019.0, 2020, 2021, 2022]),
+    "doses": pd.array([0.1, 0.25, 0.5, 0.75], "Float64"),
+    "instants": DAYS,
+    "zoned": DAYS.tz_localize("Europe/Paris"),
+    "periods": DAYS.to_period("M"),
+    "dates": pd.Index(DAYS.date),
+    "durations": DAYS - DAYS[0],
+}
+
+
+def effects(design, size=None):
+    """A model with a coefficient for each code, or for each column of a matrix."""
+
+    @ppl.model
+    def model(df):
+        x = np.asarray(design(df))
+        n = size or (x.shape[1] if x.ndim > 1 else x.max() + 1)
+        a = ppl.prior("a", ppl.Normal(0, 1), shape=n)
+        m = ppl.deterministic("m", x @ a if x.ndim > 1 else a[x])
+        ppl.observe("y", ppl.Normal(m, 1), df.get("y"))
+
+    return model
+
+
+@pytest.mark.parametrize("levels", LEVELS.values(), ids=LEVELS)
+@pytest.mark.parametrize(
+    ("design", "size"),
+    [
+        (NUMBERED["factorize"], 3),
+        (NUMBERED["unique"], None),
+        (NUMBERED["codes"], 3),
+        (lambda df: pd.get_dummies(df.g), 3),
+    ],
+    ids=["factorize", "unique", "codes", "dummies"],
+)
+def test_numbered_categories_of_any_type_are_right_or_refused(levels, design, size):
+    model = effects(design, size)
+    trace = fit(model(OLD.assign(g=levels[np.arange(12) % 3])))
+    with pytest.raises(ppl.ModelError, match=r"df\.g by itself.*ppl\.index"):
+        ppl.predict(model(pd.DataFrame({"g": levels[[1, 2, 3]]})), trace)
+    if design is not NUMBERED["factorize"]:
+        found = means(model(pd.DataFrame({"g": levels[[2, 0, 1]]})), trace)
+        np.testing.assert_allclose(found, trace["posterior"]["a"][..., [2, 0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("design", "old", "new"),
+    [
+        (lambda df: pd.factorize(df.g)[0], [True, False], [False, True]),
+        (lambda df: pd.factorize(df.g > 0)[0], [1.5, -0.5], [-2.5, 0.7]),
+        (lambda df: pd.factorize(df.g.dt.year)[0], DAYS[:2], pd.date_range(DAYS[1], periods=2)),
+        (lambda df: pd.factorize(df.g.dt.day_of_week > 4)[0], DAYS[:2], DAYS[1:3]),
+        (lambda df: pd.get_dummies(df.g.dt.year), DAYS[:2], DAYS[1:3]),
+    ],
+)
+def test_categories_made_from_a_column_are_refused(design, old, new):
+    model = effects(design, 2)
+    trace = fit(model(pd.DataFrame({"g": old, "y": 1.0})))
+    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
+        ppl.predict(model(pd.DataFrame({"g": new})), trace)
+
+
+def test_a_numbered_column_that_is_also_a_trend_is_refused():
+    @ppl.model
+    def model(year, y=None):
+        a, b = ppl.prior("a", ppl.Normal(0, 1), shape=3), ppl.prior("b", ppl.Normal(0, 1))
+        ppl.observe("y", ppl.Normal(a[pd.factorize(year)[0]] + b * (year - 2020), 1), y)
+
+    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
+        ppl.predict(model([2021.0, 2020.0]), fit(model([2019.0, 2020, 2021], np.ones(3))))
+
+
+CONTINUOUS = {
+    "powers": lambda df: np.c_[df.x, np.log(df.x), df.x**2],
+    "steps": lambda df: np.c_[df.x > 2, np.floor(df.x)],
+    "fixed bins": lambda df: pd.get_dummies(pd.cut(df.x, [0, 1.5, 2, 9])),
+    "both sides": lambda df: pd.get_dummies(df.x > 2),
+    "series": lambda df: np.c_[df.x.cummax(), df.x.cummin(), df.x.diff().fillna(0)],
+    "running maximum": lambda df: np.c_[df.x.cummax()],
+    "first value": lambda df: np.full((len(df), 1), df.x.iloc[0]),
+    "days": lambda df: np.c_[(df.day - DAYS[0]).dt.days / 365],
+    "given codes": lambda df: df.day.dt.day_of_week,
+    "every weekday": lambda df: pd.get_dummies(df.day.dt.day_of_week),
+    "and a trend": lambda df: np.c_[pd.get_dummies(df.day.dt.day_of_week), np.arange(len(df))],
+}
+
+
+@pytest.mark.parametrize("design", CONTINUOUS.values(), ids=CONTINUOUS)
+def test_new_values_of_a_continuous_predictor_are_not_refused(design):
+    model = effects(design)
+    new = OLD[:8].assign(x=np.linspace(2.9, 1.1, 8), day=pd.date_range("2023-05-03", periods=8))
+    trace = fit(model(OLD))
+    a, x = trace["posterior"]["a"].values, np.asarray(design(new))
+    np.testing.assert_allclose(means(model(new), trace), a @ x.T if x.ndim > 1 else a[..., x])
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        np.array([np.inf, np.nan, 1]),
+        np.arange("2020-01", "2020-04", dtype="M8[M]"),
+        [date.max] * 3,
+        [(1, 2), (3, 4), (1, 2)],
+        pd.array([True, None, False]),
+    ],
+)
+def test_an_awkward_column_does_not_stop_prediction(new):
+    @ppl.model
+    def model(note, y=None):
+        ppl.observe("y", ppl.Normal(ppl.prior("b", ppl.Normal(0, 1)) * np.ones(len(note)), 1), y)
+
+    assert "predictions" in ppl.predict(model(new), fit(model(["a", "b"], np.ones(2))))
+
+
+def test_outcomes_with_a_bound_for_each_row_are_not_taken_as_categories():
+    @ppl.model
+    def trials(n, y):
+        ppl.observe("y", ppl.Binomial(n, ppl.prior("p", ppl.Beta(1, 1))), y)
+
+    trace = fit(trials([5, 6], [1, 2]))
+    assert "log_likelihood" in ppl.log_likelihood(trials([50, 9, 2], [7, 3, 1]), trace)
 
 
 def test_the_codes_of_a_categorical_serve_with_the_fitted_categories():

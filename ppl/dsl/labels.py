@@ -78,6 +78,10 @@ class Labels:
         return [None if type(axis).__name__ == "RangeIndex" else axis for axis in axes]
 
 
+def counts_from(first: int, labels: Array) -> bool:
+    return labels.dtype.kind in "iu" and np.array_equal(labels, np.arange(len(labels)) + first)
+
+
 def flat_index(dim: str, labels: Any) -> Any:
     """Any collection of labels as a flat pandas Index, with none missing."""
     import pandas as pd

@@ -1,6 +1,7 @@
 """Columns and categories that a model takes by position must be where they were in the fit."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,43 +35,35 @@ def require_same_columns(model: Model, fit: Fit, names: Sequence[str]) -> None:
 
 
 def numbers_itself(
-    fit: Fit, column: Any, same: bool, name: str, copies: Callable[[Any], Model | None]
+    fit: Fit, name: str, column: Any, others: Any, same: bool, copies: Callable[..., Model | None]
 ) -> bool:
     """Whether the function numbers a column's categories otherwise than it did in the fit.
 
-    `copies({name: values})` is the model on copies of one row, with these values in the column. Two
-    categories that the function numbers are alike when each is alone, and apart when they
-    alternate. A lag or a running sum would also carry the difference into the other's rows.
+    `copies({name: values})` is the model on copies of one row, with these values in the column.
+    When its first value alternates with one of the `others`, numbering leaves the rows of one as
+    they are alone, and changes the rest. A lag or a running sum would carry the change into both.
     `same` is whether the column's categories are the fitted ones.
     """
+    import pandas as pd
+
     values, dtype = plain(column), getattr(column, "dtype", None)
-    categories = dtype.categories if dtype is not None and hasattr(dtype, "ordered") else None
-    first = values[0]
-    spare = first + 1 if isinstance(first, int | np.integer) else f"{first}~"
-    pool = values if categories is None else categories
-    second = next((x for x in pool if str(x) != str(first)), spare)
-
-    def traced(pattern: Any) -> Model | None:
-        made = [(first, second)[i] for i in pattern]
-        if categories is None:
-            return copies({name: np.array(made)})
-        import pandas as pd
-
-        return copies({name: pd.Categorical(made, pool if same and len(pool) > 1 else None)})
-
-    patterns = 0 * ALTERNATING, ALTERNATING, 0 * ALTERNATING + 1, 1 - ALTERNATING
-    models = [model for model in map(traced, patterns) if model]
-    if len(models) < len(patterns) or any(
-        len({str(model.coords.get(dim)) for model in models}) > 1 for dim in fit.labels
-    ):
-        return False  # it looks the values up, or they become labels
-    alone, mixed, other, swapped = (fit.view(m, [*m.observed, *m.deterministics]) for m in models)
-    same &= categories is None or len(set(values)) == len(categories)
-    for key, x in alone.items():
-        if key[1] != "data" and x.shape[:1] == ALTERNATING.shape and x.shape == mixed[key].shape:
-            moved = ~np.isclose(x, mixed[key], 1e-9, 1e-12, True).reshape(len(x), -1).all(1)
-            apart = len(set(moved == ALTERNATING)) == 1
-            by_appearance = not difference({key: mixed[key]}, swapped)  # as in pd.factorize
-            if apart and not difference({key: x}, other) and (by_appearance or not same):
+    levels = dtype.categories if dtype is not None and hasattr(dtype, "ordered") else ()
+    first, fixed = values[0], levels if same and len(levels) > 1 else None
+    second = next((x for x in chain(levels, others) if str(x) != str(first)), first)
+    patterns = 0 * ALTERNATING, 0 * ALTERNATING + 1, ALTERNATING, 1 - ALTERNATING
+    pair = np.array([first, second]) if np.isscalar(first) else np.fromiter((first, second), object)
+    made = (pd.Categorical(pair[i], fixed) if len(levels) else pair[i] for i in patterns)
+    models = [model for x in made if (model := copies({name: x}))]
+    if len(models) < len(patterns) or not fit.alike(*models[:2]):
+        return False  # it looks the values up, or they set labels or sizes
+    views = [fit.view(m, [*m.observed, *m.deterministics]) for m in models]
+    same &= not len(levels) or len(set(values)) == len(levels)
+    for key, x in views[0].items():
+        if x.shape[:1] == ALTERNATING.shape and all(view[key].shape == x.shape for view in views):
+            rows = np.array([view[key].reshape(len(x), -1) for view in views])
+            like = np.isclose(rows[2:, None], rows[:2], 1e-9, 1e-12, True).all(-1)  # mixed, alone
+            kept = np.where(patterns[2:], like[:, 1], like[:, 0])
+            apart = all(len(set(k == ALTERNATING)) == 1 for k in kept) and not like.all(-1).any()
+            if apart and (not same or kept[0, 0] == kept[1, 0]):  # pd.factorize goes by appearance
                 return True
     return False

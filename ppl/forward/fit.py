@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl import Model, Observed, Unknown
-from ppl.dsl.labels import Labels
+from ppl.dsl.labels import Labels, counts_from
 from ppl.errors import ModelError, say
 from ppl.forward.simulation import Fitted
 from ppl.graph import Array, Expr, evaluate, positions
@@ -82,6 +82,11 @@ class Fit:
             for first in (0, 1)
         )
 
+    def alike(self, a: Model, b: Model) -> bool:
+        """Whether the unknowns of two models have the same shapes and labels."""
+        labels = all(str(a.coords.get(dim)) == str(b.coords.get(dim)) for dim in self.labels)
+        return labels and unknown_shapes(a) == unknown_shapes(b)
+
     def values(self, model: Model) -> dict[Expr, Fitted]:
         """The draws of each unknown that the trace holds, matched by label or by position."""
         return {
@@ -140,8 +145,8 @@ class Fit:
         return {key: x + np.zeros(shapes.get(key, ())) for key, x in pairs} | data
 
 
-def counts_from(first: int, labels: Array) -> bool:
-    return labels.dtype.kind in "iu" and np.array_equal(labels, np.arange(len(labels)) + first)
+def unknown_shapes(model: Model) -> dict[str, tuple[int, ...]]:
+    return {name: u.shape for name, u in model.unknowns.items() if name not in model.gaps}
 
 
 def _find(fitted: Labels, given: Labels) -> Array:

@@ -1,16 +1,17 @@
 """Other rows than those of the fit. Calling the function on more rows shows how it uses them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ppl.dsl import Model
+from ppl.dsl.labels import counts_from
 from ppl.errors import ModelError, listed, say
 from ppl.forward.columns import ALTERNATING, numbers_itself
-from ppl.forward.fit import Fit, View, among, counts_from, crop, difference, ends_with
-from ppl.forward.tables import extremes_of, retraced, taken_from
+from ppl.forward.fit import Fit, View, among, crop, difference, ends_with, unknown_shapes
+from ppl.forward.tables import STEPS, extremes_of, retraced, spread_of, taken_from
 from ppl.graph import Array
 from ppl.sampling import provenance
 from ppl.sampling.provenance import columns_of, digest, plain
@@ -57,7 +58,7 @@ class Rows:
 
     def require_sizes(self, model: Model) -> None:
         """Without labels, an unknown changes its size only in a forecast, or with its codes."""
-        for name, shape in _unknown_shapes(model).items():
+        for name, shape in unknown_shapes(model).items():
             for axis, dim in enumerate(model.unknowns[name].dims):
                 now, then = shape[axis], self.fit.posterior.sizes.get(dim, shape[axis])
                 forecast = now > then and self.fit.known and not self.changed
@@ -148,20 +149,20 @@ class Rows:
             if name in self.changed or not (as_many and name in self.fit.record["columns"])
         }
         extremes = {name: extremes_of(plain(column)) for name, column in columns.items()}
-        trials = [
-            {name: found[i] for name, found in extremes.items() if i < len(found)}
-            for i in range(max(map(len, extremes.values()), default=0))
-        ]
-        while trials:  # all columns at once, then halves, to find any that the model objects to
-            probe = self._traced(rows, scalars, new := trials.pop())
-            usable = probe and _unknown_shapes(probe) == _unknown_shapes(copied)
-            if probe and usable and len(new) == 1:
+
+        def unscaled(new: Mapping[str, Array]) -> bool:
+            probe = self._traced(rows, scalars, new)
+            if not probe or unknown_shapes(probe) != unknown_shapes(copied):
+                return False
+            if len(new) == 1:
                 self._require_unscaled(view, probe, sorts, f" of {listed(new)}")
-            elif len(new) > 1 and not (probe and usable and not self._rescaled(view, probe, sorts)):
-                trials += [dict(list(new.items())[half::2]) for half in (0, 1)]
-        for name, column in columns.items():
-            self._require_same_levels(name, column, copied, (rows, scalars))
-        fixed = _unknown_shapes(copied) == _unknown_shapes(self.model)
+            return not self._rescaled(view, probe, sorts)
+
+        for i in range(max(map(len, extremes.values()), default=0)):
+            _failing({name: x[i] for name, x in extremes.items() if i < len(x)}, unscaled)
+        for name in self._maybe_numbered(columns, keys, scalars):
+            self._require_same_levels(name, columns[name], copied, (rows, scalars))
+        fixed = unknown_shapes(copied) == unknown_shapes(self.model)
         per_row = _outcome_shapes(copied) != _outcome_shapes(self.model)
         if fixed and per_row and not (sorts or as_many) and self._looks_back(keys, [-1, 0]):
             say(
@@ -185,7 +186,7 @@ class Rows:
     def _require_unpaired(self, copied: Model | None, size: int) -> None:
         """Refuse an unknown that has an entry for each row, if these are other rows."""
         for unknown in self.model.unknowns.values() if self.changed else ():
-            grown = _unknown_shapes(copied or self.model).get(unknown.name, ())
+            grown = unknown_shapes(copied or self.model).get(unknown.name, ())
             for dim, n, m in zip(unknown.dims, unknown.shape, grown, strict=False):
                 if self.fit.by_position(self.model, dim) and (m > n if copied else n == size):
                     raise ModelError(
@@ -193,34 +194,51 @@ class Rows:
                         f"{listed(sorted(self.changed), 4)} are not those of the fit. {ADVICE}"
                     )
 
+    def _maybe_numbered(self, columns: Mapping[str, Any], keys: set[str], counts: Any) -> list[str]:
+        """The changed columns, less those that mean the same after a spread of made-up rows."""
+        values = {k: x for k in columns if k in self.changed and (x := plain(columns[k])).ndim == 1}
+        spreads = {k: s for k, x in values.items() if len(s := spread_of(x)) == len(STEPS)}
+        rows = {key: np.r_[0 * STEPS, : len(self.tables[key])] for key in keys}
+        traced = partial(self._traced, rows, {k: self.scalars[k] + len(STEPS) for k in counts})
+        if not (base := spreads and traced()):
+            return [*values]
+        names = [*base.observed, *base.deterministics]
+        own = {key: x[len(STEPS) :] for key, x in self._arrays(base, names).items()}
+
+        def unmoved(way: int, some: Mapping[str, Array]) -> bool:
+            probe = traced({k: np.append(s[::way], values[k]) for k, s in some.items()})
+            view = probe and self.fit.alike(probe, base) and self.fit.view(probe, names)
+            return bool(view and ends_with(own, view))
+
+        moved = _failing(spreads, lambda some: unmoved(1, some) and unmoved(-1, some))
+        return [name for name in values if name in moved or name not in spreads]
+
     def _require_same_levels(
         self, name: str, column: Any, copied: Model, probe: tuple[Any, Any]
     ) -> None:
         """Refuse categories that the function numbers by itself, if they are not as they were."""
-        levels, values = provenance.levels_digest(column), plain(column)
-        if not levels or name not in self.changed:
-            return
-        same = levels == self.fit.record["columns"][name][-1]
+        spread = spread_of(values := plain(column))
+        same = provenance.levels_digest(column) == self.fit.record["columns"][name][-1]
         error = ModelError(
-            f"The model numbers the values in {name} by itself, and these are not numbered "
-            "as in the fit. Use ppl.index and dims= to match them by label, or give "
-            "pd.get_dummies a Categorical with the fitted categories."
+            f"The model numbers the values in {name} by itself, or counts from the first, and not "
+            "as in the fit. Use ppl.index and dims= to match them by label, give pd.get_dummies "
+            "a Categorical with the fitted categories, or pass the origin as an argument."
         )
         counts = dict.fromkeys(probe[1], len(ALTERNATING))
-        for row in {0, len(values) // 2, len(values) - 1}:  # a zero in one row may hide the codes
-            copies = dict.fromkeys(probe[0], 0 * ALTERNATING + row)
-            if numbers_itself(self.fit, column, same, name, partial(self._traced, copies, counts)):
+        # A zero in one row may hide the codes, and two near dates may share a month.
+        for row, others in (0, values), (len(values) // 2, spread), (-1, spread[::-1]):
+            copies = partial(self._traced, dict.fromkeys(probe[0], 0 * ALTERNATING + row), counts)
+            if numbers_itself(self.fit, name, column, others, same, copies):
                 raise error
-        novel = values.max() + 3 if values.dtype.kind in "iu" else "~"
-        other = self._traced(*probe, {name: np.append(values, [novel] * ADDED)})
-        for key, shape in _unknown_shapes(other).items() if other else ():
-            unknown = copied.unknowns[key]
-            for dim, n, m in zip(unknown.dims, unknown.shape, shape, strict=True):
-                if m != n + 1 or not self.fit.by_position(self.model, dim):
-                    continue
-                order = np.argsort(values.astype(str))  # pd.factorize goes by first appearance
-                if not same or any(self._looks_back(probe[0], x) for x in (order, order[::-1])):
-                    raise error
+        # If one category more changes the model, but another name for one does not, it counts them.
+        more = self._traced(*probe, {name: np.concatenate([values, spread[-1:], values[-1:]])})
+        if not (more and self.fit.alike(more, copied)):
+            text = np.array([*map(str, both := np.append(values, values[[0, -1]]))])
+            renamed = self._traced(*probe, {name: np.where(text == text[0], spread[-1], both)})
+            order = np.argsort(text[:-ADDED])  # pd.factorize goes by first appearance
+            moves = (self._looks_back(probe[0], x) for x in (order, order[::-1]))
+            if renamed and self.fit.alike(renamed, copied) and (not same or (more and any(moves))):
+                raise error
 
     def _looks_back(self, keys: Collection[str], first: Any) -> bool:
         """Whether the outcomes change when copies of some rows are put before the others."""
@@ -241,8 +259,12 @@ class Rows:
         return retraced(self.model, change)
 
 
-def _unknown_shapes(model: Model) -> dict[str, tuple[int, ...]]:
-    return {name: u.shape for name, u in model.unknowns.items() if name not in model.gaps}
+def _failing(columns: dict[str, Array], passes: Callable[[dict[str, Array]], bool]) -> list[str]:
+    """The columns that fail a test by themselves. It is tried on all at once, then on halves."""
+    if passes(columns):
+        return []
+    halves = (dict(list(columns.items())[half::2]) for half in (0, 1))
+    return [*columns] if len(columns) < 2 else [k for x in halves for k in _failing(x, passes)]
 
 
 def _outcome_shapes(model: Model) -> list[tuple[int, ...]]:

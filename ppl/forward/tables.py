@@ -1,6 +1,7 @@
 """Made-up versions of a model's arguments, in the types that the user gave."""
 
 from collections.abc import Callable, Mapping
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from ppl.dsl import Model
 from ppl.dsl.tracing import Replay, trace
 from ppl.graph import Array
 from ppl.sampling.provenance import with_arguments
+
+STEPS = np.arange(-60, 61)
+LEAP = timedelta(days=32, hours=1, minutes=1)  # its multiples visit each month, weekday and hour
 
 
 def retraced(model: Model, change: Callable[[str, Any], Any]) -> Model | None:
@@ -51,9 +55,27 @@ def extremes_of(values: Array) -> list[Array]:
     if values.dtype.kind == "b":
         ends = [(False, False), (True, True)]
     else:
-        reach = high - low + (np.timedelta64(40, "D") if values.dtype.kind == "M" else 1)
+        margin = np.timedelta64(40, "D") if values.dtype.kind == "M" else 1
+        reach = (high + margin).astype(values.dtype) - low
         ends = [(high + 2 * reach, high + reach), (low - 2 * reach, low - reach)]
         ends += [(low / 4, low / 2)] if values.dtype.kind == "f" else []
     ends += [pair[::-1] for pair in ends] if len(values) == 1 else []
     shape = (1, *values.shape[1:])
     return [np.concatenate([values, np.full(shape, a), np.full(shape, b)]) for a, b in ends]
+
+
+def spread_of(values: Array) -> Array:
+    """Made-up values for a column: a few for text or integers, otherwise one for each of STEPS."""
+    import pandas as pd
+
+    known, kind = values[pd.notna(values)], values.dtype.kind
+    if kind in "bf":
+        reach = abs(known[np.isfinite(known)]).max(initial=1)
+        return STEPS > 0 if kind == "b" else STEPS * reach / 20
+    if kind in "iu":
+        return np.array([known.max() + 1, known.max() + 3])
+    try:
+        step = np.timedelta64(LEAP) if kind in "mM" else LEAP if isinstance(known[0], date) else 1
+        return np.array([known[0] + k * step for k in STEPS.tolist()]).astype(values.dtype)
+    except (TypeError, ValueError, OverflowError, IndexError):  # it has no arithmetic, or no room
+        return np.array(["~"])

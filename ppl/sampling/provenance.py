@@ -149,13 +149,13 @@ def digest(column: Any) -> str:
 
 
 def levels_digest(column: Any) -> str:
-    """A digest of the categories in a column of text or whole numbers. Empty for any other."""
+    """A digest of the categories of a column, or else of its distinct values."""
     if hasattr(categories := getattr(getattr(column, "dtype", None), "categories", None), "shape"):
         return digest(categories)
-    if (values := plain(column)).dtype.kind not in "iuOUT" or values.ndim != 1:
+    if (values := plain(column)).ndim != 1:
         return ""
-    whole = values.dtype.kind in "iu"
-    return digest(np.unique(values) if whole else sorted(set(map(str, values.tolist()))))
+    native = values.dtype.kind in "biufmM"
+    return digest(np.unique(values) if native else sorted(set(map(str, values.tolist()))))
 
 
 def is_coupled(model: Model, dim: str) -> bool:
