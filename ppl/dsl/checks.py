@@ -2,15 +2,16 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ppl.dsl.labels import Labels
-from ppl.dsl.parts import Unknown
+from ppl.dsl.labels import Labels, counts_from
+from ppl.dsl.parts import Term, Unknown
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, as_expr, const, ops, walk
+from ppl.graph import Array, Expr, as_expr, const, ops, variable, walk
 from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, TAKE
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import CONST
@@ -69,26 +70,81 @@ def require_one_order(
     for one, other in itertools.combinations(named, 2):
         if one != other and set(one) == set(other):
             raise ModelError(f"Some data has dimensions {one} and some {other}. Use .transpose.")
-    _require_matching_dims(seen, list(terms.values()))
+    given = {(const(x), data.dims) for data, x in seen if hasattr(data, "dims")}
+    nodes = walk(terms.values()) if len(given) > 1 else ()
+    for node, one, other in _follow(given, (x for x in nodes if x.op.elementwise))[1]:
+        raise ModelError(
+            f"`{node}` pairs the dimensions {one!r} and {other!r}, as unknowns broadcast by "
+            "position. Line the data up with xr.broadcast, or pair it by position with .to_numpy()."
+        )
 
 
-def _require_matching_dims(seen: Sequence[tuple[Any, Array]], terms: Sequence[Expr]) -> None:
-    """xarray broadcasts by name, and expressions by position. Refuse where the two differ."""
-    given = {(const(values), data.dims) for data, values in seen if hasattr(data, "dims")}
-    counts = Counter(node for node, _ in given)  # equal arrays are one node
-    dims = {node: dict(enumerate(names[::-1])) for node, names in given if counts[node] == 1}
-    for node in walk(terms) if len(dims) > 1 else ():
-        if not node.op.elementwise:
-            continue
-        merged = dims[node] = {}
-        for arg in node.args:
-            for axis, name in dims.get(arg, {}).items():
-                if arg.shape[~axis] > 1 and merged.setdefault(axis, name) != name:
-                    raise ModelError(
-                        f"`{node}` pairs the dimensions {merged[axis]!r} and {name!r}, as unknowns "
-                        "broadcast by position. Line the data up first with xr.broadcast, or pair "
-                        "it by position with .to_numpy()."
-                    )
+def require_dims_apart(draft: Any) -> None:
+    """Refuse two dimensions on one axis, if their labels differ and the model also crosses them.
+
+    Any other two may correspond one to one, and labels that count from 0 tell nothing.
+    """
+    own = {d: x.index for d, x in draft.coords.items() if not counts_from(0, x.values)}
+    if len(set(map(len, own.values()))) == len(own):
+        return
+
+    def names(axes: Iterable[Any]) -> tuple[Any, ...]:  # dimensions with equal labels are one
+        indexes = (own.get(axis) if isinstance(axis, str) else axis for axis in axes)
+        return tuple(next((d for d in own if own[d].equals(x)), None) for x in indexes)
+
+    given, roots = set(), {}
+    for name, item in draft.statements.items():
+        x = variable(name, getattr(item, "shape", ()))  # an unknown's own value, or a stand-in
+        given.add((x, names(getattr(item, "dims", ()))))
+        roots[name] = [item.log_density if isinstance(item, Term) else x + item.value]
+        if dist := getattr(item, "dist", None):
+            with suppress(Exception):  # a user's own logp may need its data as numbers
+                y = x + getattr(item, "data", 0)
+                roots[name] += [y + getattr(dist, "loc", 0), as_expr(dist.logp(y))]
+    indexed = {data for data, _ in draft.labelled if isinstance(data, Expr)}
+    for data, v in draft.labelled:  # a constant, count or indicator may be other data's node too
+        axes = names(getattr(data, "dims", Labels.axes_of(data)))
+        if any(axes) and (v != v.flat[:1]).any() and (v.ndim > 1 or {*v} - {*range(len(v) + 1)}):
+            given.add((const(v), axes))
+    nodes = walk(itertools.chain(*roots.values()), skip=indexed)
+    dims, clashes = _follow({pair for pair in given if pair[0] not in indexed}, nodes)
+    crossed = [{*axes.values()} for axes in dims.values()] + [{*axes} for _, axes in given]
+    rows = [(d, x) for d in own if (x := draft.codes.get(f"{d}_index")) is not None]
+    for (d, a), (e, b) in itertools.combinations(rows, 2):
+        crossed += [{*names([d, e])}] if a.shape == b.shape and (a != b).any() else []
+    for node, one, other in (c for c in clashes if any({*c[1:]} <= both for both in crossed)):
+        name = next(name for name in roots if node in set(walk(roots[name])))
+        raise ModelError(
+            f"{name} pairs the dimensions {one!r} and {other!r} on one axis: their labels differ, "
+            "and arrays broadcast by position, from the last axis. Line them up with .T, "
+            "x[:, None] or the order of dims=. To pair them, index one: x[np.arange(len(x))]."
+        )
+
+
+def _follow(given: set[tuple[Expr, Any]], nodes: Iterable[Expr]) -> tuple[Any, list[Any]]:
+    """The names of each node's axes, counted from the last, and where two meet on one axis."""
+    counts, clashes = Counter(node for node, _ in given), []  # equal arrays are one node
+    dims = {x: {i: d for i, d in enumerate(axes[::-1]) if d} for x, axes in given if counts[x] == 1}
+    for node in nodes:
+        found = dims.setdefault(node, {})
+        for arg, axis, name in [(x, *pair) for x in node.args for pair in dims.get(x, {}).items()]:
+            for new in _places(node, arg, axis) if arg.shape[~axis] > 1 else ():
+                clashes += [(node, found[new], name)] if found.setdefault(new, name) != name else []
+        if len(set(found.values())) < len(found):  # a square, whose columns may have other labels
+            found.clear()
+    return dims, clashes
+
+
+def _places(node: Expr, arg: Expr, axis: int) -> list[int]:
+    """Where an argument's axis is in the result, if it is there whole."""
+    if node.op in (SUM, MAX) and node.shape == tuple(np.delete(arg.shape, node.params)):
+        gone = [arg.ndim - 1 - i for i in node.params]
+        return [] if axis in gone else [axis - sum(i < axis for i in gone)]
+    if node.op is TAKE and arg is node.args[0] and (index := node.args[1].value) is not None:
+        stride = np.prod(arg.shape[arg.ndim - axis :])
+        whole = (i for i in range(node.ndim) if node.shape[~i] == arg.shape[~axis])
+        return [i for i in whole if (np.diff(index, axis=~i) == stride).all()]
+    return [axis] if node.op.elementwise else []
 
 
 def _title(data: Any) -> str:

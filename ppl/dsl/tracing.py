@@ -199,6 +199,7 @@ def _finish(draft: Draft, function: Callable[..., Any], arguments: Any) -> Model
                 )
     terms = {item.name: item.log_density for item in statements if isinstance(item, Term)}
     checks.require_one_order(draft.labelled, draft.coords, terms)
+    checks.require_dims_apart(draft)
     checks.require_indices_in_range(list(draft.nodes), list(unknowns.values()))
     taken = {*draft.statements, *draft.coords, *dims, *RESERVED}
     constant = {

@@ -7,7 +7,7 @@ import numpy as np
 from ppl.errors import ModelError
 from ppl.graph import ops
 from ppl.graph.arrays import positions, take
-from ppl.graph.data import as_array, element, subscript
+from ppl.graph.data import as_array, element, label_watcher, subscript
 from ppl.graph.expr import Expr, as_expr, holds_expr
 from ppl.graph.simplify import is_truth
 
@@ -35,7 +35,10 @@ def getitem(x: Expr, key: Any) -> Expr:
         stride = np.prod(x.shape[axis + 1 :])
         inside = ops.position(ops.where(item < 0, item + x.shape[axis], item), x.shape[axis])
         flat = take(inside, which) * stride + flat
-    return take(x, flat)
+    result = take(x, flat)
+    if (watcher := label_watcher.get()) and any(map(np.ndim, static)):
+        watcher(result, flat)  # it has lost its labels, even where a[codes] is the node `a` itself
+    return result
 
 
 def _axis(keys: list[Any], place: int, ndim: int) -> int:
