@@ -49,6 +49,27 @@ def test_a_later_statement_sees_the_simulated_outcome(x):
         assert np.array_equal(tree["prior"]["x_missing"][..., 0], simulated["x"][..., 1])
 
 
+def test_whole_numbers_too_large_for_integers_stay_floats():
+    class Power(ppl.Distribution):
+        support = ppl.Poisson(1).support
+
+        def __init__(self, k):
+            self.k = k
+
+        def logp(self, x):
+            return np.where(x == 2**self.k, 0, -np.inf)
+
+        def sample(self, rng, shape=None):
+            return np.broadcast_to(2.0**self.k, shape)
+
+    def powers():
+        ppl.observe("y", Power(ppl.prior("k", ppl.DiscreteUniform(0, 99))), None)
+
+    tree = drawn(powers)
+    assert tree["prior"]["k"].dtype == np.int64
+    np.testing.assert_array_equal(tree["prior_predictive"]["y"], 2.0 ** tree["prior"]["k"])
+
+
 def test_bounds_may_depend_on_an_unknown():
     def nested():
         ppl.prior("b", ppl.Uniform(0, ppl.prior("a", ppl.Uniform(0, 1))))

@@ -117,9 +117,7 @@ class Simulation:
         """`count` draws of each output. Chunks have their own streams, so cores do not matter."""
         size = 8 * count * sum(node.size for node in self.outputs)
         require_memory(size, "The result", "Use fewer draws, or fewer rows at a time")
-        results: list[Array] = [
-            np.empty((count, *x.shape), k) for x, k in zip(self.outputs, kinds, strict=True)
-        ]
+        results = [np.empty((count, *x.shape)) for x in self.outputs]
         entropy = as_seed(seed)
 
         def fill(start: int) -> None:
@@ -142,7 +140,7 @@ class Simulation:
 
         with one_blas_thread():
             on_threads(fill, range(0, count, self.chunk), as_cores(cores))
-        return results
+        return [x if kind is float else _whole(x) for x, kind in zip(results, kinds, strict=True)]
 
     def _simulate(self, rows: slice, rng: np.random.Generator) -> tuple[Values, Array]:
         count = rows.stop - rows.start
@@ -190,6 +188,14 @@ class Simulation:
         if not new.all():  # a gap that was inferred is filled with its own draws
             draws[:, absent] = np.where(new, draws[:, absent], values[own])
         values[own] = draws[:, absent] if absent.any() else np.zeros((count, *own.shape))
+
+
+def _whole(counts: Array) -> Array:
+    """As integers, in the same memory, unless some are too large to be exact."""
+    if not max(counts.max(initial=0), -counts.min(initial=0)) <= 2**53:
+        return counts
+    counts.view(np.int64).ravel()[:] = counts.ravel()
+    return counts.view(np.int64)
 
 
 def _sample(dist: Distribution, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
