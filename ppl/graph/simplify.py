@@ -97,7 +97,7 @@ def _sign(node: Expr, x: Expr) -> Expr | None:
     if node.op is ops.square and x.op is ops.multiply:  # a Normal's scale, given as sqrt(variance)
         a, b = x.args
         if b.op is ops.divide and number(b.args[0]) == 1 and (root := b.args[1]).op is ops.sqrt:
-            return ops.square(a) * (1 / ops.where(root.args[0] < 0, np.nan, root.args[0]))
+            return ops.square(a) * ops.where(root.args[0] < 0, np.nan, 1 / root.args[0])
     return x.args[0] if node.op is ops.square and x.op is ops.sqrt and is_positive(x) else None
 
 

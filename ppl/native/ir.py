@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +38,7 @@ class Value:
     __mul__ = __rmul__ = _arithmetic("fmul contract", "mul")
     __sub__ = _arithmetic("fsub contract", "sub")
     __rsub__ = _arithmetic("fsub contract", "sub", swap=True)
-    __truediv__ = _arithmetic("fdiv", "")
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swap=True)
     __lt__, __gt__ = _arithmetic("fcmp olt", "icmp slt"), _arithmetic("fcmp ogt", "icmp sgt")
     __and__, __lshift__ = _arithmetic("", "and"), _arithmetic("", "shl")
     __rshift__ = _arithmetic("", "ashr")
@@ -75,6 +75,12 @@ class Value:
         text = f"shufflevector {first}, {vector} poison, <{width} x i32> zeroinitializer"
         return self.code.emit(self.kind, width, text)
 
+    def shuffle(self, lanes: Sequence[int], then: Value | None = None) -> Value:
+        """Some lanes of this vector, with those of `then` numbered after its own."""
+        listed = ", ".join(f"i32 {lane}" for lane in lanes)
+        text = f"shufflevector {self}, {then or self}, <{len(lanes)} x i32> <{listed}>"
+        return self.code.emit(self.kind, len(lanes), text)
+
     def lanes(self) -> list[Value]:
         if self.width == 1:
             return [self]
@@ -110,7 +116,8 @@ class Place:
 class Code:
     """The body of one function."""
 
-    def __init__(self) -> None:
+    def __init__(self, avx512: bool = False) -> None:
+        self.avx512 = avx512  # whether its special instructions may be used
         self.lines: list[str] = []
         self.locals: list[str] = []
         self.declarations: dict[str, str] = {}
@@ -123,6 +130,10 @@ class Code:
     def literal(self, number: float, kind: str = REAL, width: int = 1) -> Value:
         text = "0x" + struct.pack(">d", number).hex() if kind == REAL else str(int(number))
         return Value(self, kind, width, text if width == 1 else f"splat ({kind} {text})")
+
+    def table(self, numbers: Sequence[float], kind: str = REAL) -> Value:
+        listed = ", ".join(str(self.literal(number, kind)) for number in numbers)
+        return Value(self, kind, len(numbers), f"<{listed}>")
 
     def vector(self, lanes: list[Value]) -> Value:
         if len(lanes) == 1:
@@ -164,12 +175,12 @@ class Code:
         return label
 
     @contextmanager
-    def repeat(self, stop: int, step: int = 1) -> Iterator[Value]:
-        """A loop over `range(0, stop, step)`, which must not be empty."""
+    def repeat(self, stop: int, step: int = 1, start: Value | None = None) -> Iterator[Value]:
+        """A loop over `range(start or 0, stop, step)`, which must not be empty."""
         if stop <= step:
             yield self.literal(0, INTEGER)
             return
-        counter = self.local(self.literal(0, INTEGER))
+        counter = self.local(start or self.literal(0, INTEGER))
         label = self.new_block()
         index = counter.load(kind=INTEGER)
         yield index

@@ -17,7 +17,7 @@ from ppl.graph.roll import rolled
 from ppl.graph.traversal import variables
 from ppl.native import memory
 from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
-from ppl.native.link import host_lanes, link
+from ppl.native.link import has_avx512, host_lanes, link
 from ppl.native.memory import Memory, address_of, aligned
 from ppl.native.program import Program
 
@@ -81,7 +81,7 @@ def write(
     """A kernel's LLVM text, and the memory that it expects."""
     roots = [] if log_density is None else [log_density]
     densities, outputs, inputs, given = rolled(roots, outputs, inputs, given)
-    code = Code()
+    code = Code(avx512=lanes == 8 and has_avx512())
     x, out, frame = (Place(Value(code, POINTER, 1, name)) for name in ("%x", "%out", "%frame"))
     layout = Memory(code, frame)
     places = dict(_laid_out(given, Place((frame + memory.GIVEN).load(kind=POINTER))))

@@ -28,9 +28,13 @@ def _host() -> tuple[Any, Any, str]:
     return machine, llvm.create_lljit_compiler(suppress_errors=True), features
 
 
+def has_avx512() -> bool:
+    return "+avx512f" in _host()[2]
+
+
 def host_lanes() -> int:
     """How many doubles to compute at once. Narrower processors split each vector."""
-    return 8 if "+avx512f" in _host()[2] else 4
+    return 8 if has_avx512() else 4
 
 
 def prepared(text: str, machine: Any) -> Any:

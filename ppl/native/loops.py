@@ -132,8 +132,7 @@ class LoopWriter:
         if self.columns % self.width:
             last = self.columns - self.width
             self.column = (column < last).choose(column, column.like(last))
-            listed = ", ".join(f"i64 {lane}" for lane in range(self.width))
-            lane = Value(self.code, INTEGER, self.width, f"<{listed}>")
+            lane = self.code.table(range(self.width), INTEGER)
             self.fresh = lane > (column - self.column - 1).splat(self.width)
         self.flat = row * self.columns + self.column if self.rows > 1 else self.column
         for member in self.loop.members:
@@ -205,10 +204,11 @@ class LoopWriter:
 
     def _run_on(self, part: Part, value: Value) -> None:
         running, *logs = self.running[part]
-        value = _combine(part, before := running.load(self.width), value)
+        before = running.load(self.width)
+        value = before * value if logs else _combine(part, before, value)
         if self.fresh is not None:
             value = self.fresh.choose(value, before)
-        if logs and part.values.size > 500 * self.width:  # the product could overflow
+        if logs and part.values.size > 500 * self.width * part.target.size:  # the product could overflow
             large = value > 2.0**512
             value = large.choose(value * 2.0**-512, value)
             logs[0].store(logs[0].load(self.width) + large.choose(512 * math.log(2), 0.0))
@@ -258,7 +258,4 @@ def _neutral(part: Part) -> float:
 
 
 def _combine(part: Part, a: Value, b: Value) -> Value:
-    if part.target.op is MAX:
-        return a.code.intrinsic("llvm.maximum", a, b)
-    result: Value = a * b if part.target.op is LOG_PRODUCT else a + b
-    return result
+    return a.code.intrinsic("llvm.maximum", a, b) if part.target.op is MAX else a + b

@@ -7,14 +7,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ppl.graph import ops
-from ppl.graph.arrays import MAX, SCATTER, SUM, TAKE, parts_of, total
+from ppl.graph.arrays import MAX, SCATTER, SUM, TAKE, broadcast, parts_of
 from ppl.graph.batch import PAUSE
 from ppl.graph.data import Shape
 from ppl.graph.expr import Expr, Op, make
 from ppl.graph.traversal import walk, with_args
 
 # The sum of the logs of numbers between 1 and 2, computed as the log of their product.
-LOG_PRODUCT = Op("log_product", lambda node, x: np.log(x).sum())
+LOG_PRODUCT = Op("log_product", lambda node, x: np.log(x).sum(node.params))
+# The m from 1 to 2 and the k with x = 2^k m, such that log x = log m + k log 2 at the edges too.
+# They are made only here, of unknowns, so they need no NumPy meaning.
+MANTISSA = Op("mantissa", NotImplemented, native="mantissa", elementwise=True)
+EXPONENT = Op("exponent", NotImplemented, native="exponent", elementwise=True)
 
 
 def lower(roots: Sequence[Expr], done: dict[Expr, Expr] | None = None) -> list[Expr]:
@@ -33,12 +37,22 @@ def lower(roots: Sequence[Expr], done: dict[Expr, Expr] | None = None) -> list[E
 
 
 def _sum_of_logs(node: Expr) -> Expr | None:
-    """A long sum of softplus or logaddexp, with one log in place of one for each term."""
-    x = node.args[0] if node.op is SUM and not node.shape else None
-    if x is not None and x.size >= 64 and x.op in (ops.softplus, ops.logaddexp) and x.op.expand:
+    """A long sum of logs, softplus or logaddexp, with one log in place of one for each term."""
+    if node.op is not SUM or (x := node.args[0]).size < 64 * node.size:
+        return None
+    if node.size > 1 and node.params != (x.ndim - 1,):
+        return None
+
+    def summed(op: Op, terms: Expr) -> Expr:
+        return make(op, [broadcast(terms, x.shape)], node.shape, node.params)
+
+    if x.op is ops.log:
+        (y,) = x.args
+        return summed(SUM, EXPONENT(y)) * np.log(2) + summed(LOG_PRODUCT, MANTISSA(y))
+    if x.op in (ops.softplus, ops.logaddexp) and x.op.expand:
         larger, logs = x.op.expand(*x.args).args
         if logs.op is ops.log1p and logs.shape == x.shape:
-            return total(larger) + make(LOG_PRODUCT, [1 + logs.args[0]], ())
+            return summed(SUM, larger) + summed(LOG_PRODUCT, 1 + logs.args[0])
     return None
 
 
