@@ -15,6 +15,7 @@ from ppl.graph import Array, Expr, as_expr, const, ops, variable, walk
 from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, TAKE
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import CONST
+from ppl.graph.recurrence import RECURRENCE
 from ppl.graph.scan import SCAN
 from ppl.graph.simplify import is_truth
 
@@ -26,8 +27,8 @@ def require_no_nan(name: str, nodes: Sequence[Expr], arguments: Mapping[str, Arr
     # A plain NaN as a branch is meant: it is how a Cholesky factor marks a failure.
     meant = {x for node in nodes if node.op is ops.where for x in node.args[1:] if not x.shape}
     for node in (node for node in nodes if node not in meant):
-        if node.op is SCAN:
-            require_no_nan(name, walk(node.params.updates + node.params.ys), arguments)
+        if node.op in (SCAN, RECURRENCE):
+            require_no_nan(name, walk(node.params.outputs), arguments)
         if node.op is CONST and node.value is not None and (gaps := np.isnan(node.value)).any():
             place = subscript("element ", element(gaps)) if node.shape else "a value"
             for key, values in arguments.items():
@@ -213,5 +214,5 @@ def _interval(node: Expr, args: list[Interval]) -> tuple[Any, Any]:
             item: _shaped(item, low.min(initial=np.inf), high.max(initial=-np.inf))
             for item, (low, high) in zip(body.inputs[carries:], args[carries:], strict=True)
         }
-        _propagate(walk(body.updates + body.ys), inner)
+        _propagate(walk(body.outputs), inner)
     return -np.inf, np.inf

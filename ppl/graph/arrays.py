@@ -129,7 +129,8 @@ def pick(x: Expr, index: Array) -> Expr:
         elif node.shape == x.shape:
             picked[node] = take(node, index)
         else:
-            picked[node] = take(node, broadcast_positions(node.shape, x.shape).flat[index])
+            at = broadcast_positions(node.shape, x.shape).flat[index]
+            picked[node] = take(node, at.flat[0] if at.size and not np.ptp(at) else at)
         stack.pop()
     return broadcast(picked[x], np.shape(index))
 

@@ -98,11 +98,8 @@ def _can_fail(node: Expr) -> bool:
     op = node.op
     if node.value is not None:
         return not np.isfinite(node.value).all()
-    if op.name == "scan":  # a step's choices can mask the step before it
-        # Care would nearly double the time of a filter, so a quotient in the carry is trusted.
-        trusted = {inner for inner in walk(node.params.updates) if inner.op is ops.divide}
-        step = set(walk(node.params.updates + node.params.ys)) - trusted
-        return any(inner.op in _CHOICES or _can_fail(inner) for inner in step)
+    if op.name in ("scan", "recurrence"):  # a step's choices can mask the step before it
+        return any(inner.op in _CHOICES or _can_fail(inner) for inner in walk(node.params.outputs))
     if op in _POLES:
         return not is_positive(node.args[_POLES[op]])
     foreign = callable(op.native) or str(op.native).startswith("scipy")

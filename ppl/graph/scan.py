@@ -1,20 +1,22 @@
-"""Recurrences: one node that holds the graph of a single step."""
+"""`ppl.scan`: one node that holds the graph of a single step, or for a small step, a recurrence."""
 
 import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.graph.arrays import broadcast, end_to_end, take
+from ppl.graph.arrays import broadcast, end_to_end, pick, positions, reshape, scatter, take
 from ppl.graph.data import Array, Shape
 from ppl.graph.expr import Expr, Op, as_expr, make, variable
 from ppl.graph.gradient import pull_back
+from ppl.graph.recurrence import fresh, recur
+from ppl.graph.scalars import is_small, written_out
 from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, walk
 
 in_step: ContextVar[bool] = ContextVar("in_step", default=False)  # while a step is traced
@@ -39,6 +41,10 @@ class Body:
     def inputs(self) -> tuple[Expr, ...]:
         return self.carries + self.xs + self.shared
 
+    @property
+    def outputs(self) -> tuple[Expr, ...]:
+        return self.updates + self.ys
+
     @cached_property
     def result_shapes(self) -> list[Shape]:
         return [c.shape for c in self.carries] + [(self.steps, *y.shape) for y in self.ys]
@@ -51,7 +57,7 @@ class Body:
         return [take(flat, index) for index in end_to_end(self.result_shapes)]
 
     def __repr__(self) -> str:
-        return f"{self.steps} {self.backward} {[fingerprint([e]) for e in self.updates + self.ys]}"
+        return f"{self.steps} {self.backward} {[fingerprint([e]) for e in self.outputs]}"
 
 
 def scan(fn: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any) -> tuple[Any, Any]:
@@ -64,8 +70,8 @@ def scan(fn: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any) -> tuple
     if len({x.shape[:1] for x in series}) != 1 or not series[0].shape:
         shapes = ", ".join(str(x.shape) for x in series)
         raise ModelError(f"ppl.scan needs xs of one length along their first axis, not {shapes}.")
-    carries = [variable(_Local("carry"), x.shape) for x in inits]
-    items = [variable(_Local("x"), x.shape[1:]) for x in series]
+    carries = [fresh(x.shape) for x in inits]
+    items = [fresh(x.shape[1:], "x") for x in series]
     token = in_step.set(True)
     try:
         result = fn(_like(init, carries), _like(xs, items))
@@ -83,13 +89,6 @@ def scan(fn: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any) -> tuple
     # The reverse pass needs the carry that each step began with, so that is recorded too.
     results = _loop(carries, items, updates, ys + carries, inits + series, backward=False)
     return _like(init, results[: len(inits)]), _like(result[1], results[len(inits) :][: len(ys)])
-
-
-class _Local(str):
-    """The name of a step's input while the step is traced: equal to no other name."""
-
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
 
 
 def _items(value: Any) -> list[Expr]:
@@ -125,7 +124,37 @@ def _loop(
     body = Body(*named, closed[: len(updates)], closed[len(updates) :], steps, backward)
     if not steps:
         return args[: len(carries)] + [broadcast(0.0, (0, *y.shape)) for y in ys]
+    if is_small(body.inputs + body.outputs):
+        return _in_scalars(body, args + outer)
     return body.unpack(make(SCAN, args + outer, (body.offsets[-1],), body))
+
+
+def _in_scalars(body: Body, args: list[Expr]) -> list[Expr]:
+    """The same results from a recurrence, in which each element of the step is a series."""
+    n, m, steps = len(body.carries), len(body.xs), body.steps
+    firsts = [[take(x, i) for i in range(x.size)] for x in args[:n] + args[n + m :]]
+    carries = [[fresh((steps,)) for _ in range(x.size)] for x in body.carries]
+    columns = [
+        [x] if x.ndim == 1 else [pick(x, at) for at in positions(x.shape).reshape(steps, -1).T]
+        for x in args[n : n + m]
+    ]
+    inputs = dict(zip(body.inputs, carries + columns + firsts[n:], strict=True))
+    outputs = written_out(body.outputs, inputs)
+    updates, starts = (
+        dict(zip(chain(*carries), chain(*each[:n]), strict=True)) for each in (outputs, firsts)
+    )
+    series, last = recur(updates, starts, body.backward) if updates else ({}, {})
+    results = [[last[x] for x in carry] for carry in carries]
+    results += [[broadcast(x, (steps,)) for x in substitute(y, series)] for y in outputs[n:]]
+    return [_joined(items, shape) for items, shape in zip(results, body.result_shapes, strict=True)]
+
+
+def _joined(items: list[Expr], shape: Shape) -> Expr:
+    """The items side by side along the last axes."""
+    if len(items) == 1:
+        return reshape(items[0], shape)
+    places = (np.arange(i, math.prod(shape), len(items)) for i in range(len(items)))
+    return scatter([(x, at.reshape(x.shape)) for x, at in zip(items, places, strict=True)], shape)
 
 
 def _evaluate(node: Expr, *args: Array) -> Array:
@@ -134,7 +163,7 @@ def _evaluate(node: Expr, *args: Array) -> Array:
     carries, ys = list(args[:n]), [np.empty((body.steps, *y.shape)) for y in body.ys]
     for t in range(body.steps)[:: -1 if body.backward else 1]:
         values = [*carries, *(x[t] for x in args[n : n + m]), *args[n + m :]]
-        results = evaluate(body.updates + body.ys, dict(zip(body.inputs, values, strict=True)))
+        results = evaluate(body.outputs, dict(zip(body.inputs, values, strict=True)))
         carries = results[:n]
         for y, value in zip(ys, results[n:], strict=True):
             y[t] = value
@@ -152,16 +181,16 @@ def _gradient(
     history, adjoints = body.unpack(node)[len(body.result_shapes) - n :], body.unpack(adjoint)
     y_count = len(body.ys) - n
 
-    def fresh(nodes: Sequence[Expr]) -> list[Expr]:
-        return [variable(_Local("adjoint"), item.shape) for item in nodes]
+    def like(nodes: Sequence[Expr]) -> list[Expr]:
+        return [fresh(item.shape) for item in nodes]
 
-    items = fresh(body.carries + body.xs)
-    inputs = items + fresh(body.shared)
+    items = like(body.carries + body.xs)
+    inputs = items + like(body.shared)
     step = substitute(body.updates + body.ys[:y_count], dict(zip(body.inputs, inputs, strict=True)))
-    seeds = fresh(step)
+    seeds = like(step)
     moving = [i for i in range(n, n + m) if wanted[i]]
     shared = [i for i in range(n + m, len(inputs)) if wanted[i]]
-    sums = fresh([inputs[i] for i in shared])
+    sums = like([inputs[i] for i in shared])
     zeros = [broadcast(0.0, item.shape) for item in sums]
     order = [*range(n), *shared, *moving]
     pulled = pull_back(list(zip(step, seeds, strict=True)), [inputs[i] for i in order], masked)

@@ -218,11 +218,9 @@ class LoopWriter:
         value, *logs = (place.load(self.width) for place in self.running[part])
         if logs:
             value = maths.log(value) + logs[0]
-        suffix = f"v{self.width}f64"
         if part.target.op is MAX:
-            return self.code.call(f"llvm.vector.reduce.fmaximum.{suffix}", value)
-        zero = self.code.literal(-0.0)
-        return self.code.call(f"llvm.vector.reduce.fadd.{suffix}", zero, value, flags="reassoc")
+            return self.code.call(f"llvm.vector.reduce.fmaximum.v{self.width}f64", value)
+        return maths.total(value)
 
 
 def _keys(member: Expr | Part) -> list[Key]:

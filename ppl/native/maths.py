@@ -109,6 +109,12 @@ def log1p(x: Value) -> Value:
     return log(u) + lost  # type: ignore[no-any-return]
 
 
+def total(x: Value) -> Value:
+    """The sum of the lanes, in any order."""
+    name = f"llvm.vector.reduce.fadd.v{x.width}f64"
+    return x.code.call(name, x.code.literal(-0.0), x, flags="reassoc")
+
+
 INLINE = {"libm.exp": exp, "libm.log": log, "libm.log1p": log1p}
 INLINE |= {"mantissa": mantissa, "exponent": exponent}
 

@@ -6,12 +6,14 @@ import numpy as np
 
 from ppl.graph.arrays import MAX, SCATTER, TAKE, parts_of
 from ppl.graph.expr import CONST, Expr, Routine
+from ppl.graph.recurrence import RECURRENCE
 from ppl.graph.scan import SCAN
 from ppl.native import maths
 from ppl.native.ir import INTEGER, Place, Value
 from ppl.native.loops import LoopWriter
 from ppl.native.memory import Memory
-from ppl.native.recurrence import write_scan
+from ppl.native.recurrence import write_recurrence
+from ppl.native.scan import write_scan
 from ppl.native.schedule import Loop, Part, lower, schedule, view_offset
 
 _BLOCK = 64  # LLVM's time is superlinear in the length of a block, and of a value's life
@@ -108,6 +110,8 @@ class Program:
             self.registers[step] = maths.apply(step.op, args, self.memory.pointer_to)
         elif step.op is SCAN:
             write_scan(self, step)
+        elif step.op is RECURRENCE:
+            write_recurrence(self, step)
         else:
             self._call(step, step.op.native(step))
 

@@ -1,127 +1,118 @@
-"""Write a scan as a loop around its step.
+"""Write the loop of a recurrence in scalars.
 
-Each step waits for the one before, so what counts is latency. A small step is therefore written
-out in scalars, whose carries stay in registers.
+Each step waits for the one before. But linear steps compose into a linear step, so a vector of
+them takes three doublings (Hillis and Steele, 1986) and one wait. If that leaves the range of a
+float, the plain loop runs from the start instead, so infinities and NaN keep their meaning.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+import math
+import operator
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from ppl.graph import ops
-from ppl.graph.arrays import (
-    BROADCAST,
-    MAX,
-    SCATTER,
-    TAKE,
-    add_all,
-    broadcast_positions,
-    is_basic,
-    kept_shape,
-)
-from ppl.graph.data import Array
-from ppl.graph.expr import Expr, const, variable
-from ppl.graph.scan import Body
+from ppl.graph.expr import Expr
+from ppl.graph.recurrence import Form, Step
 from ppl.graph.traversal import walk
-from ppl.native.ir import Place, Value
+from ppl.native import maths
+from ppl.native.ir import INTEGER, REAL, Place, Value
+from ppl.native.schedule import lower
 
 if TYPE_CHECKING:
     from ppl.native.program import Program
 
-SMALL = 9  # the largest array in a step that is written out
+MOST_CARRIES = 3  # composing costs the cube of this
+LEAST = 1e-250  # a filter's unscaled state above this has lost nothing to underflow
 
-type Placed = list[tuple[Expr, Place]]
-type Scalars = dict[Expr, Array]  # each node as an object array of scalar nodes
-
-
-def write_scan(outer: Program, node: Expr) -> None:
-    """Write the loop, which leaves the last carries and the stacked ys in the node's memory."""
-    body: Body = node.params
-    args, result = [outer.place(arg) for arg in node.args], outer.allocate(node)
-    if (scalars := _scalars(body)) is None:
-        _in_memory(outer, body, args, result)
-    else:
-        _in_registers(outer, body, args, result, scalars)
+type Row = dict[int | None, Value]  # a Form, for a vector of steps
 
 
-def _in_memory(outer: Program, body: Body, args: list[Place], result: Place) -> None:
-    """The carries take turns in two buffers, so that a step never overwrites its input."""
-    code, size = outer.code, body.offsets[len(body.carries)]
-    pair = outer.memory.workspace(2 * size)
-    for carry, offset, arg in zip(body.carries, body.offsets, args, strict=False):
-        code.copy(pair + offset, arg, carry.size)
-    with code.repeat(body.steps) as count:
-        inputs, ys = _step_places(body, args, result, count)
-        old, new = pair + (count & 1) * size, pair + (1 - (count & 1)) * size
-        inputs += [(x, old + at) for x, at in zip(body.carries, body.offsets, strict=False)]
-        updates = [(x, new + at) for x, at in zip(body.updates, body.offsets, strict=False)]
-        outer.nested(inputs).run(updates + ys)
-    code.copy(result, pair + body.steps % 2 * size, size)
+def write_recurrence(outer: Program, node: Expr) -> None:
+    """Fill the node's memory with the history of each carry."""
+    step: Step = node.params
+    code, (count, length), result = outer.code, node.shape, outer.allocate(node)
+    steps, rows = length - 1, [result + i * length for i in range(count)]
+    for row, start in zip(rows, node.args, strict=False):
+        (row + steps * step.backward).store(outer.scalar(start))
+    args = dict(zip(step.inputs[count:], node.args[count:], strict=True))
+    series = {x: outer.place(arg) for x, arg in args.items() if arg.shape}
+    shared = {x: outer.scalar(arg) for x, arg in args.items() if not arg.shape}
+    done = code.literal(0, INTEGER)
+    if count <= MOST_CARRIES and steps > 2 * outer.lanes and step.linear:
+        done = _in_vectors(outer, step, steps, rows, series, shared)
+    carries = [code.local((row + (steps - done if step.backward else done)).load()) for row in rows]
+    with code.repeat(steps, start=done) as turn:
+        t = steps - 1 - turn if step.backward else turn
+        inner = outer.nested((x, place + t) for x, place in series.items())
+        inner.registers = shared | {x: c.load() for x, c in zip(step.inputs, carries, strict=False)}
+        inner.run(list(zip(step.outputs, carries, strict=True)))
+        for row, carry in zip(rows, carries, strict=True):
+            (row + t + (not step.backward)).store(carry.load())
 
 
-def _in_registers(
-    outer: Program, body: Body, args: list[Place], result: Place, scalars: Scalars
-) -> None:
-    def each(arrays: Iterable[tuple[Expr, Place]]) -> Placed:
-        return [(x, at + i) for array, at in arrays for i, x in enumerate(scalars[array].flat)]
+def _in_vectors(
+    outer: Program,
+    step: Step,
+    steps: int,
+    rows: list[Place],
+    series: dict[Expr, Place],
+    shared: dict[Expr, Value],
+) -> Value:
+    """Take the steps a vector at a time, but for the last few. Return how many of them hold."""
+    assert step.linear
+    code, width, (forms, divisor) = outer.code, outer.lanes, step.linear
+    whole = (steps - 1) // width * width
+    values = {x: value.splat(width) for x, value in shared.items()}
+    carries = [code.local((row + steps * step.backward).load().splat(width)) for row in rows]
+    fault = code.local(zero := code.literal(0.0, REAL, width))  # stays zero, or becomes NaN
 
-    starts = each(zip(body.carries, args, strict=False))
-    carries = {x: outer.code.local(start.load()) for x, start in starts}
-    updates = [x for array in body.updates for x in scalars[array].flat]
-    with outer.code.repeat(body.steps) as count:
-        inputs, ys = _step_places(body, args, result, count)
-        step = outer.nested(each(inputs))
-        step.registers.update({x: local.load() for x, local in carries.items()})
-        step.run([*zip(updates, carries.values(), strict=True), *each(ys)])
-    for i, local in enumerate(carries.values()):
-        (result + i).store(local.load())
+    def computed(form: Form) -> Row:
+        roots = lower(list(form.values()))
+        for x in walk(roots, skip=values):
+            if x.args:
+                values[x] = maths.apply(x.op, [values[a] for a in x.args], outer.memory.pointer_to)
+            else:
+                values[x] = (series[x] + t).load(width) if x in series else outer.scalar(x).splat(width)
+        return {key: values[root].real() for key, root in zip(form, roots, strict=True)}
+
+    def earlier(x: Value, lag: int, fill: Value) -> Value:
+        if step.backward:
+            return x.shuffle(range(lag, width + lag), fill)
+        return fill.shuffle(range(width - lag, 2 * width - lag), x)
+
+    with code.repeat(whole, width) as turn:
+        t = steps - width - turn if step.backward else turn
+        maps = [{i: zero} | computed(form) for i, form in enumerate(forms)]
+        for lag in (2**k for k in range(int(math.log2(width)))):
+            lagged = [
+                {key: earlier(x, lag, x.like(float(key == i))) for key, x in row.items()}
+                for i, row in enumerate(maps)
+            ]
+            maps = [_composed(row, lagged) for row in maps]
+        starts = [carry.load(width) for carry in carries]
+        states = [_composed(row, [{None: x} for x in starts])[None] for row in maps]
+        flag = fault.load(width)
+        if divisor:  # the scale of a state cancels, so only the last division is needed
+            previous: list[Row] = [{None: earlier(x, 1, c)} for x, c in zip(states, starts)]
+            total = _composed(computed(divisor), previous)[None]
+            for x in (*states, total):
+                flag = (code.intrinsic("llvm.fabs", x) > LEAST).choose(flag, math.nan)
+            flag, scale = total * 0.0 + flag, 1.0 / total
+            states = [x * scale for x in states]
+        for row, carry, x in zip(rows, carries, states, strict=True):
+            (row + t + (not step.backward)).store(x)
+            carry.store(x.shuffle([0 if step.backward else width - 1] * width))
+            flag = x * 0.0 + flag
+        fault.store(flag)
+    sound = maths.total(fault.load(width)).equals(0.0)
+    return sound.choose(code.literal(whole, INTEGER), code.literal(0, INTEGER))
 
 
-def _step_places(
-    body: Body, args: list[Place], result: Place, count: Value
-) -> tuple[Placed, Placed]:
-    """Where this turn of the loop finds its xs and shared values, and where it puts its ys."""
-    n, m = len(body.carries), len(body.xs)
-    t = body.steps - 1 - count if body.backward else count
-    xs = [arg + t * x.size for arg, x in zip(args[n:], body.xs, strict=False)]
-    ys = [(y, result + at + t * y.size) for y, at in zip(body.ys, body.offsets[n:], strict=False)]
-    return list(zip(body.inputs[n:], xs + args[n + m :], strict=True)), ys
-
-
-def _scalars(body: Body) -> Scalars | None:
-    """The step written out in scalars, if it is small and plain."""
-    nodes = walk([*body.inputs, *body.updates, *body.ys])
-    for node in nodes:
-        indices = node.args[1::2] if node.op in (TAKE, SCATTER) else ()
-        if node.size > SMALL or not is_basic(node) or any(i.value is None for i in indices):
-            return None
-    found: Scalars = {}
-    for node in nodes:
-        items = _elements(node, [found[arg] for arg in node.args])
-        found[node] = np.fromiter(items, object, node.size).reshape(node.shape)
-    return found
-
-
-def _elements(node: Expr, args: list[Array]) -> list[Expr]:
-    if node.value is not None:
-        return [const(value) for value in node.value.flat]
-    if not node.args:
-        return [variable((node.params, i)) for i in range(node.size)]
-    if node.op.elementwise:
-        rows = zip(*(np.broadcast_to(arg, node.shape).flat for arg in args), strict=True)
-        return [row[0] if node.op is BROADCAST else node.op(*row) for row in rows]
-    if node.op is TAKE:
-        return [args[0].flat[int(i)] for i in np.asarray(node.args[1]).flat]
-    if node.op is SCATTER:
-        places = [np.asarray(index) for index in node.args[1::2]]
-    else:
-        places = [broadcast_positions(kept_shape(node), args[0].shape)]
-    groups: list[list[Expr]] = [[] for _ in range(node.size)]
-    for values, place in zip(args[::2], places, strict=True):
-        for value, i in zip(values.flat, place.flat, strict=True):
-            groups[int(i)].append(value)
-    return [functools.reduce(ops.maximum, g) if node.op is MAX else add_all(g) for g in groups]
+def _composed(row: Row, first: list[Row]) -> Row:
+    """One row of an affine map that is applied after another map."""
+    terms: dict[int | None, list[Value]] = {None: [row[None]]} if None in row else {}
+    for i, weight in row.items():
+        for key, x in () if i is None else first[i].items():
+            terms.setdefault(key, []).append(weight * x)
+    return {key: functools.reduce(operator.add, each) for key, each in terms.items()}

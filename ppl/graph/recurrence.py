@@ -1,0 +1,162 @@
+"""Recurrences in a few scalars, with only the work that must wait for the step before.
+
+A step is given as an elementwise expression over the whole series, in which each carry is a
+variable. Whatever does not depend on a carry is then an ordinary array, computed before the loop,
+and whatever no carry depends on is computed from their history after it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ppl.graph import ops
+from ppl.graph.arrays import broadcast, positions, take
+from ppl.graph.data import Array
+from ppl.graph.expr import Expr, Op, const, make, variable
+from ppl.graph.gradient import pull_back
+from ppl.graph.simplify import number
+from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, walk
+
+type Form = dict[int | None, Expr]  # the coefficients of some variables by number, and a constant
+
+# Which argument of each product may be the one that varies, for it to be linear.
+_EITHER = [[True, False], [False, True]]
+_SCALINGS = {ops.multiply: _EITHER, ops.times: _EITHER, ops.divide: _EITHER[:1]}
+
+
+class Local(str):
+    """The name of a step's input while the step is built: equal to no other name."""
+
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+
+def fresh(shape: tuple[int, ...], name: str = "carry") -> Expr:
+    return variable(Local(name), shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A closed graph of scalars, from the carries and then other inputs to the next carries.
+
+    The node's arguments are the first carries, then a series or a scalar for each other input.
+    Its value has a row for each carry, from before the first step to after the last.
+    """
+
+    inputs: tuple[Expr, ...]
+    outputs: tuple[Expr, ...]
+    backward: bool
+
+    @cached_property
+    def linear(self) -> tuple[list[Form], Form | None] | None:
+        """The outputs as affine forms, or as linear forms over a linear one, as in a filter."""
+        carries = self.inputs[: len(self.outputs)]
+        if (forms := _forms(self.outputs, carries)) is not None:
+            return forms, None
+        inner, scale = dependants(self.outputs, carries), fresh(())
+        quotients = [x for x in walk(self.outputs) if x.op is ops.divide and x.args[1] in inner]
+        if len({x.args[1] for x in quotients}) != 1:
+            return None
+        scaled = substitute(self.outputs, {x: x.args[0] * scale for x in quotients})
+        forms = _forms(scaled, [scale])
+        if forms and all(None not in form for form in forms):
+            forms = _forms([*(form[0] for form in forms), quotients[0].args[1]], carries)
+            if forms and all(None not in form for form in forms):
+                return forms[:-1], forms[-1]
+        return None
+
+    def __repr__(self) -> str:
+        return f"{self.backward} {[fingerprint([x]) for x in self.outputs]}"
+
+
+def _forms(roots: Sequence[Expr], carries: Sequence[Expr]) -> list[Form] | None:
+    """Each root as an affine function of the carries, if all are."""
+    forms: dict[Expr, Form] = {carry: {i: const(1.0)} for i, carry in enumerate(carries)}
+    for node in walk(roots):
+        op, active = node.op, [arg in forms for arg in node.args]
+        if not any(active):
+            continue
+        if op in (ops.add, ops.subtract, ops.negative) or (op is ops.where and not active[0]):
+            active = [op is not ops.where or i > 0 for i in range(len(active))]
+        elif active not in _SCALINGS.get(op, ()):
+            return None
+        parts = [forms.get(arg, {None: arg}) for arg in node.args]
+        keys = [key for part, on in zip(parts, active, strict=True) if on for key in part]
+        forms[node] = {}
+        for key in dict.fromkeys(keys):
+            args = zip(node.args, parts, active, strict=True)
+            value = op(*(part.get(key, 0.0) if on else arg for arg, part, on in args))
+            forms[node] |= {} if number(value) == 0 else {key: value}
+    return [forms.get(root, {None: root}) for root in roots]
+
+
+def recur(
+    updates: Mapping[Expr, Expr], starts: Mapping[Expr, Expr], backward: bool
+) -> tuple[dict[Expr, Expr], dict[Expr, Expr]]:
+    """What to substitute for the carries and their updates, and each carry's last value."""
+    for carry, update in updates.items() if len(updates) > 1 else ():
+        others = {key: x for key, x in updates.items() if key is not carry}
+        if carry not in set(walk(others.values())) and _forms([update], [carry]):
+            series, last = recur(others, starts, backward)  # a running sum, say, comes after
+            after, end = recur({carry: substitute([update], series)[0]}, starts, backward)
+            return series | after, last | end
+    inner = dependants(updates.values(), updates)
+    nodes = [node for node in walk(updates.values()) if node in inner and node.args]
+    used = [*updates.values(), *(arg for node in nodes for arg in node.args)]
+    outer = [x for x in dict.fromkeys(used) if x not in inner and number(x) is None]
+    closed = {x: variable(("step", i)) for i, x in enumerate([*updates, *outer])}
+    step = Step(tuple(closed.values()), tuple(_reshaped(list(updates.values()), closed)), backward)
+    shape = len(updates), len(next(iter(updates))) + 1
+    history = make(RECURRENCE, [*(starts[carry] for carry in updates), *outer], shape, step)
+    series, last = {}, {}
+    for (carry, update), row in zip(updates.items(), positions(shape), strict=True):
+        before, after_ = (row[1:], row[:-1]) if backward else (row[:-1], row[1:])
+        series[carry], last[carry] = take(history, before), take(history, row[backward - 1])
+        if update in inner and update.args:
+            series[update] = take(history, after_)
+    return series, last
+
+
+def _reshaped(roots: Sequence[Expr], inputs: Mapping[Expr, Expr]) -> list[Expr]:
+    """An elementwise graph on inputs of other shapes."""
+    new = dict(inputs)
+    for node in walk(roots, skip=new):
+        new[node] = node.op(*(new[arg] for arg in node.args)) if node.args else node
+    return [new[root] for root in roots]
+
+
+def _evaluate(node: Expr, *args: Array) -> Array:
+    step: Step = node.params
+    count, steps = node.shape[0], node.shape[1] - 1
+    columns = [list(args[:count])]
+    for t in range(steps)[:: -1 if step.backward else 1]:
+        values = [*columns[-1], *(x[t] if x.ndim else x for x in args[count:])]
+        columns.append(evaluate(step.outputs, dict(zip(step.inputs, values, strict=True))))
+    return np.transpose(columns[:: -1 if step.backward else 1])
+
+
+def _gradient(
+    node: Expr, adjoint: Expr, wanted: Sequence[bool], masked: bool = True
+) -> list[Expr | None]:
+    """The carries' adjoints follow an affine recurrence the other way, and give all the others."""
+    step: Step = node.params
+    count, shape, index = node.shape[0], (node.shape[1] - 1,), positions(node.shape)
+    before, last = (index[:, 1:], index[:, 0]) if step.backward else (index[:, :-1], index[:, -1])
+    values = [*(take(node, row) for row in before), *node.args[count:]]
+    inputs, seeds = [fresh(x.shape) for x in values], [fresh(shape) for _ in before]
+    outputs = _reshaped(step.outputs, dict(zip(step.inputs, inputs, strict=True)))
+    pairs = [(broadcast(x, shape), seed) for x, seed in zip(outputs, seeds, strict=True)]
+    order = [i for i in range(len(inputs)) if i < count or wanted[i]]
+    pulled = pull_back(pairs, [inputs[i] for i in order], masked)
+    pulled = substitute(pulled, dict(zip(inputs, values, strict=True)))
+    updates = {seed: take(adjoint, row) + x for seed, row, x in zip(seeds, before, pulled)}
+    starts = {seed: take(adjoint, at) for seed, at in zip(seeds, last, strict=True)}
+    series, first = recur(updates, starts, not step.backward)
+    shares = [first[seed] for seed in seeds] + substitute(pulled[count:], series)
+    found = dict(zip(order, shares, strict=True))
+    return [found.get(i) for i in range(len(inputs))]
+
+
+RECURRENCE = Op("recurrence", _evaluate, _gradient, plain_gradient=partial(_gradient, masked=False))
