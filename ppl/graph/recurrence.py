@@ -22,8 +22,7 @@ from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, w
 type Form = dict[int | None, Expr]  # the coefficients of some variables by number, and a constant
 
 # Which argument of each product may be the one that varies, for it to be linear.
-_EITHER = [[True, False], [False, True]]
-_SCALINGS = {ops.multiply: _EITHER, ops.times: _EITHER, ops.divide: _EITHER[:1]}
+_SCALINGS = {ops.multiply: [[True, False], [False, True]], ops.divide: [[True, False]]}
 
 
 class Local(str):
@@ -75,7 +74,8 @@ def _forms(roots: Sequence[Expr], carries: Sequence[Expr]) -> list[Form] | None:
     """Each root as an affine function of the carries, if all are."""
     forms: dict[Expr, Form] = {carry: {i: const(1.0)} for i, carry in enumerate(carries)}
     for node in walk(roots):
-        op, active = node.op, [arg in forms for arg in node.args]
+        op = ops.multiply if node.op is ops.times else node.op  # they differ only by a NaN
+        active = [arg in forms for arg in node.args]
         if not any(active):
             continue
         if op in (ops.add, ops.subtract, ops.negative) or (op is ops.where and not active[0]):
@@ -143,16 +143,17 @@ def _gradient(
     """The carries' adjoints follow an affine recurrence the other way, and give all the others."""
     step: Step = node.params
     count, shape, index = node.shape[0], (node.shape[1] - 1,), positions(node.shape)
-    before, last = (index[:, 1:], index[:, 0]) if step.backward else (index[:, :-1], index[:, -1])
+    before, after = (index[:, 1:], index[:, :-1])[:: 1 if step.backward else -1]
     values = [*(take(node, row) for row in before), *node.args[count:]]
     inputs, seeds = [fresh(x.shape) for x in values], [fresh(shape) for _ in before]
     outputs = _reshaped(step.outputs, dict(zip(step.inputs, inputs, strict=True)))
     pairs = [(broadcast(x, shape), seed) for x, seed in zip(outputs, seeds, strict=True)]
     order = [i for i in range(len(inputs)) if i < count or wanted[i]]
     pulled = pull_back(pairs, [inputs[i] for i in order], masked)
-    pulled = substitute(pulled, dict(zip(inputs, values, strict=True)))
+    known = {x: take(node, row) for x, row in zip(outputs, after, strict=True) if x.shape}
+    pulled = substitute(pulled, known | dict(zip(inputs, values, strict=True)))
     updates = {seed: take(adjoint, row) + x for seed, row, x in zip(seeds, before, pulled)}
-    starts = {seed: take(adjoint, at) for seed, at in zip(seeds, last, strict=True)}
+    starts = {seed: take(adjoint, at) for seed, at in zip(seeds, index[:, step.backward - 1], strict=True)}
     series, first = recur(updates, starts, not step.backward)
     shares = [first[seed] for seed in seeds] + substitute(pulled[count:], series)
     found = dict(zip(order, shares, strict=True))

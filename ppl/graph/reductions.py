@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,8 @@ def _running(op: Op, start: float) -> Callable[..., Expr]:
     def function(x: Any, axis: int | None = None) -> Expr:
         x = as_expr(x)
         index = np.arange(x.size) if axis is None else np.moveaxis(positions(x.shape), axis, 0)
+        if 0 < len(index) <= SHORT_AXIS:
+            return as_expr(np.stack([*accumulate((pick(x, at) for at in index), op)], axis or 0))
         first = broadcast(start, index.shape[1:])
         _, rows = scan(lambda c, row: (op(c, row), op(c, row)), first, take(x, index))
         return take(rows, np.moveaxis(positions(index.shape), 0, axis or 0))

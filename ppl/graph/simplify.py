@@ -11,6 +11,7 @@ from ppl.graph.arrays import (
     SCATTER,
     SUM,
     TAKE,
+    add_all,
     broadcast,
     broadcast_positions,
     collapsed,
@@ -20,6 +21,7 @@ from ppl.graph.arrays import (
     take,
     total,
 )
+from ppl.graph.data import Array
 from ppl.graph.expr import CONST, OPS, RULES, Expr, Op, Rule, const, make
 
 
@@ -242,15 +244,21 @@ def _take(node: Expr, x: Expr, index: Expr) -> Expr | None:
         return take(x.args[0], broadcast_positions(x.args[0].shape, x.shape).flat[at])
     if x.op is TAKE:
         return take(x.args[0], take(x.args[1], at))
-    if x.op is SCATTER and node.size == 1 and len(x.args) < 64:
-        if any(place.value is None for _, place in parts_of(x)):
-            return None
-        found = [
-            take(values, hit)
-            for values, place in parts_of(x)
-            for hit in np.flatnonzero(place.value == at.item())[:2]
-        ]
-        return found[0] if len(found) == 1 else None
+    if x.op is SCATTER and len(x.args) < 64 and all(i.value is not None for i in x.args[1::2]):
+        return _unscattered(x, at)
+    return None
+
+
+def _unscattered(x: Expr, at: Array) -> Expr | None:
+    """What was scattered to these places, if it is one element or whole parts."""
+    parts = [(values, np.asarray(place)) for values, place in parts_of(x)]
+    if at.size == 1:
+        found = [take(v, hit) for v, place in parts for hit in np.flatnonzero(place == at.item())[:2]]
+        return found[0] if len(found) == 1 else None if found else const(0.0)
+    hits = np.bincount(at.ravel(), minlength=x.size)
+    parts = [(values, place) for values, place in parts if hits[place.astype(np.intp)].any()]
+    if hits.max() == 1 and all(np.array_equal(place, at) for _, place in parts):
+        return add_all((values for values, _ in parts), at.shape)
     return None
 
 

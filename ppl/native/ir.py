@@ -175,18 +175,25 @@ class Code:
         return label
 
     @contextmanager
-    def repeat(self, stop: int, step: int = 1, start: Value | None = None) -> Iterator[Value]:
-        """A loop over `range(start or 0, stop, step)`, which must not be empty."""
+    def repeat(self, stop: int, step: int = 1) -> Iterator[Value]:
+        """A loop over `range(0, stop, step)`, which must not be empty."""
         if stop <= step:
             yield self.literal(0, INTEGER)
             return
-        counter = self.local(start or self.literal(0, INTEGER))
+        counter = self.local(self.literal(0, INTEGER))
         label = self.new_block()
         index = counter.load(kind=INTEGER)
         yield index
         counter.store(following := index + step)
         self.lines.append(f"br {following < stop}, label %{label}, label %{label}.end")
         self.lines.append(f"{label}.end:")
+
+    @contextmanager
+    def when(self, test: Value) -> Iterator[None]:
+        label = f"b{len(self.lines)}"
+        self.lines += [f"br {test}, label %{label}, label %{label}.end", f"{label}:"]
+        yield
+        self.lines += [f"br label %{label}.end", f"{label}.end:"]
 
     def copy(self, destination: Place, source: Place, count: int) -> None:
         size, volatile = self.literal(8 * count, INTEGER), self.literal(0, TRUTH)

@@ -16,7 +16,7 @@ from ppl.graph.expr import Expr
 from ppl.graph.recurrence import Form, Step
 from ppl.graph.traversal import walk
 from ppl.native import maths
-from ppl.native.ir import INTEGER, REAL, Place, Value
+from ppl.native.ir import REAL, TRUTH, Place, Value
 from ppl.native.schedule import lower
 
 if TYPE_CHECKING:
@@ -38,11 +38,11 @@ def write_recurrence(outer: Program, node: Expr) -> None:
     args = dict(zip(step.inputs[count:], node.args[count:], strict=True))
     series = {x: outer.place(arg) for x, arg in args.items() if arg.shape}
     shared = {x: outer.scalar(arg) for x, arg in args.items() if not arg.shape}
-    done = code.literal(0, INTEGER)
+    needed = code.literal(1, TRUTH)
     if count <= MOST_CARRIES and steps > 2 * outer.lanes and step.linear:
-        done = _in_vectors(outer, step, steps, rows, series, shared)
-    carries = [code.local((row + (steps - done if step.backward else done)).load()) for row in rows]
-    with code.repeat(steps, start=done) as turn:
+        needed = _in_vectors(outer, step, steps, rows, series, shared)
+    carries = [code.local(outer.scalar(start)) for start in node.args[:count]]
+    with code.when(needed), code.repeat(steps) as turn:
         t = steps - 1 - turn if step.backward else turn
         inner = outer.nested((x, place + t) for x, place in series.items())
         inner.registers = shared | {x: c.load() for x, c in zip(step.inputs, carries, strict=False)}
@@ -59,10 +59,9 @@ def _in_vectors(
     series: dict[Expr, Place],
     shared: dict[Expr, Value],
 ) -> Value:
-    """Take the steps a vector at a time, but for the last few. Return how many of them hold."""
+    """Take the steps a vector at a time. Return whether that failed."""
     assert step.linear
     code, width, (forms, divisor) = outer.code, outer.lanes, step.linear
-    whole = (steps - 1) // width * width
     values = {x: value.splat(width) for x, value in shared.items()}
     carries = [code.local((row + steps * step.backward).load().splat(width)) for row in rows]
     fault = code.local(zero := code.literal(0.0, REAL, width))  # stays zero, or becomes NaN
@@ -76,28 +75,33 @@ def _in_vectors(
                 values[x] = (series[x] + t).load(width) if x in series else outer.scalar(x).splat(width)
         return {key: values[root].real() for key, root in zip(form, roots, strict=True)}
 
-    def earlier(x: Value, lag: int, fill: Value) -> Value:
-        if step.backward:
-            return x.shuffle(range(lag, width + lag), fill)
-        return fill.shuffle(range(width - lag, 2 * width - lag), x)
+    def lagged(maps: list[Row], lag: int) -> list[Row]:
+        """The maps of `lag` steps before, with the identity ahead of the first."""
+        lanes = [i + lag if step.backward else i - lag for i in range(width)]
+        lanes = [i % (2 * width) for i in lanes]
+        return [
+            {key: x.shuffle(lanes, x.like(float(key == i))) for key, x in row.items()}
+            for i, row in enumerate(maps)
+        ]
 
-    with code.repeat(whole, width) as turn:
-        t = steps - width - turn if step.backward else turn
+    with code.repeat(steps, width) as turn:
+        late = turn > steps - width  # the last vector is moved back, to end with the series
+        done = late.choose(turn.like(steps - width), turn)
+        t = steps - width - done if step.backward else done
+        with code.when(late):
+            for row, carry in zip(rows, carries, strict=True):
+                carry.store((row + t + width * step.backward).load().splat(width))
         maps = [{i: zero} | computed(form) for i, form in enumerate(forms)]
         for lag in (2**k for k in range(int(math.log2(width)))):
-            lagged = [
-                {key: earlier(x, lag, x.like(float(key == i))) for key, x in row.items()}
-                for i, row in enumerate(maps)
-            ]
-            maps = [_composed(row, lagged) for row in maps]
-        starts = [carry.load(width) for carry in carries]
-        states = [_composed(row, [{None: x} for x in starts])[None] for row in maps]
+            first = lagged(maps, lag)
+            maps = [_composed(row, first) for row in maps]
+        starts: list[Row] = [{None: carry.load(width)} for carry in carries]
+        states = [_composed(row, starts)[None] for row in maps]
         flag = fault.load(width)
         if divisor:  # the scale of a state cancels, so only the last division is needed
-            previous: list[Row] = [{None: earlier(x, 1, c)} for x, c in zip(states, starts)]
-            total = _composed(computed(divisor), previous)[None]
+            total = _composed(_composed(computed(divisor), lagged(maps, 1)), starts)[None]
             for x in (*states, total):
-                flag = (code.intrinsic("llvm.fabs", x) > LEAST).choose(flag, math.nan)
+                flag = (x > LEAST).choose(flag, math.nan)
             flag, scale = total * 0.0 + flag, 1.0 / total
             states = [x * scale for x in states]
         for row, carry, x in zip(rows, carries, states, strict=True):
@@ -105,8 +109,7 @@ def _in_vectors(
             carry.store(x.shuffle([0 if step.backward else width - 1] * width))
             flag = x * 0.0 + flag
         fault.store(flag)
-    sound = maths.total(fault.load(width)).equals(0.0)
-    return sound.choose(code.literal(whole, INTEGER), code.literal(0, INTEGER))
+    return maths.total(fault.load(width)).differs(0.0)
 
 
 def _composed(row: Row, first: list[Row]) -> Row:
