@@ -45,7 +45,9 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (2, 2, 2), (6, 6), (3, 11, 11), (2, 33, 33)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (3, 3), (2, 2, 2), (6, 6), (3, 11, 11), (2, 33, 33), (2, 65, 65)]
+)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_value_and_gradient(name, shape):
     rng, function = np.random.default_rng(0), FUNCTIONS[name]
@@ -75,7 +77,7 @@ def both_ways(a, outputs, value):
     return numpy, Kernel([a], outputs)(value.ravel())[1]
 
 
-@pytest.mark.parametrize("n", [2, 6, 33])
+@pytest.mark.parametrize("n", [2, 6, 33, 65])
 @pytest.mark.parametrize("entry", [(0, 0), (-1, -1), (-1, 0)])
 @pytest.mark.parametrize("bad", [-9.0, np.nan, np.inf])
 def test_a_matrix_with_no_factor_gives_nan_and_spares_its_neighbour(n, entry, bad):
@@ -89,7 +91,7 @@ def test_a_matrix_with_no_factor_gives_nan_and_spares_its_neighbour(n, entry, ba
         assert not slopes[0].any()
 
 
-@pytest.mark.parametrize("n", [2, 6, 33])
+@pytest.mark.parametrize("n", [2, 6, 33, 65])
 def test_asymmetric_and_singular_matrices(n):
     a = variable("a", (n, n))
     for result in both_ways(a, [la.cholesky(a)], np.eye(n) + 0.1 * np.eye(n, k=1)):

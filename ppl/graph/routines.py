@@ -13,7 +13,6 @@ from numba.extending import get_cython_function_address, intrinsic
 
 from ppl.caching import c_function, jit
 
-SMALL = 12  # up to this order, plain loops beat the cost of a call to LAPACK
 N, T, U, LEFT = map(ord, "NTUL")
 routine = c_function("void(CPointer(CPointer(float64)), CPointer(int64))")
 
@@ -46,14 +45,6 @@ def fortran(typing: Any, address: Any, arguments: Any) -> Any:
 
 
 @jit
-def _dot(a: Any, b: Any, length: int) -> Any:
-    total = 0.0
-    for i in range(length):
-        total += a[i] * b[i]
-    return total
-
-
-@jit
 def _factor(a: Any, factor: Any, tolerance: float, potrf: int) -> bool:
     n, asymmetric = len(a), False
     for i in range(n):
@@ -61,20 +52,10 @@ def _factor(a: Any, factor: Any, tolerance: float, potrf: int) -> bool:
             factor[i, j] = a[i, j]
             asymmetric |= abs(a[i, j] - a[j, i]) > tolerance * (a[i, i] + a[j, j])
         factor[i, i + 1 :] = 0
-    if n > SMALL:
-        failed = asymmetric or fortran(potrf, (U, n, factor, n, 0)) != 0
-        for i in range(n):
-            failed |= not factor[i, i] < math.inf
-        return not failed
-    for j in range(n):
-        pivot = factor[j, j] - _dot(factor[j], factor[j], j)
-        if not 0 < pivot < math.inf:
-            return False
-        factor[j, j] = math.sqrt(pivot)
-        scale = 1 / factor[j, j]
-        for i in range(j + 1, n):
-            factor[i, j] = (factor[i, j] - _dot(factor[i], factor[j], j)) * scale
-    return not asymmetric
+    failed = asymmetric or fortran(potrf, (U, n, factor, n, 0)) != 0
+    for i in range(n):
+        failed |= not factor[i, i] < math.inf
+    return not failed
 
 
 @routine
@@ -93,23 +74,14 @@ def cholesky_inverse(buffers: Any, sizes: Any) -> None:
     count, n, potri = sizes[0], sizes[1], sizes[2]
     for k in range(count):
         factor, x = carray(buffers[0], (count, n, n))[k], carray(buffers[1], (count, n, n))[k]
-        if n > SMALL:
-            for i in range(n):
-                for j in range(i + 1):
-                    x[i, j] = factor[i, j]
-            if fortran(potri, (U, n, x, n, 0)):
-                x[:] = math.nan
-            for i in range(n):
-                for j in range(i):
-                    x[j, i] = x[i, j]
-            continue
-        for i in range(n - 1, -1, -1):  # Lᵀ X = L⁻¹, whose upper triangle is just 1 / diag(L)
-            scale = 1 / factor[i, i]
-            for j in range(n - 1, i - 1, -1):
-                total = scale if i == j else 0.0
-                for m in range(i + 1, n):
-                    total -= factor[m, i] * x[m, j]
-                x[i, j] = x[j, i] = total * scale
+        for i in range(n):
+            for j in range(i + 1):
+                x[i, j] = factor[i, j]
+        if fortran(potri, (U, n, x, n, 0)):
+            x[:] = math.nan
+        for i in range(n):
+            for j in range(i):
+                x[j, i] = x[i, j]
 
 
 @jit
@@ -125,20 +97,7 @@ def solve_lower(buffers: Any, sizes: Any) -> None:
     factors, result = carray(buffers[0], (count, n, n)), carray(buffers[2], (count, m, n))
     _copy(result, carray(buffers[1], (count, m, n)))
     for k in range(count):
-        factor = factors[k]
-        if m > 1 and m * n > 4 * SMALL:
-            fortran(trsm, (LEFT, U, N if transposed else T, N, n, m, 1.0, factor, n, result[k], n))
-            continue
-        for row in range(m):
-            x = result[k, row]
-            if transposed:
-                for i in range(n - 1, -1, -1):
-                    x[i] = value = x[i] / factor[i, i]
-                    for j in range(i):
-                        x[j] -= value * factor[i, j]
-            else:
-                for i in range(n):
-                    x[i] = (x[i] - _dot(factor[i], x, i)) / factor[i, i]
+        fortran(trsm, (LEFT, U, N if transposed else T, N, n, m, 1.0, factors[k], n, result[k], n))
 
 
 @routine

@@ -175,9 +175,9 @@ class Code:
         return label
 
     @contextmanager
-    def repeat(self, stop: int, step: int = 1) -> Iterator[Value]:
+    def repeat(self, stop: int | Value, step: int = 1) -> Iterator[Value]:
         """A loop over `range(0, stop, step)`, which must not be empty."""
-        if stop <= step:
+        if isinstance(stop, int) and stop <= step:
             yield self.literal(0, INTEGER)
             return
         counter = self.local(self.literal(0, INTEGER))

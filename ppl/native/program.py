@@ -11,6 +11,7 @@ from ppl.graph.scan import SCAN
 from ppl.native import maths
 from ppl.native.ir import INTEGER, Place, Value
 from ppl.native.loops import LoopWriter
+from ppl.native.matrices import is_small, write_matrices
 from ppl.native.memory import Memory
 from ppl.native.recurrence import write_recurrence
 from ppl.native.scan import write_scan
@@ -112,6 +113,8 @@ class Program:
             write_scan(self, step)
         elif step.op is RECURRENCE:
             write_recurrence(self, step)
+        elif is_small(step, self.lanes):
+            write_matrices(self, step)
         else:
             self._call(step, step.op.native(step))
 
