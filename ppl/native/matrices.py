@@ -65,7 +65,7 @@ def _substitute(
 
 
 def _cholesky(a: Place, n: int, rows: Place, width: int, out: Place) -> None:
-    """A bad pivot makes the last one NaN, and so does a lack of symmetry."""
+    """All NaN if the matrix is not symmetric, or a bad pivot has left NaN on the diagonal."""
     code = a.base.code
     fault = code.local(code.literal(0.0))
 
@@ -79,10 +79,11 @@ def _cholesky(a: Place, n: int, rows: Place, width: int, out: Place) -> None:
             fault.store(code.literal(math.nan))
     _substitute(None, n, width, rows, width, transposed=False)
     code.fill(out, 0.0, n * n)
-    with code.repeat(n) as i, code.repeat(i + 1) as j:
-        (out + (i * n + j)).store((rows + (j * width + i)).load())
-    last = (out + (n * n - 1)).load() + fault.load()
-    with code.when(last.differs(last)):
+    with code.repeat(n) as i:
+        with code.repeat(i + 1) as j:
+            (out + (i * n + j)).store((rows + (j * width + i)).load())
+        fault.store((rows + i * (width + 1)).load() * 0.0 + fault.load())
+    with code.when(fault.load().differs(0.0)):
         code.fill(out, math.nan, n * n)
 
 
