@@ -107,6 +107,11 @@ class Target:
         """The terms that make up `log_likelihood`."""
         return list(self._density.children)
 
+    @property
+    def expressions(self) -> tuple[list[Expr], Expr, Expr]:
+        """The variables that make up the vector, and `log_prior` and `log_likelihood` in them."""
+        return list(self._density.free), self._density.log_prior, self._density.log_likelihood
+
     def conditional(
         self, names: Sequence[str], state: Array, transform: bool = True, standardise: bool = False
     ) -> Target:

@@ -9,6 +9,7 @@ from ppl.graph.expr import Expr, as_expr, const, variable
 from ppl.graph.gradient import gradient
 from ppl.graph.reductions import logsumexp, softmax
 from ppl.graph.scan import scan
+from ppl.graph.tiles import tiled
 from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, variables, walk
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "softmax",
     "substitute",
     "take",
+    "tiled",
     "total",
     "variable",
     "variables",

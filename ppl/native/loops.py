@@ -38,7 +38,7 @@ class LoopWriter:
         self.period = last if last <= SHORT_ROW and size >= 8 * last else 1
         self.columns = last if keys and self.period == 1 else size
         self.rows = size // self.columns
-        self.indices = {key: _index(key).reshape(self.rows, self.columns) for key in keys}
+        self.indices = {key: _index(key, last).reshape(self.rows, -1) for key in keys}
         self.steps = {key: _step(index) for key, index in self.indices.items()}
         self.width = self._width()
         # Patterns that are the same in every vector are read, or written, outside the loop.
@@ -208,7 +208,9 @@ class LoopWriter:
         value = before * value if logs else _combine(part, before, value)
         if self.fresh is not None:
             value = self.fresh.choose(value, before)
-        if logs and part.values.size > 500 * self.width * part.target.size:  # the product could overflow
+        if (
+            logs and part.values.size > 500 * self.width * part.target.size
+        ):  # the product could overflow
             large = value > 2.0**512
             value = large.choose(value * 2.0**-512, value)
             logs[0].store(logs[0].load(self.width) + large.choose(512 * math.log(2), 0.0))
@@ -239,10 +241,11 @@ def _sources(node: Expr) -> Sequence[Expr]:
     return node.args[:1] if node.op is TAKE else [a for a in node.args if 1 < a.size < node.size]
 
 
-def _index(key: Key) -> Array:
+def _index(key: Key, last: int) -> Array:
     if isinstance(key, Expr):
         return np.asarray(key).astype(np.int64)
-    return broadcast_positions(*key)
+    index = np.squeeze(broadcast_positions(*key))
+    return index[..., :2] if last > 16 else index  # the start of a long row shows its step
 
 
 def _step(index: Array) -> int | None:

@@ -10,6 +10,7 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl_samplers import independent
+from ppl_samplers.grid.tiles import tabulated
 
 MOST_POINTS = 50_000_000
 
@@ -52,20 +53,24 @@ class Lattice:
                 f"A grid of {' x '.join(map(str, self.shape))} points is past the limit of "
                 f"{MOST_POINTS:,}. Use shorter axes, or the sampler 'nuts' or 'gibbs'."
             )
-        self.log_prior, self.log_likelihood = np.empty(self.shape), np.empty(self.shape)
+        table = None if shear is not None else tabulated(run, target, [a.nodes for a in axes])
+        left = None if table is None else np.flatnonzero(~(table < np.inf).all(0))
+        table = np.empty((2, *self.shape)) if table is None else table
+        self.log_prior, self.log_likelihood = table
 
         def fill(start: int) -> None:
-            cells = np.arange(start, min(start + size, count))
+            cells = (
+                np.arange(start, min(start + size, count)) if left is None else left[start:][:size]
+            )
             points = self.points(cells)
             prior, likelihood = target.log_prior(points), target.log_likelihood(points)
             if (pole := (prior == np.inf) | (likelihood == np.inf)).any():
                 inside = self.points(cells[pole], middles=True)  # infinite on the support's edge
                 prior[pole] = target.log_prior(inside)
                 likelihood[pole] = target.log_likelihood(inside)
-            self.log_prior.ravel()[start : start + size] = prior
-            self.log_likelihood.ravel()[start : start + size] = likelihood
+            table.reshape(2, -1)[:, cells] = prior, likelihood
 
-        run.map(fill, range(0, count, size))
+        run.map(fill, range(0, count if left is None else len(left), size))
         self.mass, self.log_evidence = self._normalised()
 
     def _normalised(self) -> tuple[Array, float]:
