@@ -37,6 +37,9 @@ CASES = {
     "an infinite start": lambda b: series(lambda c, x: np.logaddexp(b * c, x), -np.inf, SIZES),
     "an infinite running sum": lambda b: np.exp(-b * np.cumsum(GAPS[::-1] * b)),
     "a quotient in a scan": lambda b: ppl.scan(lambda c, x: (c + x, b / c), 0.0, SIZES)[1][1:],
+    "a last carry that divides by zero": lambda b: ppl.scan(
+        lambda c, x: ((c + b) / x, c), 1.0, np.arange(30.0)[::-1]
+    )[1],
     "arcsin in a scan": lambda b: series(lambda c, x: np.arcsin(b * x), 0.0, SIZES)[1:],
 }
 

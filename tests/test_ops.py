@@ -110,6 +110,19 @@ def test_long_sums_of_softplus_neither_overflow_nor_lose_nan(shape):
         np.testing.assert_allclose(compiled(np.append(x, offset))[1], expected, rtol=1e-13)
 
 
+@pytest.mark.parametrize("lanes", [4, 8])
+@pytest.mark.parametrize("shape", [(64,), (100_003,), (3, 70), (2, 20_001)])
+def test_long_sums_of_logs_keep_every_edge(shape, lanes, monkeypatch):
+    monkeypatch.setattr(kernel, "host_lanes", lambda: lanes)
+    x = np.ldexp(1.99, np.random.default_rng(0).integers(-900, 1000, shape))
+    inputs = inputs_for([x])
+    compiled = kernel.Kernel(inputs, [np.log(inputs[0]).sum(-1)])
+    for x.flat[-1] in (1, 0, -0.0, 5e-324, 1.7e308, -1, -np.inf, np.inf, np.nan):
+        with np.errstate(all="ignore"):
+            expected = np.log(x).sum(-1)
+        np.testing.assert_allclose(compiled(x.ravel())[1], expected, rtol=1e-13)
+
+
 def test_nothing_flows_back_through_fixed():
     x = variable("x")
     assert evaluate(gradient(x * ops.fixed(x), [x]), {x: 3.0})[0] == 3
@@ -123,7 +136,9 @@ def test_nothing_flows_back_through_fixed():
         ("log1p", [(-1, 1), (-1e-8, 1e-8), (-1e-17, 1e-17), (1, 100), (1, 1e300)]),
     ],
 )
-def test_inline_functions_are_good_to_a_few_ulp(name, ranges):
+@pytest.mark.parametrize("lanes", [4, 8])
+def test_inline_functions_are_good_to_a_few_ulp(name, ranges, lanes, monkeypatch):
+    monkeypatch.setattr(kernel, "host_lanes", lambda: lanes)
     rng = np.random.default_rng(0)
     points = np.concatenate([rng.uniform(low, high, 400) for low, high in ranges])
     x = variable("x", points.shape)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_like_numpy
+from helpers import assert_like_numpy, native
 from scipy import special
 
 import ppl
@@ -83,14 +83,61 @@ def matrix_state(scan, theta):
     return scan(lambda p, y: (move @ p @ move.T + y * np.eye(3), np.trace(p)), np.eye(3), Y)[1]
 
 
+def filtered(scan, theta, states=2, y=Y):
+    """The scaled forward algorithm, with the log likelihood summed in the carry."""
+    moves = ppl.softmax(np.outer(theta[:states], [1.0, -2.0, 0.5][:states]))
+
+    def step(carry, y):
+        joint = carry[0] @ moves * np.exp(-((y - theta[:states]) ** 2))
+        return (joint / joint.sum(), carry[1] + np.log(joint.sum())), joint[0] / joint.sum()
+
+    (_, log_likelihood), chances = scan(step, (np.ones(states), 0.0), y)
+    return log_likelihood + chances
+
+
+def three_states(scan, theta):
+    return filtered(scan, theta, 3)
+
+
+def unlikely(scan, theta):
+    """Eight steps together underflow, though no one step does."""
+    return filtered(scan, theta, y=Y + 12)
+
+
+def kalman(scan, theta):
+    def step(carry, y):
+        mean, variance = carry
+        gain = variance / (variance + theta[0])
+        return (mean + gain * (y - mean), variance * (1 - gain) + theta[1]), mean
+
+    return scan(step, (theta[2], 10.0), Y)[1]
+
+
+def second_order(scan, theta):
+    def step(lags, x):
+        new = np.where(x > 1, theta[2], theta[0] * lags[0] - lags[1] * theta[1] + x)
+        return (new, lags[0]), new
+
+    return scan(step, (theta[2], 0.0), Y)[1]
+
+
+def wide(scan, theta):
+    rates = np.outer(theta, [1, 0.5, 0.2, -1]).ravel()
+    return scan(lambda c, x: (np.tanh(c * rates + x), c), rates, Y)[1]
+
+
 def chained(scan, theta):
     return garch(scan, theta, special.expit(arma(scan, theta)))
 
 
-@pytest.mark.parametrize(
-    "recurrence", [garch, arma, hidden_markov, runge_kutta, swapping, nested, matrix_state, chained]
-)
-def test_value_and_gradient(recurrence):
+RECURRENCES = [garch, arma, hidden_markov, runge_kutta, swapping, nested, matrix_state, chained]
+RECURRENCES += [filtered, three_states, unlikely, kalman, second_order, wide]
+
+
+@pytest.mark.parametrize("lanes", [4, 8])
+@pytest.mark.parametrize("recurrence", RECURRENCES)
+def test_value_and_gradient(recurrence, lanes, monkeypatch):
+    monkeypatch.setattr(kernel, "host_lanes", lambda: lanes)
     assert_like_numpy(
         lambda theta: recurrence(ppl.scan, theta),
         np.array([0.3, 0.2, 0.6]),
@@ -107,13 +154,27 @@ def test_code_does_not_grow_with_the_series():
     assert max(lines) < 1.1 * min(lines)
 
 
-@pytest.mark.parametrize("steps", [0, 1, 2])
-def test_shortest_series(steps):
+@pytest.mark.parametrize("steps", [0, 1, 2, 8, 9, 16, 17, 23, 24, 25])
+def test_short_series(steps):
     assert_like_numpy(
         lambda a: ppl.scan(lambda c, x: (c * a + x, c), a, np.ones(steps))[0],
         0.7,
         oracle=lambda a: a ** (steps + 1) + sum(a**k for k in range(steps)),
     )
+
+
+@pytest.mark.parametrize("odd", [0.0, np.inf, -np.inf, np.nan, 1e200])
+def test_a_linear_step_keeps_the_meaning_of_infinities_and_nan(odd):
+    x, series = variable("x", Y.shape), np.where(np.isin(np.arange(Y.size), [5, 6, 39]), odd, Y)
+    series[3:5] = 1e-150
+
+    def results(scan, x):
+        restarted = scan(lambda c, x: (np.where(x < -0.5, 1, c + x), c), 0.0, x)[1]
+        return [np.cumsum(x), np.cumprod(x), restarted]
+
+    with np.errstate(all="ignore"):
+        exact = results(loop, series)
+    np.testing.assert_allclose(native([x], results(ppl.scan, x), [series]), exact, rtol=1e-12)
 
 
 def test_the_step_may_index_an_unknown_by_its_data():

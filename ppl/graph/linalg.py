@@ -1,8 +1,8 @@
 """Matrix products and factorisations, of single matrices or of stacks.
 
 A matrix that cannot be factorised gives NaN. Tiny ones are written out as scalar expressions, so
-that they join the loops around them. Small ones get loops of their own in `native.matrices`, and the
-rest go to LAPACK through `routines`.
+that they join the loops around them. Small ones get loops of their own in `native.matrices`, and
+the rest go to LAPACK through `routines`.
 """
 
 import importlib

@@ -152,8 +152,8 @@ def _gradient(
     pulled = pull_back(pairs, [inputs[i] for i in order], masked)
     known = {x: take(node, row) for x, row in zip(outputs, after, strict=True) if x.shape}
     pulled = substitute(pulled, known | dict(zip(inputs, values, strict=True)))
-    updates = {seed: take(adjoint, row) + x for seed, row, x in zip(seeds, before, pulled)}
-    starts = {seed: take(adjoint, at) for seed, at in zip(seeds, index[:, step.backward - 1], strict=True)}
+    updates = {x: take(adjoint, before[i]) + pulled[i] for i, x in enumerate(seeds)}
+    starts = {x: take(adjoint, index[i, step.backward - 1]) for i, x in enumerate(seeds)}
     series, first = recur(updates, starts, not step.backward)
     shares = [first[seed] for seed in seeds] + substitute(pulled[count:], series)
     found = dict(zip(order, shares, strict=True))

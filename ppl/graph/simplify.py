@@ -253,7 +253,9 @@ def _unscattered(x: Expr, at: Array) -> Expr | None:
     """What was scattered to these places, if it is one element or whole parts."""
     parts = [(values, np.asarray(place)) for values, place in parts_of(x)]
     if at.size == 1:
-        found = [take(v, hit) for v, place in parts for hit in np.flatnonzero(place == at.item())[:2]]
+        found = [
+            take(v, hit) for v, place in parts for hit in np.flatnonzero(place == at.item())[:2]
+        ]
         return found[0] if len(found) == 1 else None if found else const(0.0)
     hits = np.bincount(at.ravel(), minlength=x.size)
     parts = [(values, place) for values, place in parts if hits[place.astype(np.intp)].any()]

@@ -70,7 +70,7 @@ def _cholesky(a: Place, n: int, rows: Place, width: int, out: Place) -> None:
     fault = code.local(code.literal(0.0))
 
     def entry(i: Value, j: Value) -> Value:
-        return (a + (i * n + j)).load()
+        return (a + i * n + j).load()  # type: ignore[no-any-return]
 
     with code.repeat(n) as i, code.repeat(i + 1) as j:
         (rows + (j * width + i)).store(entry(i, j))

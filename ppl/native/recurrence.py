@@ -72,7 +72,9 @@ def _in_vectors(
             if x.args:
                 values[x] = maths.apply(x.op, [values[a] for a in x.args], outer.memory.pointer_to)
             else:
-                values[x] = (series[x] + t).load(width) if x in series else outer.scalar(x).splat(width)
+                values[x] = (
+                    (series[x] + t).load(width) if x in series else outer.scalar(x).splat(width)
+                )
         return {key: values[root].real() for key, root in zip(form, roots, strict=True)}
 
     def lagged(maps: list[Row], lag: int) -> list[Row]:
@@ -109,7 +111,7 @@ def _in_vectors(
             carry.store(x.shuffle([0 if step.backward else width - 1] * width))
             flag = x * 0.0 + flag
         fault.store(flag)
-    return maths.total(fault.load(width)).differs(0.0)
+    return maths.total(fault.load(width)).differs(0.0)  # type: ignore[no-any-return]
 
 
 def _composed(row: Row, first: list[Row]) -> Row:

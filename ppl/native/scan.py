@@ -26,7 +26,9 @@ def write_scan(outer: Program, node: Expr) -> None:
         inputs = [old + at for at in body.offsets[:n]]
         inputs += [arg + t * x.size for arg, x in zip(args[n:], body.xs, strict=False)]
         outputs = [new + at for at in body.offsets[:n]]
-        outputs += [result + at + t * y.size for y, at in zip(body.ys, body.offsets[n:-1], strict=True)]
+        outputs += [
+            result + at + t * y.size for y, at in zip(body.ys, body.offsets[n:-1], strict=True)
+        ]
         step = outer.nested(zip(body.inputs, inputs + args[n + m :], strict=True))
         step.run(list(zip(body.outputs, outputs, strict=True)))
     code.copy(result, pair + body.steps % 2 * size, size)

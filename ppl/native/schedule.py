@@ -1,5 +1,6 @@
 """Order a graph's work into as few loops as its dependencies allow."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -48,7 +49,7 @@ def _sum_of_logs(node: Expr) -> Expr | None:
 
     if x.op is ops.log:
         (y,) = x.args
-        return summed(SUM, EXPONENT(y)) * np.log(2) + summed(LOG_PRODUCT, MANTISSA(y))
+        return summed(SUM, EXPONENT(y)) * math.log(2) + summed(LOG_PRODUCT, MANTISSA(y))
     if x.op in (ops.softplus, ops.logaddexp) and x.op.expand:
         larger, logs = x.op.expand(*x.args).args
         if logs.op is ops.log1p and logs.shape == x.shape:
