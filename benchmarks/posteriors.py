@@ -121,13 +121,13 @@ def hmm(y: Array) -> None:
     theta2 = ppl.prior("theta2", ppl.Dirichlet(np.ones(2)))
     mu = ppl.prior("mu", ppl.Truncated(ppl.Normal([3.0, 10.0], 1), lower=0), ordered=True)
 
-    def step(predicted: Array, emission: Array) -> tuple[Array, Array]:
-        """The scaled forward algorithm, as the peers have it."""
-        joint = predicted * emission
-        total = np.sum(joint)
-        return (joint[0] * theta1 + joint[1] * theta2) / total, total
+    def step(p0: Array, emission: Array) -> tuple[Array, Array]:
+        """The scaled forward algorithm on the first state's chance, as PyMC and NumPyro have it."""
+        joint0, joint1 = p0 * emission[0], (1 - p0) * emission[1]
+        total = joint0 + joint1
+        return (joint0 * theta1[0] + joint1 * theta2[0]) / total, total
 
-    _, totals = ppl.scan(step, np.ones(2), np.exp(ppl.Normal(mu, 1).logp(y[:, None])))
+    _, totals = ppl.scan(step, 0.5, np.exp(ppl.Normal(mu, 1).logp(y[:, None])))
     ppl.factor("y", np.log(totals))
 
 

@@ -104,6 +104,26 @@ def unlikely(scan, theta):
     return filtered(scan, theta, y=Y + 12)
 
 
+def certain(scan, theta):
+    """The first state is sure and the first y all but rules it out, so 1 - p must be exact."""
+
+    def step(p, y):
+        a, b = p * np.exp(-((y + theta[0]) ** 2) / 1.5), (1 - p) * np.exp(-((y - 6) ** 2) / 50)
+        return (a * theta[2] + b * theta[1]) / (a + b), p
+
+    return scan(step, 1.0, np.append(6, Y))[1]
+
+
+def riccati(scan, theta):
+    return scan(lambda p, y: (theta[0] + p * y**2 / (p + y**2), p), theta[1], Y)[1]
+
+
+def unlikely_in_logs(scan, theta):
+    return scan(
+        lambda a, y: (np.logaddexp(a[::-1] - 1, a) - (y - theta[:2]) ** 2, a), theta[1:], Y + 12
+    )[1]
+
+
 def kalman(scan, theta):
     def step(carry, y):
         mean, variance = carry
@@ -131,7 +151,8 @@ def chained(scan, theta):
 
 
 RECURRENCES = [garch, arma, hidden_markov, runge_kutta, swapping, nested, matrix_state, chained]
-RECURRENCES += [filtered, three_states, unlikely, kalman, second_order, wide]
+RECURRENCES += [filtered, three_states, unlikely, certain, riccati, unlikely_in_logs]
+RECURRENCES += [kalman, second_order, wide]
 
 
 @pytest.mark.parametrize("lanes", [4, 8])

@@ -7,22 +7,17 @@ and whatever no carry depends on is computed from their history after it.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
-from ppl.graph import ops
 from ppl.graph.arrays import broadcast, positions, take
 from ppl.graph.data import Array
-from ppl.graph.expr import Expr, Op, const, make, variable
+from ppl.graph.expr import Expr, Op, make, variable
 from ppl.graph.gradient import pull_back
+from ppl.graph.linear import affine_forms
 from ppl.graph.simplify import number
 from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, walk
-
-type Form = dict[int | None, Expr]  # the coefficients of some variables by number, and a constant
-
-# Which argument of each product may be the one that varies, for it to be linear.
-_SCALINGS = {ops.multiply: [[True, False], [False, True]], ops.divide: [[True, False]]}
 
 
 class Local(str):
@@ -48,48 +43,8 @@ class Step:
     outputs: tuple[Expr, ...]
     backward: bool
 
-    @cached_property
-    def linear(self) -> tuple[list[Form], Form | None] | None:
-        """The outputs as affine forms, or as linear forms over a linear one, as in a filter."""
-        carries = self.inputs[: len(self.outputs)]
-        if (forms := _forms(self.outputs, carries)) is not None:
-            return forms, None
-        inner, scale = dependants(self.outputs, carries), fresh(())
-        quotients = [x for x in walk(self.outputs) if x.op is ops.divide and x.args[1] in inner]
-        if len({x.args[1] for x in quotients}) != 1:
-            return None
-        scaled = substitute(self.outputs, {x: x.args[0] * scale for x in quotients})
-        forms = _forms(scaled, [scale])
-        if forms and all(None not in form for form in forms):
-            forms = _forms([*(form[0] for form in forms), quotients[0].args[1]], carries)
-            if forms and all(None not in form for form in forms):
-                return forms[:-1], forms[-1]
-        return None
-
     def __repr__(self) -> str:
         return f"{self.backward} {[fingerprint([x]) for x in self.outputs]}"
-
-
-def _forms(roots: Sequence[Expr], carries: Sequence[Expr]) -> list[Form] | None:
-    """Each root as an affine function of the carries, if all are."""
-    forms: dict[Expr, Form] = {carry: {i: const(1.0)} for i, carry in enumerate(carries)}
-    for node in walk(roots):
-        op = ops.multiply if node.op is ops.times else node.op  # they differ only by a NaN
-        active = [arg in forms for arg in node.args]
-        if not any(active):
-            continue
-        if op in (ops.add, ops.subtract, ops.negative) or (op is ops.where and not active[0]):
-            active = [op is not ops.where or i > 0 for i in range(len(active))]
-        elif active not in _SCALINGS.get(op, ()):
-            return None
-        parts = [forms.get(arg, {None: arg}) for arg in node.args]
-        keys = [key for part, on in zip(parts, active, strict=True) if on for key in part]
-        forms[node] = {}
-        for key in dict.fromkeys(keys):
-            args = zip(node.args, parts, active, strict=True)
-            value = op(*(part.get(key, 0.0) if on else arg for arg, part, on in args))
-            forms[node] |= {} if number(value) == 0 else {key: value}
-    return [forms.get(root, {None: root}) for root in roots]
 
 
 def recur(
@@ -98,7 +53,7 @@ def recur(
     """What to substitute for the carries and their updates, and each carry's last value."""
     for carry, update in updates.items() if len(updates) > 1 else ():
         others = {key: x for key, x in updates.items() if key is not carry}
-        if carry not in set(walk(others.values())) and _forms([update], [carry]):
+        if carry not in set(walk(others.values())) and affine_forms([update], [carry]):
             series, last = recur(others, starts, backward)  # a running sum, say, comes after
             after, end = recur({carry: substitute([update], series)[0]}, starts, backward)
             return series | after, last | end

@@ -27,7 +27,7 @@ def _reduction(whole: Callable[[Expr, tuple[int, ...]], Expr], pair: Op | None =
         x = as_expr(x)
         axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
         length = x.shape[axes[0]] if len(axes) == 1 else 0
-        if pair and 0 < length <= (SHORT_AXIS if x.size >= 16 * length else 2):
+        if pair and 0 < length <= (SHORT_AXIS if x.size >= 16 * length else 3):
             result = reduce(pair, slices(x, axes[0]))
         else:
             result = whole(x, axes)

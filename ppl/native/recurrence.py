@@ -13,7 +13,8 @@ import operator
 from typing import TYPE_CHECKING
 
 from ppl.graph.expr import Expr
-from ppl.graph.recurrence import Form, Step
+from ppl.graph.linear import Form, Linear, linear
+from ppl.graph.recurrence import Step
 from ppl.graph.traversal import walk
 from ppl.native import maths
 from ppl.native.ir import REAL, TRUTH, Place, Value
@@ -39,8 +40,9 @@ def write_recurrence(outer: Program, node: Expr) -> None:
     series = {x: outer.place(arg) for x, arg in args.items() if arg.shape}
     shared = {x: outer.scalar(arg) for x, arg in args.items() if not arg.shape}
     needed = code.literal(1, TRUTH)
-    if count <= MOST_CARRIES and steps > 2 * outer.lanes and step.linear:
-        needed = _in_vectors(outer, step, steps, rows, series, shared)
+    found = linear(step.outputs, step.inputs[:count]) if count <= MOST_CARRIES else None
+    if found and steps > 2 * outer.lanes:
+        needed = _Vectors(outer, step, series, shared).write(found, steps, rows)
     carries = [code.local(outer.scalar(start)) for start in node.args[:count]]
     with code.when(needed), code.repeat(steps) as turn:
         t = steps - 1 - turn if step.backward else turn
@@ -51,67 +53,109 @@ def write_recurrence(outer: Program, node: Expr) -> None:
             (row + t + (not step.backward)).store(carry.load())
 
 
-def _in_vectors(
-    outer: Program,
-    step: Step,
-    steps: int,
-    rows: list[Place],
-    series: dict[Expr, Place],
-    shared: dict[Expr, Value],
-) -> Value:
-    """Take the steps a vector at a time. Return whether that failed."""
-    assert step.linear
-    code, width, (forms, divisor) = outer.code, outer.lanes, step.linear
-    values = {x: value.splat(width) for x, value in shared.items()}
-    carries = [code.local((row + steps * step.backward).load().splat(width)) for row in rows]
-    fault = code.local(zero := code.literal(0.0, REAL, width))  # stays zero, or becomes NaN
+class _Vectors:
+    """Takes the steps a vector at a time."""
 
-    def computed(form: Form) -> Row:
-        roots = lower(list(form.values()))
+    def __init__(
+        self, outer: Program, step: Step, series: dict[Expr, Place], shared: dict[Expr, Value]
+    ) -> None:
+        self.outer, self.code, self.width = outer, outer.code, outer.lanes
+        self.step, self.series = step, series
+        self.values = {x: value.splat(self.width) for x, value in shared.items()}
+        self.zero = self.code.literal(0.0, REAL, self.width)
+        self.fault = self.code.local(self.zero)  # stays zero, or becomes NaN
+
+    def write(self, found: Linear, steps: int, rows: list[Place]) -> Value:
+        """Fill the rows, and return whether that failed."""
+        code, width, backward = self.code, self.width, self.step.backward
+        carries = [code.local((row + steps * backward).load().splat(width)) for row in rows]
+        with code.repeat(steps, width) as turn:
+            late = turn > steps - width  # the last vector is moved back, to end with the series
+            done = late.choose(turn.like(steps - width), turn)
+            t = steps - width - done if backward else done
+            with code.when(late):
+                for row, carry in zip(rows, carries, strict=True):
+                    carry.store((row + t + width * backward).load().splat(width))
+            self.values |= {x: (place + t).load(width) for x, place in self.series.items()}
+            maps = [self._computed(form) for form in found.forms]
+            advance = {"affine": self._affine, "ratio": self._ratio, "logs": self._logs}[found.kind]
+            states = advance(maps, [carry.load(width) for carry in carries])
+            for row, carry, x in zip(rows, carries, states, strict=True):
+                (row + t + (not backward)).store(x)
+                carry.store(x.shuffle([0 if backward else width - 1] * width))
+                self.fault.store(x * 0.0 + self.fault.load(width))
+        failed: Value = maths.total(self.fault.load(width)).differs(0.0)
+        return failed
+
+    def _affine(self, maps: list[Row], starts: list[Value]) -> list[Value]:
+        return _applied(self._running(maps), starts)
+
+    def _ratio(self, maps: list[Row], starts: list[Value]) -> list[Value]:
+        """The scale of a state cancels, so only the last division is needed."""
+        count, constant = len(starts), any(None in row for row in maps)
+        if constant:  # which is then the coefficient of one more carry, the divisor
+            maps = [{count if key is None else key: x for key, x in row.items()} for row in maps]
+            *states, total = self._affine(maps, [*starts, self.zero.like(1.0)])
+        else:
+            running = self._running(maps[:count])
+            divisor = _composed(maps[count], self._lagged(running, 1))
+            *states, total = _applied([*running, divisor], starts)
+        self._require(*(x > LEAST for x in (*states, total)), total < math.inf)
+        scale = 1.0 / total
+        states = [x * scale for x in states]
+        if constant:  # terms as in (1 - p) may have cancelled, so try the step as it was written
+            before = (self._earlier(x, 1, start) for x, start in zip(states, starts, strict=True))
+            self.values |= zip(self.step.inputs, before, strict=False)
+            exact = self._computed(dict(enumerate(self.step.outputs))).values()
+            errors = (
+                self.code.intrinsic("llvm.fabs", a - b) for a, b in zip(states, exact, strict=True)
+            )
+            self._require(*(error < x * 1e-13 for error, x in zip(errors, states, strict=True)))
+        return states
+
+    def _logs(self, maps: list[Row], starts: list[Value]) -> list[Value]:
+        top = functools.reduce(lambda a, b: (a > b).choose(a, b), starts)
+        states = self._affine(maps, [maths.exp(x - top) for x in starts])
+        self._require(*(x > LEAST for x in states))
+        return [maths.log(x) + top for x in states]
+
+    def _require(self, *tests: Value) -> None:
+        holds = functools.reduce(operator.and_, tests)
+        self.fault.store(holds.choose(self.fault.load(self.width), math.nan))
+
+    def _computed(self, form: Form) -> Row:
+        roots, values = lower(list(form.values())), self.values
         for x in walk(roots, skip=values):
-            if x.args:
-                values[x] = maths.apply(x.op, [values[a] for a in x.args], outer.memory.pointer_to)
-            else:
-                values[x] = (
-                    (series[x] + t).load(width) if x in series else outer.scalar(x).splat(width)
-                )
+            args = [values[arg] for arg in x.args]
+            values[x] = (
+                maths.apply(x.op, args, self.outer.memory.pointer_to)
+                if args
+                else self.outer.scalar(x).splat(self.width)
+            )
         return {key: values[root].real() for key, root in zip(form, roots, strict=True)}
 
-    def lagged(maps: list[Row], lag: int) -> list[Row]:
+    def _running(self, maps: list[Row]) -> list[Row]:
+        """Each step's map composed with those before it in the vector."""
+        maps = [{i: self.zero} | row for i, row in enumerate(maps)]
+        for k in range(int(math.log2(self.width))):
+            first = self._lagged(maps, 2**k)
+            maps = [_composed(row, first) for row in maps]
+        return maps
+
+    def _lagged(self, maps: list[Row], lag: int) -> list[Row]:
         """The maps of `lag` steps before, with the identity ahead of the first."""
-        lanes = [i + lag if step.backward else i - lag for i in range(width)]
-        lanes = [i % (2 * width) for i in lanes]
         return [
-            {key: x.shuffle(lanes, x.like(float(key == i))) for key, x in row.items()}
+            {key: self._earlier(x, lag, x.like(float(key == i))) for key, x in row.items()}
             for i, row in enumerate(maps)
         ]
 
-    with code.repeat(steps, width) as turn:
-        late = turn > steps - width  # the last vector is moved back, to end with the series
-        done = late.choose(turn.like(steps - width), turn)
-        t = steps - width - done if step.backward else done
-        with code.when(late):
-            for row, carry in zip(rows, carries, strict=True):
-                carry.store((row + t + width * step.backward).load().splat(width))
-        maps = [{i: zero} | computed(form) for i, form in enumerate(forms)]
-        for lag in (2**k for k in range(int(math.log2(width)))):
-            first = lagged(maps, lag)
-            maps = [_composed(row, first) for row in maps]
-        starts: list[Row] = [{None: carry.load(width)} for carry in carries]
-        states = [_composed(row, starts)[None] for row in maps]
-        flag = fault.load(width)
-        if divisor:  # the scale of a state cancels, so only the last division is needed
-            total = _composed(_composed(computed(divisor), lagged(maps, 1)), starts)[None]
-            for x in (*states, total):
-                flag = (x > LEAST).choose(flag, math.nan)
-            flag, scale = total * 0.0 + flag, 1.0 / total
-            states = [x * scale for x in states]
-        for row, carry, x in zip(rows, carries, states, strict=True):
-            (row + t + (not step.backward)).store(x)
-            carry.store(x.shuffle([0 if step.backward else width - 1] * width))
-            flag = x * 0.0 + flag
-        fault.store(flag)
-    return maths.total(fault.load(width)).differs(0.0)  # type: ignore[no-any-return]
+    def _earlier(self, x: Value, lag: int, fill: Value) -> Value:
+        shift = lag if self.step.backward else -lag
+        return x.shuffle([(i + shift) % (2 * self.width) for i in range(self.width)], fill)
+
+
+def _applied(maps: list[Row], starts: list[Value]) -> list[Value]:
+    return [_composed(row, [{None: x} for x in starts])[None] for row in maps]
 
 
 def _composed(row: Row, first: list[Row]) -> Row:
