@@ -24,13 +24,14 @@ class Linear:
 
     kind: Literal["affine", "ratio", "logs"]
     forms: list[Form]
+    written: Sequence[Expr] = ()  # a ratio's forms as the step has them
 
 
 def linear(outputs: Sequence[Expr], carries: Sequence[Expr]) -> Linear | None:
     if forms := affine_forms(outputs, carries):
         return Linear("affine", forms)
-    if forms := affine_forms(_ratio(outputs, carries), carries):
-        return Linear("ratio", forms)
+    if forms := affine_forms(parts := _ratio(outputs, carries), carries):
+        return Linear("ratio", forms, parts)
     forms = affine_forms(_exponentials(outputs, carries), carries)
     return Linear("logs", forms) if forms and all(None not in form for form in forms) else None
 

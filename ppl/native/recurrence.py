@@ -42,7 +42,7 @@ def write_recurrence(outer: Program, node: Expr) -> None:
     needed = code.literal(1, TRUTH)
     found = linear(step.outputs, step.inputs[:count]) if count <= MOST_CARRIES else None
     if found and steps > 2 * outer.lanes:
-        needed = _Vectors(outer, step, series, shared).write(found, steps, rows)
+        needed = _Vectors(outer, step, found).write(steps, rows, series, shared)
     carries = [code.local(outer.scalar(start)) for start in node.args[:count]]
     with code.when(needed), code.repeat(steps) as turn:
         t = steps - 1 - turn if step.backward else turn
@@ -56,18 +56,21 @@ def write_recurrence(outer: Program, node: Expr) -> None:
 class _Vectors:
     """Takes the steps a vector at a time."""
 
-    def __init__(
-        self, outer: Program, step: Step, series: dict[Expr, Place], shared: dict[Expr, Value]
-    ) -> None:
+    def __init__(self, outer: Program, step: Step, found: Linear) -> None:
         self.outer, self.code, self.width = outer, outer.code, outer.lanes
-        self.step, self.series = step, series
-        self.values = {x: value.splat(self.width) for x, value in shared.items()}
+        self.step, self.found = step, found
         self.zero = self.code.literal(0.0, REAL, self.width)
         self.fault = self.code.local(self.zero)  # stays zero, or becomes NaN
 
-    def write(self, found: Linear, steps: int, rows: list[Place]) -> Value:
+    def write(
+        self, steps: int, rows: list[Place], series: dict[Expr, Place], shared: dict[Expr, Value]
+    ) -> Value:
         """Fill the rows, and return whether that failed."""
         code, width, backward = self.code, self.width, self.step.backward
+        advance = {"affine": self._affine, "ratio": self._ratio, "logs": self._logs}[
+            self.found.kind
+        ]
+        self.values = {x: value.splat(width) for x, value in shared.items()}
         carries = [code.local((row + steps * backward).load().splat(width)) for row in rows]
         with code.repeat(steps, width) as turn:
             late = turn > steps - width  # the last vector is moved back, to end with the series
@@ -76,9 +79,8 @@ class _Vectors:
             with code.when(late):
                 for row, carry in zip(rows, carries, strict=True):
                     carry.store((row + t + width * backward).load().splat(width))
-            self.values |= {x: (place + t).load(width) for x, place in self.series.items()}
-            maps = [self._computed(form) for form in found.forms]
-            advance = {"affine": self._affine, "ratio": self._ratio, "logs": self._logs}[found.kind]
+            self.values |= {x: (place + t).load(width) for x, place in series.items()}
+            maps = [self._computed(form) for form in self.found.forms]
             states = advance(maps, [carry.load(width) for carry in carries])
             for row, carry, x in zip(rows, carries, states, strict=True):
                 (row + t + (not backward)).store(x)
@@ -105,12 +107,10 @@ class _Vectors:
         states = [x * scale for x in states]
         if constant:  # terms as in (1 - p) may have cancelled, so try the step as it was written
             before = (self._earlier(x, 1, start) for x, start in zip(states, starts, strict=True))
-            self.values |= zip(self.step.inputs, before, strict=False)
-            exact = self._computed(dict(enumerate(self.step.outputs))).values()
-            errors = (
-                self.code.intrinsic("llvm.fabs", a - b) for a, b in zip(states, exact, strict=True)
-            )
-            self._require(*(error < x * 1e-13 for error, x in zip(errors, states, strict=True)))
+            self.values.update(zip(self.step.inputs, before, strict=False))
+            *tops, bottom = self._computed(dict(enumerate(self.found.written))).values()
+            for x, top in zip(states, tops, strict=True):
+                self._require(self.code.intrinsic("llvm.fabs", x * bottom - top) < top * 1e-13)
         return states
 
     def _logs(self, maps: list[Row], starts: list[Value]) -> list[Value]:
