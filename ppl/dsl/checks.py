@@ -101,7 +101,8 @@ def require_dims_apart(draft: Any) -> None:
         if dist := getattr(item, "dist", None):
             with suppress(Exception):  # a user's own logp may need its data as numbers
                 y = x + getattr(item, "data", 0)
-                roots[name] += [y + getattr(dist, "loc", 0), as_expr(dist.logp(y))]
+                keys = ("loc", "p", "alpha") if dist.event_ndim else ()  # logp may take them apart
+                roots[name] += [*(y + getattr(dist, k, 0) for k in keys), as_expr(dist.logp(y))]
     indexed = {data for data, _ in draft.labelled if isinstance(data, Expr)}
     for data, v in draft.labelled:  # a constant, count or indicator may be other data's node too
         axes = names(getattr(data, "dims", Labels.axes_of(data)))
