@@ -109,6 +109,12 @@ class Place:
         text = f"load {type_of(kind, width)}, {self.pointer()}, align 8"
         return self.base.code.emit(kind, width, text)
 
+    def prefetch(self) -> None:
+        """A hint to read into every cache. The address need not be valid."""
+        code = self.base.code
+        flags = (code.literal(flag, "i32") for flag in (0, 3, 1))
+        code.call("llvm.prefetch.p0", self.pointer(), *flags, kind="void")
+
     def store(self, value: Value) -> None:
         self.base.code.lines.append(f"store {value.real()}, {self.pointer()}, align 8")
 

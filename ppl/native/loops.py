@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 type Key = Expr | tuple[Shape, Shape]  # an index array, or a shape broadcast to another
 
 SHORT_ROW = 4  # rows up to this length share a vector
+UNCACHED, AHEAD = 1 << 17, 512  # a longer array is asked for this many elements before it is read
 
 
 class LoopWriter:
@@ -155,7 +156,10 @@ class LoopWriter:
             if node.size == 1:
                 self.values[node] = self.program.scalar(node).splat(self.width)
             else:
-                self.values[node] = (self.program.place(node) + self.flat).load(self.width)
+                place = self.program.place(node) + self.flat
+                self.values[node] = place.load(self.width)
+                for line in range(0, self.width, 8) if node.size > UNCACHED else ():
+                    (place + (AHEAD + line)).prefetch()
         return self.values[node]
 
     def _positions(self, key: Key) -> list[Value]:
