@@ -107,8 +107,8 @@ COMPARISONS = {
         *(
             Comparison(f"{title}, one core (s)", task, "seconds", (model,), (OURS, ("numpy", None)))
             for title, task, model in [
-                ("Rejection: 40 million draws", "rejection", "peak"),
-                ("Grid: 600 x 600 points, 3,020 rows", "grid", "logistic"),
+                ("Rejection: 60 million draws", "rejection", "peak"),
+                ("Grid: 1,600 x 1,600 points, 3,020 rows", "grid", "logistic"),
             ]
         ),
     ),

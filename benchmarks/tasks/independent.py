@@ -11,8 +11,8 @@ from scipy.special import log_expit, logsumexp
 from benchmarks.data import load
 from benchmarks.job import Job, Record
 
-PEAK_DRAWS, PEAK_BOUND = 40_000_000, 12.5
-GRID_RANGES, GRID_SIZE = {"a": (0.1, 1.1), "b": (-1.4, 0.2)}, 600
+PEAK_DRAWS, PEAK_BOUND = 60_000_000, 12.5
+GRID_RANGES, GRID_SIZE = {"a": (0.1, 1.1), "b": (-1.4, 0.2)}, 1600
 
 
 def _peak(d: Array) -> Array:
