@@ -22,12 +22,14 @@ def slices(x: Expr, axis: int) -> list[Expr]:
     return [pick(x, index) for index in np.moveaxis(positions(x.shape), axis, 0)]
 
 
-def _reduction(whole: Callable[[Expr, tuple[int, ...]], Expr], pair: Op | None = None) -> Any:
+def _reduction(
+    whole: Callable[[Expr, tuple[int, ...]], Expr], pair: Op | None = None, few: int = 2
+) -> Any:
     def function(x: Any, axis: Any = None, *, keepdims: bool = False) -> Expr:
         x = as_expr(x)
         axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
         length = x.shape[axes[0]] if len(axes) == 1 else 0
-        if pair and 0 < length <= (SHORT_AXIS if x.size >= 16 * length else 3):
+        if pair and 0 < length <= (SHORT_AXIS if x.size >= 16 * length else few):
             result = reduce(pair, slices(x, axes[0]))
         else:
             result = whole(x, axes)
@@ -71,7 +73,7 @@ def _running(op: Op, start: float) -> Callable[..., Expr]:
 sum_ = _reduction(total, ops.add)
 max_ = _reduction(largest, ops.maximum)
 mean = _reduction(lambda x, axes: total(x, axes) / math.prod(x.shape[i] for i in axes))
-_log_sum = _reduction(_logsumexp, ops.logaddexp)
+_log_sum = _reduction(_logsumexp, ops.logaddexp, few=3)  # in which form a scan can see a filter
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": sum_,
