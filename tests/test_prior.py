@@ -70,6 +70,44 @@ def test_whole_numbers_too_large_for_integers_stay_floats():
     np.testing.assert_array_equal(tree["prior_predictive"]["y"], 2.0 ** tree["prior"]["k"])
 
 
+COUNTS = {
+    "Poisson": ppl.Poisson,
+    "negative binomial": lambda rate: ppl.NegativeBinomial(mean=rate, concentration=3),
+    "zero-inflated": lambda rate: ppl.ZeroInflated(ppl.Poisson(rate), 0.3),
+    "censored": lambda rate: ppl.Censored(ppl.Poisson(rate), lower=1),
+    "truncated": lambda rate: ppl.Truncated(ppl.Poisson(rate + 1), lower=1),
+    "mixture": lambda rate: ppl.Mixture([0.5, 0.5], [ppl.Poisson(rate), ppl.Poisson(0)]),
+}
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_a_vague_prior_gives_its_huge_counts(name):
+    def vague(x):
+        a, b = ppl.prior("a", ppl.Normal(0, 10)), ppl.prior("b", ppl.Normal(0, 10))
+        ppl.observe("y", COUNTS[name](ppl.deterministic("rate", np.exp(a + b * x))), None)
+
+    tree = drawn(vague, [0.0, 5.0, 50.0])
+    y, rate = tree["prior_predictive"]["y"].values, tree["prior"]["rate"].values
+    huge, endless = (rate > 1e19) & (rate < 1e300) & (y > 0), np.isinf(rate) & (y > 0)
+    assert min(huge.sum(), endless.sum()) > 500
+    assert np.all((y >= 0) & (y == np.floor(y)))
+    assert np.isinf(y[endless]).all()
+    if name == "negative binomial":
+        assert follows(y[huge] / rate[huge], stats.gamma(3, scale=1 / 3))
+    else:
+        np.testing.assert_allclose(y[huge], rate[huge], rtol=1e-8)
+
+
+@pytest.mark.parametrize("rate", [1e9, 2e9, 1e15, 1e18, 1e25])
+def test_large_counts_have_the_right_spread(rate):
+    from ppl.distributions.draws import draw
+
+    rng, dist = np.random.default_rng(1), ppl.Poisson(rate)
+    native = [draw(dist.native_draw()[0], (rate, 0.0, 0.0), rng) for _ in range(N)]
+    for y in (dist.sample(rng, 10 * N), np.array(native)):
+        assert follows(y, stats.norm(rate, rate**0.5))
+
+
 def test_bounds_may_depend_on_an_unknown():
     def nested():
         ppl.prior("b", ppl.Uniform(0, ppl.prior("a", ppl.Uniform(0, 1))))

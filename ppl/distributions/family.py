@@ -133,7 +133,8 @@ class Family(Distribution):
             raise
         except ValueError as error:
             raise ModelError(f"Cannot draw from {self}: {error}. Check its parameters.") from None
-        return (draws.astype(np.int64, copy=False) if self.support.discrete else draws)[()]
+        whole = self.support.discrete and abs(draws).max(initial=0) <= 2**53
+        return (draws.astype(np.int64, copy=False) if whole else draws)[()]
 
     def native_draw(self) -> tuple[int, tuple[Expr, ...]] | None:
         if not self.recipe:
@@ -171,7 +172,8 @@ class Family(Distribution):
         """Refuse known parameters, be they expressions or arrays, that break a rule."""
         for name, rule in self.rules.items():
             if name in vars(self) and (value := _numbers(vars(self)[name])) is not None:
-                real = np.isfinite(value) if rule.finite else ~np.isnan(value)
+                drawn = rule is NOT_NEGATIVE and type(vars(self)[name]) is not Expr  # may overflow
+                real = np.isfinite(value) if rule.finite and not drawn else ~np.isnan(value)
                 for test in (real, *rule.tests(value)):
                     self._require(test, name, rule.wording)
 

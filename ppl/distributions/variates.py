@@ -15,6 +15,7 @@ Code = IntEnum(
 # A draw that would round onto the edge of its support, where the density may be infinite, is
 # moved just inside.
 TINY, ALMOST_ONE = 2.0**-1022, 1 - 2.0**-53
+MANY = 2.0**30  # far past this rate, NumPy's Poisson loses its law to rounding, and then overflows
 
 
 def variates(code: int, a: Any, b: Any, c: Any, rng: Any, size: Any) -> Any:
@@ -54,10 +55,14 @@ def variates(code: int, a: Any, b: Any, c: Any, rng: Any, size: Any) -> Any:
         return rng.random(size) < a
     if code == Code.BINOMIAL:
         return rng.binomial(np.int64(a), b, size)
-    if code == Code.POISSON:
-        return rng.poisson(a, size)
-    if code == Code.NEGATIVE_BINOMIAL:
-        return rng.poisson(rng.standard_gamma(b, size) / b * a, size)
+    if code == Code.POISSON or code == Code.NEGATIVE_BINOMIAL:
+        rate = a if code == Code.POISSON else np.fmax(rng.standard_gamma(b, size) / b * a, 0)
+        counts = rng.poisson(np.minimum(rate, MANY), size)
+        if not np.any(rate > MANY):
+            return counts
+        z = rng.standard_normal(size)  # Cornish and Fisher (1938): the law is off by O(1 / rate)
+        large = np.rint(rate + np.sqrt(np.minimum(rate, 1 / TINY)) * z + (z * z - 1) / 6)
+        return counts * (rate <= MANY) + large * (rate > MANY)
     if code == Code.BETA_BINOMIAL:
         return rng.binomial(np.int64(a), rng.beta(b, c, size), size)
     return np.floor(rng.random(size) * (b - a + 1)) + a
