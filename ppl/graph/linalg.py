@@ -35,11 +35,16 @@ def matmul(a: Any, b: Any) -> Expr:
         return const(a.value @ b.value)
     if b.ndim == 1:
         if a.ndim > 1 and 0 < b.size <= FEW_COLUMNS and a.size >= 32 * b.size:
-            return reduce(ops.add, map(ops.multiply, slices(a, -1), b))
+            columns = map(_number_if_uniform, slices(a, -1))  # as an intercept's is
+            return broadcast(reduce(ops.add, map(ops.multiply, columns, b)), a.shape[:-1])
         return total(a * b, [a.ndim - 1])
     if a.ndim == 1:
         return as_expr(sum_(a[:, None] * b, -2))
     return _product(a, b)
+
+
+def _number_if_uniform(x: Expr) -> Expr:
+    return x if x.value is None or (x.value != x.value.flat[0]).any() else const(x.value.flat[0])
 
 
 def _product(a: Expr, b: Expr, flip_a: bool = False, flip_b: bool = False) -> Expr:

@@ -53,7 +53,7 @@ def _cost(roots: Sequence[Expr]) -> int:
 
     def weight(node: Expr) -> int:
         is_call = str(node.op.native).startswith(("scipy", "libm"))
-        return 20 if node.op in _INLINE else 200 if is_call else 1
+        return 20 if node.op in _INLINE else 200 if is_call or node.op is SUM else 1
 
     return sum(node.size * weight(node) for node in walk(roots) if node.args)
 
