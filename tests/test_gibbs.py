@@ -86,7 +86,7 @@ NEAR_MISSES = [
     ),
     ("normal", lambda x: ppl.Normal(np.tanh(x), 1), Y, lambda x: stats.norm(np.tanh(x))),
     ("normal", lambda x: ppl.Normal(x * x, 9), Y, lambda x: stats.norm(x * x, 9)),
-    ("normal", lambda x: ppl.Normal(x, 1 + x * x), Y, lambda x: stats.norm(x, 1 + x * x)),
+    ("normal", lambda x: ppl.Normal(x, np.exp(x / 4)), Y, lambda x: stats.norm(x, np.exp(x / 4))),
     ("normal", lambda x: ppl.Normal(np.where(x > 0, x, 0), 1), Y, lambda x: stats.norm(x.clip(0))),
     ("gamma", lambda x: ppl.Normal(x, precision=x), Y, lambda x: stats.norm(x, x**-0.5)),
     ("gamma", lambda x: ppl.Normal(1, x), Y, lambda x: stats.norm(1, x)),

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 import signal
 import sys
 import time
@@ -289,3 +290,22 @@ def test_an_improper_posterior_is_called_so(statements, sampler):
         warnings.simplefilter("error", ppl.ConvergenceWarning)
         with pytest.raises((ppl.ConvergenceWarning, ppl.SamplingError), match="improper"):
             ppl.sample(ppl.model(statements)(), sampler, seed=0, chains=2, draws=300)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs thread affinity")
+def test_a_black_box_and_the_caller_keep_all_their_cores():
+    allowed, seen = os.sched_getaffinity(0), []
+
+    @ppl.blackbox
+    def square(x):
+        seen.append(os.sched_getaffinity(0))
+        return x * x
+
+    @ppl.model
+    def model(function):
+        ppl.factor("f", -function(ppl.prior("x", ppl.Flat())))
+
+    for function in square, np.square:
+        ppl.sample(model(function), "mh", tune=10, draws=10, check=False)
+    assert seen
+    assert all(cores == allowed for cores in [*seen, os.sched_getaffinity(0)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -73,6 +73,10 @@ class Density:
     def values(self) -> list[Expr]:
         return [unknown.value for unknown in self.unknowns]
 
+    def slots(self, test: Callable[[Unknown], bool]) -> Array:
+        """A mask of the free vector."""
+        return np.array(list(map(test, self.unknowns)), bool).repeat([x.size for x in self.free])
+
     @cached_property
     def _transformed(self) -> tuple[dict[Expr, Expr], list[Expr]]:
         """Each unknown in terms of the free vector, and its prior there, with the Jacobian."""
@@ -140,9 +144,10 @@ class Density:
         return centre, spread
 
     def kernel(self, slot: str) -> Kernel:
-        with self._lock, no_collection():
+        with self._lock:
             if slot not in self._kernels:
-                self._kernels[slot] = self._compile(slot)
+                with no_collection():
+                    self._kernels[slot] = self._compile(slot)
             return self._kernels[slot]
 
     def custom_kernel(

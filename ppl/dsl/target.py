@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
@@ -39,11 +40,10 @@ class Target:
         self.model, self.names, self._form = model, names, form
         self._density = density = model._densities[names, form]
         self.transform = density.transform
-        ends = np.cumsum([0] + [free.size for free in density.free]).tolist()
+        ends = list(accumulate((free.size for free in density.free), initial=0))
         self.dim: int = ends[-1]
         self.slices = dict(zip(names, map(slice, ends, ends[1:]), strict=True))
-        flags = [unknown.support.discrete for unknown in density.unknowns]
-        self.discrete: Array = np.repeat(np.array(flags, bool), np.diff(ends))
+        self.discrete = density.slots(lambda unknown: unknown.support.discrete)
         self._given = np.zeros(sum(node.size for node in density.given))
         self._extra: tuple[Kernel, ...] = ()
         self._nans = np.zeros(1, np.int64)
@@ -163,10 +163,8 @@ class Target:
     @cached_property
     def centred_slots(self) -> Array:
         """The slots whose centring can be adjusted."""
-        adjustable = np.zeros(self.dim, bool)
-        for name in self._density.sites:
-            adjustable[self.slices[name]] = self._form == "centred"
-        return np.flatnonzero(adjustable)
+        sites = self._density.sites if self._form == "centred" else {}
+        return self._density.slots(lambda unknown: unknown.name in sites).nonzero()[0]
 
     def sites(self, x: Any, out: Array | None = None) -> Array:
         """Four rows for `centred_slots`, end to end.

@@ -10,7 +10,8 @@ import numpy as np
 from ppl.dsl import Model, Target, Unknown
 from ppl.dsl.parts import Deterministic
 from ppl.errors import ModelError, SamplingError, listed, require_count
-from ppl.graph import Array
+from ppl.graph import Array, walk
+from ppl.graph.blackbox import BLACKBOX
 from ppl.sampling.machine import require_memory
 from ppl.sampling.registry import NEEDS, Entry
 
@@ -61,9 +62,14 @@ class Job:
         }
         return [known[name] for name in self.var_names]
 
-    @property
+    @cached_property
     def width(self) -> int:
         return sum(item.value.size for item in self.recorded)
+
+    @property
+    def calls_python(self) -> bool:
+        roots = [term.log_density for term in self.model.terms] + [x.value for x in self.recorded]
+        return any(node.op is BLACKBOX for node in walk(roots))
 
     def target(self) -> Target:
         """A new target on the scale that the sampler asks for."""

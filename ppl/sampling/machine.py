@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,26 @@ def as_cores(cores: int | None) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     require_count("cores", cores, 1)
     return cores or 1
+
+
+@contextmanager
+def own_cores(index: int, count: int) -> Iterator[None]:
+    """Keep this thread, one of `count`, off the others' cores, where the system allows that.
+
+    Linux can take longer than a small model's whole run to part threads that wake one another.
+    """
+    allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
+
+    def keep_to(cores: list[int]) -> None:
+        if 1 < count <= len(allowed):
+            with suppress(OSError):
+                os.sched_setaffinity(0, cores)
+
+    keep_to(allowed[index::count])
+    try:
+        yield
+    finally:
+        keep_to(allowed)
 
 
 def require_memory(size: int, subject: str, remedy: str) -> None:

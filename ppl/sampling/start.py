@@ -24,6 +24,17 @@ def find_start(
     The unknowns named in `init` have exactly the values given. Of several `candidates`, it takes
     the first that is not vastly worse than the best: the worst lead into modes with no mass.
     """
+    return starts(target, rng, init, gradient, candidates)[0]
+
+
+def starts(
+    target: Target,
+    rng: np.random.Generator,
+    init: Mapping[str, Any] | None,
+    gradient: bool,
+    candidates: int,
+) -> list[Array]:
+    """`find_start`'s point, and the best of the other candidates, if there is a finite one."""
     model = target.model
     free = target if target.transform else model.compile()
     given = {} if init is None else init
@@ -35,18 +46,18 @@ def find_start(
             raise ModelError(f"{name} is discrete, so its init must be whole numbers, not {value}.")
     fault = ""
     for attempt in range(1 if len(fixed) == len(model.unknowns) else ATTEMPTS):
-        x, point = _near_centre(free, rng, attempt), None
         if fixed or attempt or free is not target or target.discrete.any():
-            point = _adjusted(free, x, fixed, rng, attempt)
-            x = target.unconstrain(point)
-        elif candidates > 1:
-            others = _near_centre(target, rng, attempt, candidates)
-            logp = target.logp_and_grad(others)[0] if gradient else target.logp(others)
-            x = others[np.argmax(logp >= logp.max() - 3 * target.dim - 20)]
-        value, slope = target.logp_and_grad(x) if gradient else (target.logp(x), 0.0)
-        if np.isfinite(value) and np.isfinite(x).all() and np.isfinite(slope).all():
-            return x
-        fault = fault or _explain(target, point or target.constrain(x), x + slope)
+            point = _adjusted(free, _near_centre(free, rng, attempt), fixed, rng, attempt)
+            rows = target.unconstrain(point)[None]
+        else:
+            point, rows = None, _near_centre(target, rng, attempt, candidates)
+        logp, slopes = target.logp_and_grad(rows) if gradient else (target.logp(rows), rows)
+        first = (logp >= logp.max() - 3 * target.dim - 20).argmax()
+        x, numbers = rows[first].copy(), rows[first] + slopes[first]
+        if np.isfinite(logp[first] + numbers).all():
+            logp[first] = -np.inf
+            return [x, rows[logp.argmax()].copy()] if np.isfinite(logp.max()) else [x]
+        fault = fault or _explain(target, point or target.constrain(x), numbers)
     if len(fixed) == len(model.unknowns):
         raise SamplingError(f"The run cannot start at init: {fault}.")
     raise SamplingError(

@@ -1,6 +1,7 @@
 """Run chains on threads, in turns, so that all are about equally far along at any moment."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,9 +10,10 @@ from ppl.graph import Array
 from ppl.process import one_blas_thread
 from ppl.sampling.contract import Shared
 from ppl.sampling.job import Job
+from ppl.sampling.machine import own_cores
 from ppl.sampling.records import Record, Result
 from ppl.sampling.snapshots import Snapshot
-from ppl.sampling.walker import Walker
+from ppl.sampling.walker import TURN, Walker
 
 
 class Chains:
@@ -39,7 +41,9 @@ class Chains:
 
     def run(self, cores: int, watch: Callable[[int], None]) -> None:
         """Call `watch` now and then with the number of draws made. Ctrl-C leaves at once."""
-        threads = [threading.Thread(target=self._work) for _ in self.walkers[:cores]]
+        count = min(cores, len(self.walkers))
+        parts = 1 if self.job.calls_python else count  # a pool that it starts would inherit a part
+        threads = [threading.Thread(target=self._work, args=(i, parts)) for i in range(count)]
         try:
             with one_blas_thread():
                 for thread in threads:
@@ -53,21 +57,28 @@ class Chains:
         if self.errors:
             raise self.errors[0]
 
-    def _work(self) -> None:
+    def _work(self, index: int, parts: int) -> None:
         try:
-            while not self.stop.is_set():
-                with self.lock:
-                    if not self.waiting:
-                        return
-                    walker = min(self.waiting, key=lambda walker: walker.done)
-                    self.waiting.remove(walker)
-                self._turn(walker)
-                if walker.done < self.job.length:
-                    with self.lock:
-                        self.waiting.append(walker)
+            with own_cores(index, parts):
+                self._take_turns(time.perf_counter() + TURN)
+            self._take_turns(np.inf)
         except BaseException as error:
             self.errors.append(error)
             self.stop.set()
+
+    def _take_turns(self, until: float) -> None:
+        while not self.stop.is_set() and time.perf_counter() < until:
+            with self.lock:
+                if not self.waiting:
+                    return
+                walker = min(self.waiting, key=lambda walker: walker.done)
+                self.waiting.remove(walker)
+                if not walker.done:  # the others may know by now how long a draw takes
+                    walker.room = max(other.room for other in self.walkers)
+            self._turn(walker)
+            if walker.done < self.job.length:
+                with self.lock:
+                    self.waiting.append(walker)
 
     def _turn(self, walker: Walker) -> None:
         job = self.job

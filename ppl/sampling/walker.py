@@ -11,7 +11,7 @@ from ppl.sampling.contract import Chain, Shared
 from ppl.sampling.job import Job
 from ppl.sampling.records import Record, checked
 from ppl.sampling.snapshots import Snapshot
-from ppl.sampling.start import find_start
+from ppl.sampling.start import starts
 
 TURN = 0.05  # seconds that a chain runs before it reports back
 BATCH_VALUES = 1 << 20
@@ -39,9 +39,10 @@ class Walker:
 
     def _begin(self) -> Chain:
         job, target, rng = self.job, self.target, self.job.rng(self.index)
-        state = {}
+        state: dict[str, Array] = {}
+        spares: list[Array] = []
         if self.resume is None:
-            start = find_start(target, rng, job.inits[self.index], "gradient" in job.needs, 32)
+            start, *spares = starts(target, rng, job.inits[self.index], "gradient" in job.needs, 32)
         else:
             start, state = self.resume.position.copy(), _copied(self.resume.state)
             rng.bit_generator.state = self.resume.rng
@@ -59,6 +60,7 @@ class Walker:
             state=state,
             shared=self.shared,
             save_warmup=job.save_warmup,
+            spare=spares[0] if spares else None,
         )
         self.generator = job.sampler.function(self.chain, **job.options)
         return self.chain
