@@ -127,6 +127,47 @@ def test_calendar_years_and_wild_scales_with_flat_priors(seed):
     assert trace.sample_stats["n_steps"].mean() < 8
 
 
+@pytest.mark.parametrize("metric", ["diagonal", "dense"])
+def test_skewed_unknowns_mix_about_as_well_as_normal_ones(metric):
+    @ppl.model
+    def skewed():
+        ppl.prior("left", ppl.Gamma(0.7, rate=1e4))
+        ppl.prior("right", ppl.InverseGamma(1, scale=3))
+        ppl.prior("x", ppl.MvNormal(np.zeros(2), cov=COV))
+
+    trace = ppl.sample(skewed(), metric=metric, draws=10_000, seed=0)
+    assert not trace.sample_stats["diverging"].any()
+    for name, law in ("left", stats.gamma(0.7, scale=1e-4)), ("right", stats.invgamma(1, scale=3)):
+        assert_law(trace.posterior[name], law)
+        assert array_stats.ess(trace.posterior[name].values, method="bulk") > 24_000
+
+
+def test_long_trees_leave_the_law_alone():
+    trace = ppl.sample(gaussian(np.eye(2)), step_size=0.05, draws=10_000, seed=0)
+    assert trace.sample_stats["tree_depth"].mean() > 5
+    assert_law(np.square(trace.posterior["x"]).sum("x_dim_0"), stats.chi2(2))
+
+
+def test_a_warped_chain_resumes_exactly():
+    model = eight_schools(EFFECTS, ERRORS)
+    parts = ppl.sample(model, resume=ppl.sample(model, draws=7, seed=0, cores=1), draws=43)
+    assert parts.posterior.equals(ppl.sample(model, draws=50, seed=0).posterior)
+
+
+def test_a_second_start_avoids_a_low_hill_unless_init_chose_it():
+    @ppl.model
+    def hills():
+        x = ppl.prior("x", ppl.Flat())
+        ppl.factor("hills", 2 * abs(x) - x**2 / np.where(x > 0, 200, 30))
+
+    def lost(**options):
+        trace = ppl.sample(hills(), chains=300, tune=40, draws=1, seed=0, check=False, **options)
+        return (trace.posterior["x"] < 0).mean()
+
+    assert lost() < 0.35  # half of the starts lead left, so at most a quarter of the pairs do
+    assert lost(init={"x": -30}) > 0.9  # a long step in warm-up can hop the valley
+
+
 def test_rank_follows_the_evidence():
     rng = np.random.default_rng(0)
     loadings = rng.normal(size=(60, 2))

@@ -8,7 +8,7 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl_samplers.nuts import state as s
-from ppl_samplers.nuts.lanes import copy
+from ppl_samplers.nuts.lanes import compact, copy
 from ppl_samplers.nuts.state import lasting, new_state, padded, resumed
 from ppl_samplers.nuts.tree import transition
 from ppl_samplers.nuts.warmup import arrive, depth_limit, learn, refit, search
@@ -39,6 +39,9 @@ def nuts(
     else:
         _centre_by_hand(target, x, centring)
     rows = state[s.HEADER :].reshape(-1, padded(x.size))
+    if chain.spare is not None:
+        state[s.SPARE], first = True, int(state[s.WINDOW])
+        rows[first, : x.size], rows[first + 1] = chain.spare, rows[s.SCALE]
     centres = target.centring, target.centred_slots
     while True:
         wanted = s.STATS if chain.save_warmup or state[s.COUNT] >= state[s.TUNE] else {}
@@ -63,6 +66,7 @@ def _run(
     one_centring: bool,
 ) -> int:
     """Fill the rows with draws. With `one_centring`, stop short of a change to the centring."""
+    compact()
     arrive(target, x, state, rows)
     for t in range(len(points)):
         tuning = state[s.COUNT] < state[s.TUNE]

@@ -12,6 +12,7 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
+from ppl_samplers.nuts.lanes import compact
 from ppl_samplers.nuts.state import NATURAL_SIZE, SCALE_RANGE
 
 
@@ -26,6 +27,7 @@ def recentre(
     gradients: Array,
 ) -> None:
     """Set `centring`, and carry x, the draws and their gradients over to it."""
+    compact()
     count, size = len(draws), slots.size
     sites, sums = np.empty((count, 4 * size)), np.zeros((8, size))
     for t in range(count):

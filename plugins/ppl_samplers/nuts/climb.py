@@ -11,18 +11,24 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.nuts.lanes import copy
+from ppl_samplers.nuts.lanes import compact, copy
 
 ROUND = 12
 
 
 @ppl.jit(inner=True)
-def climb(target: ppl.Target, x: Array, scale: Array) -> int:
-    """Move x uphill, and update the scales, for as long as that gains more than chance explains.
+def vast(dim: int) -> int:
+    """More log density than chance explains: a typical draw lies about dim / 2 below the mode."""
+    return 3 * dim + 20
 
-    A typical draw lies about dim / 2 below the mode, so it is left where it is. Returns the number
-    of rounds, of which the last gained too little.
+
+@ppl.jit(inner=True)
+def climb(target: ppl.Target, x: Array, scale: Array) -> tuple[int, float]:
+    """Move x uphill, and update the scales, for as long as that gains vastly.
+
+    Returns the number of rounds, of which the last gained too little, and the log density at x.
     """
+    compact()
     work = np.zeros((7, x.size))
     best, slope, trial, new_slope, step = work[0], work[1], work[2], work[3], work[4]
     copy(x, best)
@@ -47,11 +53,11 @@ def climb(target: ppl.Target, x: Array, scale: Array) -> int:
                 reached = logp
                 copy(trial, best)
                 copy(new_slope, slope)
-        if not reached > kept + 3 * x.size + 20:
-            return rounds
+        if not reached > kept + vast(x.size):
+            return rounds, kept
         kept = reached
         copy(best, x)
         for i in range(x.size):
             if work[6, i] > 0:
                 scale[i] = math.sqrt(work[5, i] / work[6, i])
-    return rounds
+    return rounds, kept

@@ -85,6 +85,16 @@ def copy(context: Any, source: Any, destination: Any) -> Any:
     return types.none(source, destination), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def compact(context: Any) -> Any:
+    """Stop LLVM unrolling the caller's loops, which is slow to compile and gains nothing here."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.none(), generate
+
+
 def _define(instruction: str, *operators: Any) -> None:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return getattr(builder, instruction)(*args, flags=("contract",))

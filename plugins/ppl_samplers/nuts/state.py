@@ -36,13 +36,17 @@ COUNT, FIRST, NEXT_FIT, SINCE_FIT, LEAPFROGS = range(20, 25)
 LOG_STEP_SUM, WEIGHT_SUM, SEARCHES, FACTOR, SCALE_RANGE = range(25, 30)
 EXTRA = 30  # gradients that warm-up used outside the tree, to add to the next draw's n_steps
 DIVERGENCES = 31  # in the settled part of warm-up
-HEADER = 32
+WARPS = 32  # how many coordinates are warped
+USUAL_DEPTH = 33  # the mean depth of trees since the last fit
+SPARE = 34  # whether the window's first rows hold a second start, and its scales
+HEADER = 40
 
 # The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.
-SCALE, STRETCH, LENGTHS, DIRECTIONS = range(4)  # LENGTHS is scratch
+# The next four have a column for each warp. LENGTHS is scratch.
+SCALE, STRETCH, SLOT, OFFSET, WIDTH, BEND, LENGTHS, DIRECTIONS = range(8)
 
 AUTOMATIC, FROZEN = -1, -2  # values of WANTED_RANK that are not ranks
-TREE_ROWS = 13  # and four more for each level
+TREE_ROWS = 23  # and four more for each level
 
 
 def new_state(
@@ -102,7 +106,8 @@ def _aligned(size: int) -> Array:
 
 def _metric(metric: Any, dim: int) -> tuple[int, Array]:
     """The rank to learn, and the metric's first rows."""
-    identity = np.outer([1, 0, 0], np.ones(dim))
+    identity = np.zeros((DIRECTIONS, dim))
+    identity[SCALE] = 1
     names = {"auto": AUTOMATIC, "diagonal": 0, "dense": dim}
     if isinstance(metric, str) and metric in names:
         return names[metric], identity
@@ -115,7 +120,8 @@ def _metric(metric: Any, dim: int) -> tuple[int, Array]:
         correlation = np.asarray(metric) / np.outer(scale, scale)
         variances, directions = np.linalg.eigh(correlation)
         if variances[0] > 0 and np.allclose(correlation, correlation.T):
-            return FROZEN, np.vstack([scale, np.sqrt(variances) - 1, np.zeros(dim), directions.T])
+            identity[SCALE], identity[STRETCH] = scale, np.sqrt(variances) - 1
+            return FROZEN, np.vstack([identity, directions.T])
     raise ppl.ModelError(
         "metric must be 'auto', 'diagonal', 'dense', a rank, or the variances or positive definite "
         f"covariance of the {dim} unconstrained values, not {metric!r}."

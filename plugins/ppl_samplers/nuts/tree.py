@@ -1,7 +1,8 @@
 """One NUTS transition, with no allocation and no recursion.
 
 Momenta live in the whitened space, where the metric is the identity. Beside each stored momentum
-is the running sum of momenta from the start, so that any stretch's sum is one subtraction.
+is the running sum of half-step momenta from the start, so any stretch's sum is one subtraction.
+Rows are overwritten where nothing needs them, and otherwise change roles rather than being copied.
 """
 
 import math
@@ -10,41 +11,29 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.nuts.lanes import LANES, copy, load, spread, store, total
-from ppl_samplers.nuts.state import (
-    ACCEPT,
-    DEPTH,
-    DIRECTIONS,
-    DIVERGED,
-    ENERGY,
-    LENGTHS,
-    LOGP,
-    RANK,
-    SATURATED,
-    SCALE,
-    STEP,
-    STEPS,
-    STRETCH,
-    TREE_ROWS,
-    WORK,
-)
+from ppl_samplers.nuts import state as s
+from ppl_samplers.nuts.lanes import LANES, compact, copy, load, spread, store, total
+from ppl_samplers.nuts.warp import unwarp, warp
 
-# The tree's rows. Each end has a position, a whitened gradient, a momentum and its running sum.
-GRADIENT, CANDIDATE, CANDIDATE_GRADIENT, NEW_GRADIENT, VELOCITY, ENDS = range(6)
+# The tree's rows start with four places: for its two ends, its draw, and its new half's draw. A
+# place has a position, a gradient, that gradient whitened, and the warps' coordinates.
+GRADIENT, FORCE, WARPED, PLACE = 1, 2, 3, 4
+VELOCITY, FORWARD, BACKWARD = 16, 17, 19  # each end has a momentum and its running sum
+GAIN, PULL = 21, 22  # gain * gradient + pull is the gradient on the warped and scaled axes
 MAX_ENERGY_ERROR = 1000.0
 
 
 @ppl.jit(allocate=False, inner=True)
 def _stretch(rows: Array, rank: int, vector: Array) -> None:
     """The directions are orthogonal, so all lengths can be taken before any is changed."""
-    lengths = rows[LENGTHS]
+    lengths = rows[s.LENGTHS]
     for j in range(rank):
-        direction, length = rows[DIRECTIONS + j], spread(0.0)
+        direction, length = rows[s.DIRECTIONS + j], spread(0.0)
         for i in range(0, vector.size, LANES):
             length += load(direction, i) * load(vector, i)
-        lengths[j] = total(length) * rows[STRETCH, j]
+        lengths[j] = total(length) * rows[s.STRETCH, j]
     for j in range(rank):
-        direction, length = rows[DIRECTIONS + j], spread(lengths[j])
+        direction, length = rows[s.DIRECTIONS + j], spread(lengths[j])
         for i in range(0, vector.size, LANES):
             store(vector, i, load(vector, i) + length * load(direction, i))
 
@@ -62,40 +51,69 @@ def _turned(work: Array, a: int, b: int, sign: float) -> bool:
     return bool(total(along_first) <= 0 or total(along_last) <= 0)
 
 
+@ppl.jit(allocate=False, inner=True)
+def _bend(rows: Array, work: Array, warps: int, place: int) -> float:
+    """Go from a place's warped coordinates to its position. Returns the log Jacobian."""
+    log_jacobian = 0.0
+    for j in range(warps):
+        i = int(rows[s.SLOT, j])
+        work[place, i], slope, pull = warp(rows, j, work[place + WARPED, j])
+        work[GAIN, i], work[PULL, i] = rows[s.SCALE, i] * slope, rows[s.SCALE, i] * pull
+        log_jacobian += math.log(slope)
+    return log_jacobian
+
+
+@ppl.jit(allocate=False, inner=True)
+def _whiten(rows: Array, work: Array, rank: int, place: int) -> None:
+    gradient, force = work[place + GRADIENT], work[place + FORCE]
+    for i in range(0, force.size, LANES):
+        store(force, i, load(work[GAIN], i) * load(gradient, i) + load(work[PULL], i))
+    if rank:
+        _stretch(rows, rank, force)
+
+
 @ppl.jit(allocate=False, inline=True)
 def _leapfrog(
     target: ppl.Target,
     rows: Array,
     work: Array,
     rank: int,
-    end: int,
-    old: int,
-    new: int,
+    warps: int,
+    route: tuple[int, int, int, int],
     step: float,
 ) -> tuple[float, float]:
-    """Move an end by one step, from momentum row `old` to `new`. Returns logp and the energy."""
-    scale, x, force, velocity = rows[SCALE], work[end], work[end + 1], work[VELOCITY]
-    before, after, gradient = work[old], work[new], work[NEW_GRADIENT]
-    half_step, vectors = spread(0.5 * step), range(0, x.size, LANES)
+    """Step from one place and momentum to others, or the same. Returns logp and the energy."""
+    here, there, old, new = route
+    scale, x, gradient, after = rows[s.SCALE], work[there], work[there + GRADIENT], work[new]
+    half_step, sign = spread(0.5 * step), spread(math.copysign(1.0, step))
+    vectors, plain = range(0, x.size, LANES), rank + warps == 0  # plain needs no row for the force
+    velocity = work[VELOCITY if rank else new]
     for i in vectors:
-        store(velocity, i, load(before, i) + half_step * load(force, i))
-        store(after, i, load(velocity, i))
+        force = load(work[here + (GRADIENT if plain else FORCE)], i)
+        momentum = load(work[old], i) + half_step * (load(scale, i) * force if plain else force)
+        store(after, i, momentum)
+        store(work[new + 1], i, load(work[old + 1], i) + sign * momentum)
+        if rank:
+            store(velocity, i, momentum)
+        else:
+            store(x, i, load(work[here], i) + spread(step) * load(scale, i) * momentum)
     if rank:
         _stretch(rows, rank, velocity)
-    for i in vectors:
-        store(x, i, load(x, i) + spread(step) * load(scale, i) * load(velocity, i))
+        for i in vectors:
+            store(x, i, load(work[here], i) + spread(step) * load(scale, i) * load(velocity, i))
+    for j in range(warps):
+        i = int(rows[s.SLOT, j])
+        work[there + WARPED, j] = work[here + WARPED, j] + step * scale[i] * velocity[i]
+    log_jacobian, kinetic = _bend(rows, work, warps, there), spread(0.0)
     logp = target.logp_and_grad(x[: target.dim], gradient[: target.dim])
+    if not plain:
+        _whiten(rows, work, rank, there)
     for i in vectors:
-        store(force, i, load(scale, i) * load(gradient, i))
-    if rank:
-        _stretch(rows, rank, force)
-    kinetic, half = spread(0.0), spread(math.copysign(0.5, step))
-    for i in vectors:
-        momentum = load(after, i) + half_step * load(force, i)
+        force = load(scale, i) * load(gradient, i) if plain else load(work[there + FORCE], i)
+        momentum = load(after, i) + half_step * force
         kinetic += momentum * momentum
         store(after, i, momentum)
-        store(work[new + 1], i, load(work[old + 1], i) + half * (load(before, i) + momentum))
-    return logp, 0.5 * total(kinetic) - logp
+    return logp, 0.5 * total(kinetic) - logp - log_jacobian
 
 
 @ppl.jit(allocate=False, inner=True)
@@ -108,76 +126,76 @@ def transition(
     max_depth: int,
 ) -> None:
     """Replace x by a draw from a trajectory through it. The state holds x's logp and gradient."""
-    rank = int(state[RANK])
-    work = rows[int(state[WORK]) :]
-    energy = -state[LOGP]
+    compact()
+    rank, warps, work = int(state[s.RANK]), int(state[s.WARPS]), rows[int(state[s.WORK]) :]
+    for j in range(warps):
+        work[WARPED, j] = unwarp(rows, j, x[int(rows[s.SLOT, j])])
+    energy = -state[s.LOGP] - _bend(rows, work, warps, 0)
+    _whiten(rows, work, rank, 0)
     for i in range(x.size):
-        momentum = rng.standard_normal()
-        work[ENDS, i], work[ENDS + 2, i] = x[i], momentum
+        work[FORWARD, i] = work[BACKWARD, i] = momentum = rng.standard_normal()
+        work[0, i], work[FORWARD + 1, i], work[BACKWARD + 1, i] = x[i], 0.0, 0.0
         energy += 0.5 * momentum * momentum
-    for i in range(0, work.shape[1], LANES):
-        store(work[ENDS + 1], i, load(rows[SCALE], i) * load(work[GRADIENT], i))
-        store(work[ENDS + 3], i, spread(0.0))
-    _stretch(rows, rank, work[ENDS + 1])
-    for row in range(ENDS, ENDS + 4):
-        copy(work[row], work[row + 4])
+    state[s.ENERGY] = energy
 
-    state[ENERGY] = energy
-    weight, accepted, steps, depth, stopped, diverged = 1.0, 0.0, 0, 0, False, False
+    # Trees far shorter than usual seldom turn, so the least that is tested is a block of 2^shortest
+    # leaves. That keeps detailed balance, as it does not depend on where the trajectory is.
+    shortest = int(min(max(state[s.USUAL_DEPTH] - 0.5, 1.0), 4.0))
+    block = (1 << shortest) - 1
+    here = other = draw = candidate = steps = depth = 0
+    near, far, weight, accepted, stopped, diverged = FORWARD, BACKWARD, 1.0, 0.0, False, False
     while depth < max_depth and not stopped:
-        sign = 1.0 if rng.random() < 0.5 else -1.0
-        near, far = (ENDS, ENDS + 4) if sign > 0 else (ENDS + 4, ENDS)
+        if rng.random() < 0.5:
+            here, other, near, far = other, here, far, near
+        sign = 1.0 if near == FORWARD else -1.0
         new_weight = candidate_logp = candidate_energy = 0.0
-        last, open_trees = near + 2, 0
+        last, open_trees = near, 0
         for leaf in range(1 << depth):
-            # A leaf that begins subtrees is kept under the number that are open before it, and
-            # one that ends subtrees under the number that it ends.
-            ending = 0
+            # A block's first momentum is kept under the number of subtrees that are open before
+            # it, and its last under the depth of the largest that it ends.
+            ending, there = shortest, here
             while leaf >> ending & 1:
                 ending += 1
-            previous, last = last, TREE_ROWS + (4 * ending - 2 if ending else 4 * open_trees)
-            logp, new_energy = _leapfrog(
-                target, rows, work, rank, near, previous, last, sign * state[STEP]
-            )
-            steps += 1
+            slot = 4 * ending - 2 if leaf & block else 4 * open_trees
+            previous, last = last, s.TREE_ROWS + slot
+            while (1 << other | 1 << draw | 1 << candidate) >> there & 1:  # a place still needed
+                there = (there + PLACE) % (4 * PLACE)
+            route, step = (here, there, previous, last), sign * state[s.STEP]
+            logp, new_energy = _leapfrog(target, rows, work, rank, warps, route, step)
+            here, steps = there, steps + 1
             if not -math.inf < new_energy - energy < MAX_ENERGY_ERROR:
                 stopped = diverged = True
                 break
             leaf_weight = math.exp(min(energy - new_energy, 300.0))
             accepted += min(leaf_weight, 1.0)
             new_weight += leaf_weight
-            for level in range(ending):  # join two subtrees: test the whole, and across the seam
-                right = TREE_ROWS + 4 * (open_trees - level)
-                stopped = _turned(work, right - 4, last, sign) or (
-                    level > 0
-                    and (
-                        _turned(work, right - 4, right, sign)
-                        or _turned(work, TREE_ROWS + 4 * level - 2, last, sign)
-                    )
-                )
+            if leaf & block == block:
+                for joins in range(ending - shortest + 1):  # test the whole, and across the seam
+                    left = s.TREE_ROWS + 4 * (open_trees - joins)
+                    seam = s.TREE_ROWS + 4 * (shortest + joins) - 6
+                    stopped = stopped or _turned(work, left, last, sign)
+                    if joins and not stopped:
+                        stopped = _turned(work, left, left + 4, sign)
+                        stopped = stopped or _turned(work, seam, last, sign)
                 if stopped:
                     break
-            if stopped:
-                break
-            open_trees += 1 - ending
+                open_trees += 1 - ending + shortest
             if leaf == 0 or rng.random() * new_weight < leaf_weight:
-                copy(work[near], work[CANDIDATE])
-                copy(work[NEW_GRADIENT], work[CANDIDATE_GRADIENT])
-                candidate_logp, candidate_energy = logp, new_energy
+                candidate, candidate_logp, candidate_energy = here, logp, new_energy
         if stopped:
             break
         if new_weight >= weight or rng.random() * weight < new_weight:  # favours the new half
-            copy(work[CANDIDATE], x)
-            copy(work[CANDIDATE_GRADIENT], work[GRADIENT])
-            state[LOGP], state[ENERGY] = candidate_logp, candidate_energy
+            draw, state[s.LOGP], state[s.ENERGY] = candidate, candidate_logp, candidate_energy
         weight += new_weight
-        first = TREE_ROWS + 4 * (open_trees - 1)  # of the new half, which is now one open subtree
-        stopped = _turned(work, far + 2, last, sign) or (
-            depth > 0
-            and (_turned(work, far + 2, first, sign) or _turned(work, near + 2, last, sign))
-        )
-        copy(work[last], work[near + 2])
-        copy(work[last + 1], work[near + 3])
         depth += 1
-    state[ACCEPT], state[STEPS], state[DEPTH] = accepted / steps, steps, depth
-    state[DIVERGED], state[SATURATED] = diverged, not stopped
+        stopped = (depth >= shortest and _turned(work, far, last, sign)) or (
+            depth > shortest
+            and (_turned(work, far, s.TREE_ROWS, sign) or _turned(work, near, last, sign))
+        )
+        if not stopped:
+            copy(work[last], work[near])
+            copy(work[last + 1], work[near + 1])
+    copy(work[draw], x)
+    copy(work[draw + GRADIENT], work[GRADIENT])
+    state[s.ACCEPT], state[s.STEPS], state[s.DEPTH] = accepted / steps, steps, depth
+    state[s.DIVERGED], state[s.SATURATED] = diverged, not stopped

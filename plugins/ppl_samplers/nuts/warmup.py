@@ -1,6 +1,6 @@
 """What is learned during warm-up, and when.
 
-The centring and the metric are fitted again and again to the latest half of the draws, ever more
+The centring, warps and metric are fitted again and again to the latest half of the draws, ever more
 rarely. The last part of warm-up tunes only the step size. After that nothing changes.
 """
 
@@ -12,10 +12,11 @@ import ppl
 from ppl.graph import Array
 from ppl_samplers.nuts import state as s
 from ppl_samplers.nuts.centring import recentre
-from ppl_samplers.nuts.climb import ROUND, climb
+from ppl_samplers.nuts.climb import ROUND, climb, vast
 from ppl_samplers.nuts.lanes import copy
 from ppl_samplers.nuts.metric import fit
-from ppl_samplers.nuts.tree import GRADIENT
+from ppl_samplers.nuts.tree import GAIN, GRADIENT, PULL
+from ppl_samplers.nuts.warp import fit_warps
 
 # The gap between fits is at least 5 draws, and at least this share of the draws so far.
 FIRST_FIT, GROWTH = 5, 0.6
@@ -24,22 +25,32 @@ CLIMB_UNTIL, LAST_FIT = 0.4, 0.8  # shares of warm-up
 
 @ppl.jit(allocate=False, inner=True)
 def arrive(target: ppl.Target, x: Array, state: Array, rows: Array) -> None:
-    """Note the density and gradient at x."""
-    state[s.LOGP] = target.logp_and_grad(x, rows[int(state[s.WORK]) + GRADIENT][: x.size])
+    """Ready the tree's rows for x and the metric, and note the density."""
+    work = rows[int(state[s.WORK]) :]
+    for i in range(x.size):
+        work[GAIN, i], work[PULL, i] = rows[s.SCALE, i], 0.0
+    state[s.LOGP] = target.logp_and_grad(x, work[GRADIENT][: x.size])
 
 
 @ppl.jit(inline=True)
 def refit(
     target: ppl.Target, x: Array, state: Array, rows: Array, centring: Array, slots: Array
 ) -> None:
-    """Climb if far away, fit the centring and the metric, and plan the next fit."""
+    """Climb if far away, fit the centring, the warps and the metric, and plan the next fit."""
     done, capacity = int(state[s.COUNT]), int(state[s.CAPACITY])
     learn_metric = state[s.WANTED_RANK] != s.FROZEN
     if done < CLIMB_UNTIL * state[s.TUNE] and learn_metric:
-        rounds = climb(target, x, rows[s.SCALE])
+        rounds, height = climb(target, x, rows[s.SCALE])
         state[s.EXTRA] += 1 + rounds * ROUND
-        if rounds > 1:
-            state[s.FIRST], state[s.RANK] = done, 0  # what came before no longer applies
+        if state[s.SPARE] and not done:  # one climb may end on a low hill, with no mass
+            spare, scale = rows[int(state[s.WINDOW])][: x.size], rows[int(state[s.WINDOW]) + 1]
+            more, other_height = climb(target, spare, scale)
+            state[s.EXTRA] += 1 + more * ROUND
+            if other_height > height + vast(x.size):
+                copy(spare, x)
+                copy(scale, rows[s.SCALE])
+        if rounds > 1:  # what came before no longer applies
+            state[s.FIRST], state[s.RANK], state[s.WARPS] = done, 0, 0
     age = done - int(state[s.FIRST])
     count = min(max(age // 2, min(age, FIRST_FIT)), capacity)
     draws, gradients = np.empty((count, x.size)), np.empty((count, x.size))
@@ -54,13 +65,14 @@ def refit(
             row = int(state[s.WINDOW]) + 2 * ((done - count + t) % capacity)
             copy(draws[t], rows[row])
             copy(gradients[t], rows[row + 1])
-    arrive(target, x, state, rows)
     if learn_metric and count:
+        state[s.WARPS] = fit_warps(rows, draws, gradients, np.empty((count, 2)))
         fit(state, rows, draws, gradients)
+    arrive(target, x, state, rows)
     last, following = int(LAST_FIT * state[s.TUNE]), done + max(FIRST_FIT, int(age * GROWTH))
     state[s.NEXT_FIT] = -1 if done >= last else last if following * 1.2 > last else following
     state[s.SINCE_FIT] = state[s.LOG_STEP_SUM] = state[s.WEIGHT_SUM] = state[s.FACTOR] = 0
-    state[s.SEARCHES] = 100 * state[s.LEARN_STEP]
+    state[s.SEARCHES], state[s.USUAL_DEPTH] = 100 * state[s.LEARN_STEP], 0
 
 
 @ppl.jit(allocate=False, inner=True)
@@ -91,6 +103,7 @@ def learn(x: Array, state: Array, rows: Array) -> None:
     state[s.COUNT] += 1
     state[s.SINCE_FIT] += 1
     state[s.STEPS], state[s.EXTRA] = state[s.STEPS] + state[s.EXTRA], 0
+    state[s.USUAL_DEPTH] += (state[s.DEPTH] - state[s.USUAL_DEPTH]) / state[s.SINCE_FIT]
     state[s.LEAPFROGS] += state[s.STEPS]
     if state[s.LEARN_STEP]:  # Robbins-Monro on the log step, ending with its weighted average
         # Where curvature varies, smaller steps avoid divergences. Two signs of that are a prior
