@@ -9,6 +9,7 @@ from scipy import stats
 
 import ppl
 from models.eight_schools import EFFECTS, ERRORS, eight_schools
+from ppl_samplers.nuts import nuts
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
 
@@ -152,6 +153,13 @@ def test_a_warped_chain_resumes_exactly():
     model = eight_schools(EFFECTS, ERRORS)
     parts = ppl.sample(model, resume=ppl.sample(model, draws=7, seed=0, cores=1), draws=43)
     assert parts.posterior.equals(ppl.sample(model, draws=50, seed=0).posterior)
+
+
+def test_a_state_with_another_layout_is_refused():
+    model, rng = gaussian(COV), np.random.default_rng(0)
+    chain = ppl.Chain(model, model.compile(), np.zeros(2), rng, 0, state={"nuts": np.zeros(56)})
+    with pytest.raises(ppl.ModelError, match="another version"):
+        next(nuts(chain))
 
 
 def test_a_second_start_avoids_a_low_hill_unless_init_chose_it():

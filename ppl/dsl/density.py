@@ -156,12 +156,13 @@ class Density:
         """Each chain asks for the same kernels, so they are kept, with the nodes that key them."""
         check = None if check is None or check.value is not None else check
         nodes = (*outputs, check, inputs is None, *(inputs or ()))
-        with self._lock, no_collection():
+        with self._lock:
             if (key := tuple(map(id, nodes))) not in self._custom:
-                if inputs is None:
-                    inputs, outputs = self.free, self.of_free(outputs)
-                    check = None if check is None else self.of_free([check])[0]
-                kernel = Kernel(inputs, outputs, log_density=check, given=self.given)
+                with no_collection():
+                    if inputs is None:
+                        inputs, outputs = self.free, self.of_free(outputs)
+                        check = None if check is None else self.of_free([check])[0]
+                    kernel = Kernel(inputs, outputs, log_density=check, given=self.given)
                 self._custom[key] = kernel, nodes
             return self._custom[key][0]
 

@@ -54,7 +54,7 @@ def starts(
         logp, slopes = target.logp_and_grad(rows) if gradient else (target.logp(rows), rows)
         first = (logp >= logp.max() - 3 * target.dim - 20).argmax()
         x, numbers = rows[first].copy(), rows[first] + slopes[first]
-        if np.isfinite(logp[first] + numbers).all():
+        if np.isfinite(logp[first]) and np.isfinite(numbers).all():
             logp[first] = -np.inf
             return [x, rows[logp.argmax()].copy()] if np.isfinite(logp.max()) else [x]
         fault = fault or _explain(target, point or target.constrain(x), numbers)

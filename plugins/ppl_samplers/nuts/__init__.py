@@ -49,7 +49,7 @@ def nuts(
         count = _run(target, x, state, rows, chain.rng, *centres, points, table, chain.save_warmup)
         chain.state["nuts"] = lasting(state, x.size)
         columns = zip(wanted.items(), table[:count].T, strict=True)
-        yield points[:count], {key: column.astype(kind) for (key, kind), column in columns}
+        yield points[:count], {key: np.asarray(column, kind) for (key, kind), column in columns}
 
 
 @ppl.jit

@@ -137,7 +137,7 @@ def fit(state: Array, rows: Array, draws: Array, gradients: Array) -> None:
             gradients[t, i] -= gradients[0, i] + moments[1, i] / count
             moments[2, i] += draws[t, i] ** 2
             moments[3, i] += gradients[t, i] ** 2
-    total = 0.0
+    total = misfit = 0.0
     for i in range(dim):
         ratio = moments[2, i] / moments[3, i]
         if 1e-200 < ratio < 1e200:
@@ -147,6 +147,7 @@ def fit(state: Array, rows: Array, draws: Array, gradients: Array) -> None:
         for i in range(dim):
             draws[t, i] /= rows[s.SCALE, i]
             gradients[t, i] *= rows[s.SCALE, i]
+            misfit += (draws[t, i] + gradients[t, i]) ** 2 / count
     state[s.RANK], wanted = 0, state[s.WANTED_RANK]
     if wanted == 0 or dim == 1 or count < 5 or not 0 < total < 1e100:
         return
@@ -154,10 +155,10 @@ def fit(state: Array, rows: Array, draws: Array, gradients: Array) -> None:
     step_work, held = state[s.COST] + 12 * dim + 300, count // 4
     used = count - held
     if wanted == s.AUTOMATIC:  # spend no more on linear algebra than a share of the sampling so far
-        while (
-            used > 24
-            and used * min(used, dim) * (dim + 40 * min(used, dim)) > state[s.LEAPFROGS] * step_work
-        ):
+        work = state[s.LEAPFROGS] * step_work
+        if state[s.NEXT_FIT] >= 0 and misfit * work < 4e5 * min(count, dim):
+            return  # the diagonal is so nearly right that directions can wait for a later fit
+        while used > 24 and used * min(used, dim) * (dim + 40 * min(used, dim)) > work:
             used = used * 7 // 8
     least = 0.3 if wanted == s.AUTOMATIC else 0.0
     first = count - held - used

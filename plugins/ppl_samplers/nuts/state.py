@@ -88,6 +88,8 @@ def lasting(state: Array, dim: int) -> Array:
 
 def resumed(saved: Array, dim: int) -> Array:
     """The lasting part, followed by new rows for the tree."""
+    if saved.size != HEADER + padded(dim) * (DIRECTIONS + saved[RANK]):
+        raise ppl.ModelError("This NUTS state is from another version of ppl. Start a new run.")
     state = _aligned(saved.size + padded(dim) * (TREE_ROWS + 4 * int(saved[MAX_DEPTH] + 1)))
     state[: saved.size] = saved
     state[WORK] = DIRECTIONS + state[RANK]

@@ -65,12 +65,12 @@ def refit(
             row = int(state[s.WINDOW]) + 2 * ((done - count + t) % capacity)
             copy(draws[t], rows[row])
             copy(gradients[t], rows[row + 1])
+    last, following = int(LAST_FIT * state[s.TUNE]), done + max(FIRST_FIT, int(age * GROWTH))
+    state[s.NEXT_FIT] = -1 if done >= last else last if following * 1.2 > last else following
     if learn_metric and count:
         state[s.WARPS] = fit_warps(rows, draws, gradients, np.empty((count, 2)))
         fit(state, rows, draws, gradients)
     arrive(target, x, state, rows)
-    last, following = int(LAST_FIT * state[s.TUNE]), done + max(FIRST_FIT, int(age * GROWTH))
-    state[s.NEXT_FIT] = -1 if done >= last else last if following * 1.2 > last else following
     state[s.SINCE_FIT] = state[s.LOG_STEP_SUM] = state[s.WEIGHT_SUM] = state[s.FACTOR] = 0
     state[s.SEARCHES], state[s.USUAL_DEPTH] = 100 * state[s.LEARN_STEP], 0
 

@@ -13,7 +13,7 @@ from ppl_samplers.nuts.state import BEND, OFFSET, SLOT, WIDTH
 
 # A warp is kept if it cuts the misfit to this share, and below this bound: a larger misfit means
 # a strong correlation, which the metric can remove only while it is straight.
-GAIN, WORST = 0.85, 8.0
+SHARE, WORST = 0.75, 8.0
 FEWEST_DRAWS = 30
 
 
@@ -67,7 +67,7 @@ def fit_warps(rows: Array, draws: Array, gradients: Array, trial: Array) -> int:
             trial[t, 0] = unwarp(rows, j, draws[t, i])
             _, slope, pull = warp(rows, j, trial[t, 0])
             trial[t, 1] = gradients[t, i] * slope + pull
-        if _moments(trial, 0)[1] * _moments(trial, 1)[1] < min(GAIN * variance * stiffness, WORST):
+        if _moments(trial, 0)[1] * _moments(trial, 1)[1] < min(SHARE * variance * stiffness, WORST):
             for t in range(len(draws)):
                 draws[t, i], gradients[t, i] = trial[t, 0], trial[t, 1]
             j += 1
