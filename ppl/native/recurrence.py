@@ -12,6 +12,8 @@ import math
 import operator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ppl.graph.expr import Expr
 from ppl.graph.linear import Form, Linear, linear
 from ppl.graph.recurrence import Step
@@ -61,6 +63,11 @@ class _Vectors:
         self.step, self.found = step, found
         self.zero = self.code.literal(0.0, REAL, self.width)
         self.fault = self.code.local(self.zero)  # stays zero, or becomes NaN
+        # Read from memory, since LLVM shifts a literal zero in with an instruction that on AMD
+        # processors waits for the vector before.
+        self.identity = [
+            outer.memory.data(np.full(self.width, x)).load(self.width) for x in (0.0, 1.0)
+        ]
 
     def write(
         self, steps: int, rows: list[Place], series: dict[Expr, Place], shared: dict[Expr, Value]
@@ -145,7 +152,7 @@ class _Vectors:
     def _lagged(self, maps: list[Row], lag: int) -> list[Row]:
         """The maps of `lag` steps before, with the identity ahead of the first."""
         return [
-            {key: self._earlier(x, lag, x.like(float(key == i))) for key, x in row.items()}
+            {key: self._earlier(x, lag, self.identity[key == i]) for key, x in row.items()}
             for i, row in enumerate(maps)
         ]
 
