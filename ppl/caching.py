@@ -65,15 +65,24 @@ def c_function(signature: str) -> Callable[[Callable[..., Any]], Callable[[], in
 
 @functools.cache
 def _cache_class() -> Any:
+    from numba.core import entrypoints
     from numba.core.caching import FunctionCache
+    from numba.core.runtime import rtsys
+    from numba.cpython import hashing  # noqa: F401
 
     class Cache(FunctionCache):  # type: ignore[misc]
         def _index_key(self, *args: Any) -> Any:
             # Numba alone would miss edits to the files of the functions that this one calls.
             return super()._index_key(*args), _stamps(self._py_func.__module__)
 
-        def load_overload(self, *args: Any) -> Any:
-            found = super().load_overload(*args)
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            # Numba would first import all of its compiler. Finished code needs only the symbols
+            # of the runtime, of hashing and of extensions.
+            rtsys.initialize(context)
+            entrypoints.init_all()
+            found = None
+            with self._guard_against_spurious_io_errors():
+                found = self._load_overload(signature, context)
             if found is None:
                 _explain_wait()
             return found

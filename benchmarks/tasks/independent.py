@@ -11,8 +11,8 @@ from scipy.special import log_expit, logsumexp
 from benchmarks.data import load
 from benchmarks.job import Job, Record
 
-PEAK_DRAWS, PEAK_BOUND = 60_000_000, 12.5
-GRID_RANGES, GRID_SIZE = {"a": (0.1, 1.1), "b": (-1.4, 0.2)}, 1600
+PEAK_DRAWS, PEAK_BOUND = 100_000_000, 12.5
+GRID_RANGES, GRID_SIZE = {"a": (0.1, 1.1), "b": (-1.4, 0.2)}, 2200
 
 
 def _peak(d: Array) -> Array:
@@ -48,6 +48,7 @@ def rejection(job: Job) -> Iterator[Record]:
     """One seed a process, so that compiling is always included."""
     if job.engine == "ppl":
         _ppl_warm_up("rejection")
+    np.ones(PEAK_DRAWS + 2**23)  # a virtual machine can take seconds to get this from its host
     start = perf_counter()
     x = (_ppl_rejection if job.engine == "ppl" else _numpy_rejection)(PEAK_DRAWS, job.first_seed)
     seconds = perf_counter() - start

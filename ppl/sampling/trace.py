@@ -43,8 +43,7 @@ def dataset(model: Model, variables: Variables, own: Mapping[str, Array] = {}) -
         if dim in own:
             labels = Labels(dim, own[dim], labels.time_zone if labels else None)
         if labels is None:
-            numbers = pd.Index(np.arange(size), copy=False)
-            index = xr.indexes.PandasIndex(numbers, dim, np.dtype(np.int64))
+            index = xr.indexes.PandasIndex(pd.RangeIndex(size), dim, np.dtype(np.int64))
         else:
             index = xr.indexes.PandasIndex(labels.index, dim, labels.values.dtype)
         indexes[dim], coords[dim] = index, index.create_variables()[dim]

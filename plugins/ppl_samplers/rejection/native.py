@@ -1,14 +1,14 @@
 """The loop of `_batch` in native code, with no array larger than a block of proposals."""
 
-from typing import Any
-
 import numpy as np
 
 import ppl
 from ppl.graph import Array
 
+WORD = 64  # proposals whose fates are the bits of one integer; a block is a multiple of this
 
-@ppl.jit
+
+@ppl.jit(allocate=False, inner=True)
 def _uniforms(state: np.uint64, out: Array) -> np.uint64:
     """SplitMix64 (Steele, Lea and Flood, 2014). It hashes a counter, so the loop vectorises."""
     for i in range(len(out)):
@@ -20,10 +20,26 @@ def _uniforms(state: np.uint64, out: Array) -> np.uint64:
     return state
 
 
+@ppl.jit(allocate=False, inner=True)
+def _keep(heights: Array, chance: Array, points: Array, kept: Array, count: int) -> int:
+    """Append the accepted columns of `points`. Their fates are found first, as vectors."""
+    for first in range(0, len(heights), WORD):
+        fates, below, above = np.uint64(0), heights[first:], chance[first:]
+        for i in range(WORD):
+            fates |= np.uint64(below[i] < above[i]) << np.uint64(i)
+        for slot in range(len(points)):
+            row, at = points[slot, first:], np.uint64(count)
+            for i in range(WORD):  # always write, and move on if accepted: no branch to mispredict
+                kept[at, slot] = row[i]
+                at += fates >> np.uint64(i) & np.uint64(1)
+        count = int(np.int64(at))
+    return count
+
+
 @ppl.jit
 def sift(
     target: ppl.Target, inputs: int, block: int, ceiling: float, seed: int, kept: Array
-) -> tuple[Any, float, float, bool]:
+) -> tuple[int, float, float, bool]:
     """Make as many proposals as `kept` has rows, and put the accepted ones there.
 
     The target's attached kernel turns `inputs` uniform numbers into a block of chances and of
@@ -33,7 +49,7 @@ def sift(
     size, dim = kept.shape
     noise, heights, found = np.empty(inputs), np.empty(block), np.empty((1 + dim) * block)
     chance, points = found[:block], found[block:].reshape(dim, block)
-    state, count, total, squares = np.uint64(seed), np.uint64(0), 0.0, 0.0
+    state, count, total, squares = np.uint64(seed), 0, 0.0, 0.0
     for _ in range(size // block):
         state = _uniforms(_uniforms(state, noise), heights)
         target.evaluate(0, noise, found)
@@ -50,10 +66,5 @@ def sift(
         for i in range(block):
             total += chance[i]
             squares += chance[i] ** 2
-        first = count
-        for slot in range(dim):
-            count = first
-            for i in range(block):  # always write, and move on if accepted: no branch to mispredict
-                kept[count, slot] = points[slot, i]
-                count += np.uint64(heights[i] < chance[i])
-    return np.int64(count), total, squares, False
+        count = _keep(heights, chance, points, kept, count)
+    return count, total, squares, False
