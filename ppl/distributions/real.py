@@ -1,5 +1,6 @@
 """Distributions on the real line."""
 
+import functools
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,7 +26,7 @@ class Symmetric(Family):
         return LocationScale(as_expr(self.loc), as_expr(self.scale), self._standard())
 
     def _standard(self) -> Family:
-        return type(self)(0, 1)
+        return _unit(type(self))
 
     def _logp(self, x: Expr) -> Expr:
         return self._standard_logp((x - self.loc) * (1 / self.scale)) - ops.log(self.scale)
@@ -38,6 +39,11 @@ class Symmetric(Family):
 
     def _standard_logcdf(self, z: Expr) -> Expr:
         raise NotImplementedError
+
+
+@functools.cache
+def _unit(family: type[Symmetric]) -> Symmetric:
+    return family(0, 1)
 
 
 class Normal(Symmetric):

@@ -6,6 +6,7 @@ units of s, the form does not depend on the units of the data.
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -96,8 +97,14 @@ def unconstrain(site: Site, x: Expr) -> Expr:
     return site.weight * site.loc + ops.exp(_log_spread(site)) * standard
 
 
+@lru_cache(maxsize=8)  # priors made in a loop share one standard form
+def _slope(standard: Distribution, shape: tuple[int, ...]) -> tuple[Expr, Expr]:
+    e = variable("standard", shape)
+    return e, gradient(as_expr(standard.logp(e)), [e])[0]
+
+
 def description(site: Site, x: Expr) -> list[Expr]:
     """For each element: the standardised value, its prior's slope, the location, the log scale."""
-    standard, e = standardise(site, x), variable("standard", x.shape)
-    [slope] = substitute(gradient(as_expr(site.standard.logp(e)), [e]), {e: standard})
+    standard, (e, slope) = standardise(site, x), _slope(site.standard, x.shape)
+    [slope] = substitute([slope], {e: standard})
     return [broadcast(part, x.shape) for part in (standard, slope, site.loc, log_scale(site))]

@@ -96,7 +96,7 @@ class Fit:
         }
 
     def matched(self, model: Model, unknown: Unknown) -> Fitted:
-        array = self.posterior[unknown.name]
+        array = self.posterior.variables[unknown.name]  # a DataArray would visit all the others
         if set(array.dims) != {*DRAWS, *unknown.dims}:
             raise ModelError(
                 f"{unknown.name} has the dimensions {unknown.dims} in the model, and "

@@ -266,10 +266,11 @@ def holds_expr(value: Any) -> bool:
 
 def make(op: Op, args: Iterable[Expr], shape: Shape, params: Hashable = None) -> Expr:
     """The node for an op: folded if its arguments are known, simplified if a rule applies."""
-    node = Expr(op, tuple(args), shape, params)
-    key = (op, shape, params, *map(id, node.args))
+    args = tuple(args)
+    key = (op, shape, params, *map(id, args))
     if (existing := _nodes.get(key)) is not None:
         return existing
+    node = Expr(op, args, shape, params)
     if node.args and node.size == 0:
         return const(np.zeros(shape))
     kinds = {arg.op for arg in node.args}
