@@ -225,6 +225,28 @@ def test_two_processes_fill_the_numba_cache_at_once(tmp_path):
     assert output_of(start_python(USE, **where)) == ("42.0\n", "")
 
 
+LIBRARIES = """
+import numpy as np
+import ppl
+
+@ppl.jit
+def everything(rng, x):
+    table = {"two": 2.0, "three": 3.0}
+    np.random.seed(0)
+    noise = rng.gamma(2.0) + np.random.random()
+    solved = np.linalg.solve(np.eye(2) * table["t" + "wo"], np.sort(x))
+    return solved[1] * len({1, 2, 2}) + (noise < 0), [str(len(x))]
+"""
+
+
+def test_cached_code_finds_the_parts_of_numba_that_it_calls(tmp_path):
+    (tmp_path / "plugin.py").write_text(LIBRARIES)
+    use = "from plugin import *; print(everything(np.random.default_rng(), np.array([7.0, 1])))"
+    where = {"PYTHONPATH": tmp_path, "NUMBA_CACHE_DIR": tmp_path / "cache"}
+    assert "once per installation" in output_of(start_python(use, **where))[1]
+    assert output_of(start_python(use, **where)) == ("(7.0, ['2'])\n", "")
+
+
 def test_an_installation_with_nowhere_to_write(tmp_path):
     """A file stands wherever a cache folder would go, since permissions do not stop root."""
     shutil.copytree(Path(ppl.__file__).parent, tmp_path / "ppl", ignore=lambda *_: ["__pycache__"])
