@@ -26,7 +26,12 @@ class Symmetric(Family):
         return LocationScale(as_expr(self.loc), as_expr(self.scale), self._standard())
 
     def _standard(self) -> Family:
-        return _unit(type(self))
+        return self._unit()
+
+    @classmethod
+    @functools.cache
+    def _unit(cls) -> Family:
+        return cls(0, 1)
 
     def _logp(self, x: Expr) -> Expr:
         return self._standard_logp((x - self.loc) * (1 / self.scale)) - ops.log(self.scale)
@@ -39,11 +44,6 @@ class Symmetric(Family):
 
     def _standard_logcdf(self, z: Expr) -> Expr:
         raise NotImplementedError
-
-
-@functools.cache
-def _unit(family: type[Symmetric]) -> Symmetric:
-    return family(0, 1)
 
 
 class Normal(Symmetric):
