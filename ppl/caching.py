@@ -35,7 +35,8 @@ def jit(
     options = {"_nrt": allocate, "inline": "always" if inline else "never", **_MATHS}
     if inner:
         function.py_func = function  # as on a compiled function, for `_stamps`
-        return numba.extending.register_jitable(**options)(function)
+        # Passing arrays to a function takes a third of a small model's NUTS step, so LLVM inlines.
+        return numba.extending.register_jitable(**options, forceinline=not allocate)(function)
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # no source file, or nowhere to write: no cache
         compiled._cache = _cache_class()(function)

@@ -65,7 +65,7 @@ class Density:
         if not whole:
             values = set(self.values)
             self.children = [term for term in self.children if not values.isdisjoint(term.inputs)]
-        self._kernels: dict[str, Kernel] = {}
+        self.compiled: dict[str, Kernel] = {}
         self._custom: dict[tuple[int, ...], tuple[Kernel, object]] = {}
         self._lock = threading.RLock()
 
@@ -145,10 +145,10 @@ class Density:
 
     def kernel(self, slot: str) -> Kernel:
         with self._lock:
-            if slot not in self._kernels:
+            if slot not in self.compiled:
                 with no_collection():
-                    self._kernels[slot] = self._compile(slot)
-            return self._kernels[slot]
+                    self.compiled[slot] = self._compile(slot)
+            return self.compiled[slot]
 
     def custom_kernel(
         self, outputs: Sequence[Expr], inputs: Sequence[Expr] | None, check: Expr | None = None

@@ -195,7 +195,11 @@ class Target:
             from ppl.native.bridge import Table
 
             slots = len(METHODS) + len(self._extra)
-            self._tables[get_ident()] = Table(self.dim, slots, weakref.WeakMethod(self._new_frame))
+            table = Table(self.dim, slots, weakref.WeakMethod(self._new_frame))
+            for slot, name in enumerate(METHODS):  # so that native code need not wait for the GIL
+                if name in self._density.compiled:
+                    table.fill(slot)
+            self._tables[get_ident()] = table
         return int(self._tables[get_ident()].address)
 
     @property

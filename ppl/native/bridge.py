@@ -41,12 +41,14 @@ class Table:
         self.frames: list[Frame] = []
         _tables[self.address] = self
 
+    def fill(self, slot: int) -> None:
+        self.frames.append(self.new_frame()(slot))
+        self.entries[FRAMES + slot] = self.frames[-1].address
+
 
 def _fill(address: int, slot: int, unused: int) -> float:
     try:
-        table = _tables[address]
-        table.frames.append(table.new_frame()(slot))
-        table.entries[FRAMES + slot] = table.frames[-1].address
+        _tables[address].fill(slot)
     except BaseException as error:
         pending.error = error
     return 0.0

@@ -122,6 +122,11 @@ class Kernel:
         self.given_size = sum(node.size for node in given)
         self.library, self.pool = link(text), layout.filled_pool()
         self.frame_size, self.borrowed = layout.frame_size, layout.borrowed
+        self.header = np.zeros(memory.HEADER, np.int64)  # what all its frames have in common
+        self.header[memory.FUNCTION] = self.library["kernel"]
+        self.header[memory.POOL] = address_of(self.pool)
+        self.header[memory.INPUT_SIZE] = self.input_size
+        self.header[memory.OUTPUT_SIZE] = self.output_size
         self._graph = inputs, [*outputs, *([] if log_density is None else [log_density])], given
 
     @functools.cached_property
@@ -152,12 +157,9 @@ class Frame:
             raise ModelError(f"Expected {kernel.given_size} given values, as a flat float64 array.")
         self.kernel, self.given, self.nan_counter = kernel, given, nan_counter
         self.header = aligned(kernel.frame_size).view(np.int64)
-        self.header[memory.FUNCTION] = kernel.library["kernel"]
-        self.header[memory.POOL] = address_of(kernel.pool)
+        self.header[: memory.HEADER] = kernel.header
         self.header[memory.GIVEN] = address_of(given)
         self.header[memory.NAN_COUNTER] = address_of(nan_counter)
-        self.header[memory.INPUT_SIZE] = kernel.input_size
-        self.header[memory.OUTPUT_SIZE] = kernel.output_size
         self.address = address_of(self.header)
         self.x, self.out = np.empty(kernel.input_size), np.empty(kernel.output_size)
 

@@ -1,5 +1,6 @@
 """Where a kernel's numbers live: one pool of data for all threads, and a frame for each."""
 
+import ctypes
 import math
 
 import numpy as np
@@ -36,7 +37,10 @@ def aligned(size: int) -> Array:
 
 
 def address_of(array: Array) -> int:
-    return int(array.ctypes.data)
+    try:  # several times as quick, for an array that is writable and not empty
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return int(array.ctypes.data)
 
 
 def _next(used: int, size: int) -> int:
