@@ -6,6 +6,7 @@ from benchmarks.data import POSTERIORDB
 from benchmarks.job import Record
 from benchmarks.results import RATES, Figure, best, rows
 from benchmarks.suites import GRADIENT_MODELS, NUTS_MODELS
+from benchmarks.tasks.independent import GRID_SIZE, PEAK_DRAWS
 
 type Column = tuple[str, str | None]  # an engine, and one method or (None) its best
 
@@ -107,8 +108,8 @@ COMPARISONS = {
         *(
             Comparison(f"{title}, one core (s)", task, "seconds", (model,), (OURS, ("numpy", None)))
             for title, task, model in [
-                ("Rejection: 60 million draws", "rejection", "peak"),
-                ("Grid: 1,600 x 1,600 points, 3,020 rows", "grid", "logistic"),
+                (f"Rejection: {PEAK_DRAWS:,} draws", "rejection", "peak"),
+                (f"Grid: {GRID_SIZE:,} x {GRID_SIZE:,} points, 3,020 rows", "grid", "logistic"),
             ]
         ),
     ),

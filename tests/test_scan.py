@@ -235,3 +235,17 @@ def test_a_statement_inside_the_step_is_refused():
 
     with pytest.raises(ppl.ModelError, match=r"shock.*inside.*scan"):
         model()
+
+
+def test_the_cost_of_a_target_counts_the_work_inside_each_step():
+    """The first batch of draws is sized by it, and Ctrl-C waits for that batch."""
+    steps, width = len(Y), 1000
+    grid = np.linspace(0, 1, width)
+
+    @ppl.model
+    def wide_steps():
+        a = ppl.prior("a", ppl.Normal(0, 1))
+        last, _ = ppl.scan(lambda level, y: (np.sin(level * grid + y).mean(), None), a, Y)
+        ppl.observe("y", ppl.Normal(last, 1), 0.3)
+
+    assert steps * width < wide_steps().compile().cost < 100 * steps * width

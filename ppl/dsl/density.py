@@ -25,6 +25,7 @@ from ppl.graph import (
     walk,
 )
 from ppl.graph.roll import rolled
+from ppl.graph.scan import SCAN
 from ppl.graph.traversal import rebuild
 from ppl.native import Kernel
 from ppl.process import no_collection
@@ -126,10 +127,8 @@ class Density:
     def cost(self) -> int:
         found = self.differentiated
         if isinstance(found, str):
-            nodes = walk([self.log_prior, self.log_likelihood])
-        else:
-            nodes = walk([found[0], *found[1]])
-        return sum(node.size for node in nodes if node.args) + 4 * len(nodes)
+            return _operations([self.log_prior, self.log_likelihood])
+        return _operations([found[0], *found[1]])
 
     @cached_property
     def home(self) -> tuple[Array, Array]:
@@ -198,3 +197,10 @@ class Density:
         if not self.transform:
             return unknown.value
         return as_expr(unknown.support.unconstrain(unknown.value))
+
+
+def _operations(roots: Sequence[Expr]) -> int:
+    nodes = walk(roots)
+    bodies = [node.params for node in nodes if node.op is SCAN]
+    looped = sum(body.steps * _operations(body.outputs) for body in bodies)
+    return sum(node.size for node in nodes if node.args) + 4 * len(nodes) + looped
