@@ -14,10 +14,11 @@ from ppl.graph import total
 def seconds(name: str, folder: Path, **options: int) -> float:
     """The median time in chains, over three seeds after one that warms up."""
     model = build(name, folder)
-    runs = [
-        ppl.sample(model, seed=seed, check=False, progress=False, **options) for seed in range(4)
+    times = [  # each trace is freed at once, so that the next run can reuse its memory
+        ppl.sample(model, seed=seed, check=False, progress=False, **options).attrs["sampling_time"]
+        for seed in range(4)
     ]
-    return median(run.attrs["sampling_time"] for run in runs[1:])
+    return median(times[1:])
 
 
 def main(folder: Path) -> None:
@@ -27,7 +28,7 @@ def main(folder: Path) -> None:
         usual = seconds(name, folder)
         with patch("ppl.dsl.parts.reduced_sum", total):
             gains.append(seconds(name, folder) / usual)
-        draws = int(1000 * max(1, 1 / usual))  # a run of about a second
+        draws = int(1000 * max(1, 2 / usual))  # a run of over a second
         one, two = (seconds(name, folder, draws=draws, cores=cores) for cores in (1, 2))
         print(f"| {name} | {gains[-1]:.2g}x | {one / two:.2f}x |", flush=True)
     print(f"| Geometric mean | {geometric_mean(gains):.2g}x | |")

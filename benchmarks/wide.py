@@ -7,7 +7,7 @@ import json
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
@@ -174,6 +174,17 @@ LARGE = {  # rows, priors or groups; the small size is a tenth
 }
 
 
+def random_walk(chain: ppl.Chain) -> Iterator[Array]:
+    """A sampler plugin in pure Python."""
+    x, logp = chain.start, chain.target.logp(chain.start)
+    while True:
+        y = x + 0.01 * chain.rng.standard_normal(x.size)
+        logp_y = chain.target.logp(y)
+        if logp_y - logp > -chain.rng.standard_exponential():
+            x, logp = y, logp_y
+        yield x
+
+
 def measure(name: str, n: int) -> dict[str, float]:
     """Seconds for each call in turn, in an interpreter that has fitted another model."""
     import arviz as az
@@ -197,6 +208,9 @@ def measure(name: str, n: int) -> dict[str, float]:
     small = [key for key, value in trace.posterior.items() if value[0, 0].size <= 500][:20]
     found["ESS"] = min(float(x.min()) for x in az.ess(trace, var_names=small).dataset.values())
     found["steps a draw"] = float(trace.sample_stats["n_steps"].mean())
+    options = {"draws": 1000, "tune": 0, "chains": 1, "check": False, "progress": False}
+    walked = ppl.sample(model, random_walk, seed=1, **options)
+    found["plugin, µs a draw"] = 1e6 * walked.attrs["sampling_time"] / options["draws"]
     return found
 
 

@@ -12,7 +12,7 @@ from benchmarks.data import load
 from benchmarks.job import Job, Record
 
 PEAK_DRAWS, PEAK_BOUND = 100_000_000, 12.5
-GRID_RANGES, GRID_SIZE = {"a": (0.1, 1.1), "b": (-1.4, 0.2)}, 2200
+GRID_RANGES, GRID_SIZE = {"a": (0.1, 1.1), "b": (-1.4, 0.2)}, 2600
 
 
 def _peak(d: Array) -> Array:
