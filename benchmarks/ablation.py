@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from unittest.mock import patch
 
 import ppl
@@ -12,13 +12,12 @@ from ppl.graph import total
 
 
 def seconds(name: str, folder: Path, **options: int) -> float:
-    """The median time in chains, over three seeds after one that warms up."""
+    """The least time in chains, of five equal runs: a virtual machine's new memory can be slow."""
     model = build(name, folder)
-    times = [  # each trace is freed at once, so that the next run can reuse its memory
-        ppl.sample(model, seed=seed, check=False, progress=False, **options).attrs["sampling_time"]
-        for seed in range(4)
-    ]
-    return median(times[1:])
+    return min(
+        ppl.sample(model, seed=1, check=False, progress=False, **options).attrs["sampling_time"]
+        for _ in range(5)
+    )
 
 
 def main(folder: Path) -> None:
@@ -28,7 +27,7 @@ def main(folder: Path) -> None:
         usual = seconds(name, folder)
         with patch("ppl.dsl.parts.reduced_sum", total):
             gains.append(seconds(name, folder) / usual)
-        draws = int(1000 * max(1, 2 / usual))  # a run of over a second
+        draws = int(1000 * max(1, 3 / usual))  # a run of over a second
         one, two = (seconds(name, folder, draws=draws, cores=cores) for cores in (1, 2))
         print(f"| {name} | {gains[-1]:.2g}x | {one / two:.2f}x |", flush=True)
     print(f"| Geometric mean | {geometric_mean(gains):.2g}x | |")
