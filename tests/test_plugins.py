@@ -109,6 +109,21 @@ def test_tune_and_needs():
     assert (stats.tune == 7).all() and not stats["transform"].any()
 
 
+@pytest.mark.parametrize("needs", [[], ["gradient"]])
+def test_room_is_one_until_a_draw_has_been_timed(needs):
+    """It also sets the first snapshot, before which Ctrl-C and checkpoints keep nothing."""
+    rooms = []
+
+    def watchful(chain):
+        while True:
+            rooms.append(chain.room)
+            yield chain.start
+
+    ppl.use(plugin("watchful", watchful, tune=0, needs=needs))
+    ppl.sample(MODEL, "watchful", chains=1, draws=5, check=False, progress=False)
+    assert rooms[0] == 1
+
+
 @pytest.mark.parametrize(
     ("need", "statement", "message"),
     [

@@ -238,7 +238,6 @@ def test_a_statement_inside_the_step_is_refused():
 
 
 def test_the_cost_of_a_target_counts_the_work_inside_each_step():
-    """The first batch of draws is sized by it, and Ctrl-C waits for that batch."""
     steps, width = len(Y), 1000
     grid = np.linspace(0, 1, width)
 

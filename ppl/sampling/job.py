@@ -66,7 +66,7 @@ class Job:
     def width(self) -> int:
         return sum(item.value.size for item in self.recorded)
 
-    @cached_property
+    @property
     def calls_python(self) -> bool:
         roots = [term.log_density for term in self.model.terms] + [x.value for x in self.recorded]
         return any(node.op is BLACKBOX for node in walk(roots))

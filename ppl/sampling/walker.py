@@ -14,7 +14,6 @@ from ppl.sampling.snapshots import Snapshot
 from ppl.sampling.start import starts
 
 TURN = 0.05  # seconds that a chain runs before it reports back
-GUESS = 1e-7  # seconds for a draw, for each operation in a gradient: some hundreds of them
 BATCH_VALUES = 1 << 20
 
 
@@ -35,8 +34,6 @@ class Walker:
         self.target = job.target()
         self.done = 0  # draws made, kept or not
         self.room = 1  # about as many draws as take one turn
-        if "gradient" in job.needs and not job.calls_python:  # then a first guess comes free
-            self.room = max(1, int(TURN / (self.target.cost * GUESS)))
         self.warmup_nans = 0
         self.chain: Chain | None = None
 
