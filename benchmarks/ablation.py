@@ -25,7 +25,7 @@ def main(folder: Path) -> None:
     gains = []
     for name in NUTS_MODELS:
         usual = seconds(name, folder)
-        with patch("ppl.dsl.parts.reduced_sum", total):
+        with patch("ppl.statements.reduced_sum", total):
             gains.append(seconds(name, folder) / usual)
         draws = int(1000 * max(1, 3 / usual))  # a run of over a second
         one, two = (seconds(name, folder, draws=draws, cores=cores) for cores in (1, 2))

@@ -21,15 +21,15 @@ from ppl.dsl import (
     prior,
 )
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
-from ppl.estimates import Mode, find_map, find_mle, find_modes
 from ppl.forward import log_likelihood, predict, sample_prior
 from ppl.graph import blackbox, logsumexp, scan, softmax
-from ppl.sampling.contract import Chain, Draws, Run
-from ppl.sampling.moves import Move
-from ppl.sampling.registry import hookimpl, samplers, steps, use
-from ppl.sampling.run import sample
-from ppl.sampling.start import find_start
-from ppl.sampling.steps import Block, Update, as_sampler, sweep
+from ppl.optimise.estimates import Mode, find_map, find_mle, find_modes
+from ppl.optimise.starts import find_start
+from ppl.run.contract import Chain, Draws, Run
+from ppl.run.moves import Move
+from ppl.run.registry import hookimpl, samplers, steps, use
+from ppl.run.sample import sample
+from ppl.run.steps import Block, Update, as_sampler, sweep
 
 __all__ = [
     "Block",
@@ -86,7 +86,7 @@ from ppl import testing  # noqa: E402  (last, as it is written on the names abov
 
 def __getattr__(name: str) -> Any:
     if name == "draw_noise":  # a Numba function, and Numba is slow to import
-        from ppl.sampling.noise import draw_noise
+        from ppl.run.noise import draw_noise
 
         return draw_noise
     raise AttributeError(f"module 'ppl' has no attribute {name!r}")

@@ -30,7 +30,7 @@ from ppl.distributions.variates import Code
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, logsumexp, ops, positions, take
 from ppl.graph.expr import common_shape
-from ppl.graph.reductions import slices
+from ppl.graph.functions.reductions import slices
 
 FEW = 8  # so many categories or components are written out one by one, to join the loop over rows
 

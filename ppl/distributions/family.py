@@ -17,7 +17,7 @@ from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import common_shape
-from ppl.graph.reductions import plain
+from ppl.graph.functions.reductions import plain
 
 
 @dataclass(frozen=True)

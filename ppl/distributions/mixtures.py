@@ -16,7 +16,7 @@ from ppl.distributions.wrapping import Wrapper, guarded, highest, lowest
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, logsumexp, ops, pick, positions
 from ppl.graph.expr import common_shape
-from ppl.graph.reductions import slices
+from ppl.graph.functions.reductions import slices
 
 
 class Mixture(Family):

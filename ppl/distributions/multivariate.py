@@ -12,9 +12,10 @@ from ppl.distributions.special import LOG_PI, LOG_ROOT_2PI
 from ppl.distributions.supports import TOLERANCE, Composition, CorrelationFactor, Simplex, every
 from ppl.distributions.variates import TINY
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, Shape, as_expr, broadcast, linalg, ops, reshape, total
+from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops, reshape, total
 from ppl.graph.expr import Op, common_shape, make
-from ppl.graph.reductions import slices
+from ppl.graph.functions import linalg
+from ppl.graph.functions.reductions import slices
 
 
 def _diagonal(a: Expr) -> Expr:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ppl.errors import ModelError
 from ppl.graph import Expr, Shape, as_expr, const, logsumexp, ops, reshape, walk
-from ppl.graph.reductions import SHORT_AXIS, plain, slices
+from ppl.graph.functions.reductions import SHORT_AXIS, plain, slices
 
 TOLERANCE = 1e-6  # for sums that should be 1; loose enough for single-precision data
 

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl.labels import Labels, counts_from
-from ppl.dsl.parts import Term, Unknown
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, as_expr, const, ops, variable, walk
 from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, TAKE
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import CONST
-from ppl.graph.recurrence import RECURRENCE
-from ppl.graph.scan import SCAN
+from ppl.graph.loops.recurrence import RECURRENCE
+from ppl.graph.loops.scan import SCAN
 from ppl.graph.simplify import is_truth
+from ppl.statements import Term, Unknown
 
 type Interval = tuple[Array, Array]
 

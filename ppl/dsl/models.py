@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.dsl.density import Density, Form
 from ppl.dsl.labels import Labels
-from ppl.dsl.parts import Deterministic, Observed, Term, Unknown, Variable
-from ppl.dsl.target import Target
 from ppl.errors import ModelError, listed
 from ppl.graph import Array, Expr, Shape, as_array, const, evaluate, fingerprint
+from ppl.statements import Deterministic, Observed, Term, Unknown, Variable
+from ppl.target.density import Density, Form
+from ppl.target.target import Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)

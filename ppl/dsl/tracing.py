@@ -13,10 +13,10 @@ from ppl.dsl import checks
 from ppl.dsl.inputs import containers_defer, owned
 from ppl.dsl.labels import Labels
 from ppl.dsl.models import Model
-from ppl.dsl.parts import Deterministic, Observed, Term, Unknown
 from ppl.errors import ModelError, say
 from ppl.graph import Array, Expr, Shape, as_array, walk
 from ppl.graph.data import label_watcher
+from ppl.statements import Deterministic, Observed, Term, Unknown
 
 MAX_NODES = 500_000
 RESERVED = ("chain", "draw", "sample")  # ArviZ's own dimensions

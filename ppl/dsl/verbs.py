@@ -8,15 +8,15 @@ import numpy as np
 
 from ppl.distributions import Distribution
 from ppl.dsl.labels import Labels, distinct
-from ppl.dsl.parts import Deterministic, Observed, Term, Unknown
 from ppl.dsl.tracing import Draft, current
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, scatter, variable
 from ppl.graph.arrays import BROADCAST, broadcast
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import holds_expr
-from ppl.graph.scan import in_step
+from ppl.graph.loops.scan import in_step
 from ppl.graph.traversal import substitute
+from ppl.statements import Deterministic, Observed, Term, Unknown
 
 type Dims = str | Sequence[str] | None
 

@@ -10,7 +10,7 @@ from ppl.dsl import Model
 from ppl.errors import ModelError, listed
 from ppl.forward.fit import Fit, difference
 from ppl.forward.tables import retraced
-from ppl.sampling.provenance import arguments_of, plain
+from ppl.trace.provenance import arguments_of, plain
 
 ALTERNATING = np.array([0, 1, 0, 1, 0, 1])
 

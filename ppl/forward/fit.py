@@ -10,8 +10,8 @@ from ppl.dsl.labels import Labels, counts_from
 from ppl.errors import ModelError, say
 from ppl.forward.simulation import Fitted
 from ppl.graph import Array, Expr, evaluate, positions
-from ppl.sampling import provenance
-from ppl.sampling.trace import DRAWS, settings_of, versions
+from ppl.trace import provenance
+from ppl.trace.building import DRAWS, settings_of, versions
 
 type View = dict[tuple[str, str], Array]
 

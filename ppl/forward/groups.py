@@ -11,7 +11,7 @@ from ppl.errors import ModelError, say
 from ppl.forward.fit import Fit, crop, difference
 from ppl.forward.simulation import factors
 from ppl.graph import as_expr
-from ppl.sampling.provenance import is_coupled
+from ppl.trace.provenance import is_coupled
 
 
 def relabelled(model: Model, fit: Fit) -> tuple[Model, dict[str, Labels]]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from ppl.dsl import Model, Observed
 from ppl.dsl.models import require_model
-from ppl.dsl.parts import kind_of
 from ppl.errors import ModelError, say
 from ppl.forward import groups
 from ppl.forward.columns import require_same_columns
@@ -17,8 +16,9 @@ from ppl.forward.fit import Fit
 from ppl.forward.rows import Rows
 from ppl.forward.simulation import Fitted, Simulation, factors, outcome, parameters, report_factors
 from ppl.graph import Array, Expr, variables
-from ppl.sampling.job import as_seed
-from ppl.sampling.trace import DRAWS, data_groups, dataset, tree
+from ppl.run.job import as_seed
+from ppl.statements import kind_of
+from ppl.trace.building import DRAWS, data_groups, dataset, tree
 
 if TYPE_CHECKING:
     import xarray as xr

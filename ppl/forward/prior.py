@@ -8,13 +8,13 @@ import numpy as np
 
 from ppl.dsl import Model
 from ppl.dsl.models import require_model
-from ppl.dsl.parts import kind_of
 from ppl.dsl.tracing import Replay, trace
 from ppl.errors import ModelError, require_count
 from ppl.forward.simulation import Simulation, factors, outcome, report_factors
 from ppl.graph import take
-from ppl.sampling.job import as_seed
-from ppl.sampling.trace import DRAWS, attributes, data_groups, dataset, tree
+from ppl.run.job import as_seed
+from ppl.statements import kind_of
+from ppl.trace.building import DRAWS, attributes, data_groups, dataset, tree
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -13,8 +13,8 @@ from ppl.forward.columns import ALTERNATING, numbers_itself
 from ppl.forward.fit import Fit, View, among, crop, difference, ends_with, unknown_shapes
 from ppl.forward.tables import STEPS, extremes_of, retraced, spread_of, taken_from
 from ppl.graph import Array
-from ppl.sampling import provenance
-from ppl.sampling.provenance import columns_of, digest, plain
+from ppl.trace import provenance
+from ppl.trace.provenance import columns_of, digest, plain
 
 ADDED = 2  # rows that a probe adds: copies of the first and the last, or made-up values
 ADVICE = (

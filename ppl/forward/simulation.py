@@ -10,13 +10,13 @@ import numpy as np
 from ppl.distributions import Distribution
 from ppl.distributions.wrapping import guarded
 from ppl.dsl import Model, Observed, Term, Unknown
-from ppl.dsl.parts import unpacked
 from ppl.errors import ModelError, SamplingError, say
 from ppl.graph import Array, Expr, add_all, as_expr, positions, total, variable, variables
 from ppl.native import Kernel
 from ppl.process import one_blas_thread
-from ppl.sampling.job import as_seed
-from ppl.sampling.machine import as_cores, on_threads, require_memory
+from ppl.run.job import as_seed
+from ppl.run.machine import as_cores, on_threads, require_memory
+from ppl.statements import unpacked
 
 CHUNK_VALUES = 1 << 19
 MAX_REJECTIONS = 100_000

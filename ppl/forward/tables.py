@@ -9,7 +9,7 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.dsl.tracing import Replay, trace
 from ppl.graph import Array
-from ppl.sampling.provenance import with_arguments
+from ppl.trace.provenance import with_arguments
 
 STEPS = np.arange(-60, 61)
 LEAP = timedelta(days=32, hours=1, minutes=1)  # its multiples visit each month, weekday and hour

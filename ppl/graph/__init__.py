@@ -1,15 +1,16 @@
 """Array expressions: what a model is traced into, and what a plugin may read and build."""
 
-from ppl.graph import dispatch, ops
+from ppl.graph import ops
 from ppl.graph.arrays import add_all, broadcast, pick, positions, reshape, scatter, take, total
-from ppl.graph.batch import batched
 from ppl.graph.blackbox import blackbox
 from ppl.graph.data import Array, Shape, as_array
 from ppl.graph.expr import Expr, as_expr, const, variable
+from ppl.graph.functions import dispatch
+from ppl.graph.functions.reductions import logsumexp, softmax
 from ppl.graph.gradient import gradient
-from ppl.graph.reductions import logsumexp, softmax
-from ppl.graph.scan import scan
-from ppl.graph.tiles import tiled
+from ppl.graph.loops.scan import scan
+from ppl.graph.rewrites.batch import batched
+from ppl.graph.rewrites.tiles import tiled
 from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, variables, walk
 
 __all__ = [

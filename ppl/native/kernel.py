@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.graph.batch import batched
 from ppl.graph.blackbox import pending, raise_pending
 from ppl.graph.data import Array, as_array
 from ppl.graph.expr import Expr
-from ppl.graph.roll import rolled
+from ppl.graph.rewrites.batch import batched
+from ppl.graph.rewrites.roll import rolled
 from ppl.graph.traversal import variables
 from ppl.native import memory
 from ppl.native.ir import INTEGER, POINTER, Code, Place, Value

@@ -9,7 +9,7 @@ import math
 from typing import TYPE_CHECKING
 
 from ppl.graph.expr import Expr
-from ppl.graph.linalg import CHOLESKY, CHOLESKY_INVERSE, SOLVE, SYMMETRY
+from ppl.graph.functions.linalg import CHOLESKY, CHOLESKY_INVERSE, SOLVE, SYMMETRY
 from ppl.native.ir import Place, Value
 
 if TYPE_CHECKING:

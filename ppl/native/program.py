@@ -6,8 +6,8 @@ import numpy as np
 
 from ppl.graph.arrays import MAX, SCATTER, TAKE, parts_of
 from ppl.graph.expr import CONST, Expr, Routine
-from ppl.graph.recurrence import RECURRENCE
-from ppl.graph.scan import SCAN
+from ppl.graph.loops.recurrence import RECURRENCE
+from ppl.graph.loops.scan import SCAN
 from ppl.native import maths
 from ppl.native.ir import INTEGER, Place, Value
 from ppl.native.loops import LoopWriter

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppl.graph.expr import Expr
-from ppl.graph.linear import Form, Linear, linear
-from ppl.graph.recurrence import Step
+from ppl.graph.loops.linear import Form, Linear, linear
+from ppl.graph.loops.recurrence import Step
 from ppl.graph.traversal import walk
 from ppl.native import maths
 from ppl.native.ir import REAL, TRUTH, Place, Value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ppl.graph.expr import Expr
-from ppl.graph.scan import Body
+from ppl.graph.loops.scan import Body
 
 if TYPE_CHECKING:
     from ppl.native.program import Program

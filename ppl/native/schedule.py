@@ -9,9 +9,9 @@ import numpy as np
 
 from ppl.graph import ops
 from ppl.graph.arrays import MAX, SCATTER, SUM, TAKE, broadcast, parts_of
-from ppl.graph.batch import PAUSE
 from ppl.graph.data import Shape
 from ppl.graph.expr import Expr, Op, make
+from ppl.graph.rewrites.batch import PAUSE
 from ppl.graph.traversal import walk, with_args
 
 # The sum of the logs of numbers between 1 and 2, computed as the log of their product.

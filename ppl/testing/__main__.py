@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import ppl
-from ppl.sampling.registry import registry
+from ppl.run.registry import registry
 from ppl.testing.calibration import calibrate
 from ppl.testing.conformance import suits
 

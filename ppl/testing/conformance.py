@@ -10,7 +10,7 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl.sampling.registry import Entry, registry
+from ppl.run.registry import Entry, registry
 from ppl.testing.posteriors import Known, known_posteriors
 from ppl.testing.uniformity import ASPECTS, FALSE_ALARM, faults, scores
 

@@ -1,0 +1,1 @@
+"""What NumPy's and SciPy's functions do to expressions."""

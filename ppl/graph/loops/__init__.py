@@ -1,0 +1,1 @@
+"""Ops with a body: `ppl.scan` and the recurrences that small scans become."""

@@ -1,0 +1,1 @@
+"""Starting points, climbing, and the search for modes."""

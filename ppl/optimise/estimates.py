@@ -1,0 +1,147 @@
+"""Point estimates, and the search for a density's separate modes."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Model, Target
+from ppl.dsl.models import require_model
+from ppl.errors import ModelError, SamplingError
+from ppl.graph import Array
+from ppl.optimise.climbing import Mode, Summit, climb
+from ppl.optimise.starts import find_start
+from ppl.process import one_blas_thread
+from ppl.target.density import Form
+
+__all__ = ["Mode", "find_map", "find_mle", "find_modes"]
+
+MOST_CLIMBS = 64
+NEGLIGIBLE = 30  # a mode whose log mass is this far below the largest is left out
+_WAY = np.linspace(0, 1, 24)[:, None]
+
+
+def find_map(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The values that maximise prior times likelihood on the natural scale, with no Jacobian.
+
+    This is the highest peak found from many starts, or with `init`, the peak above that point.
+    A maximum may lie on a bound. If none is finite, or the search fails, that is a SamplingError.
+    """
+    return _maximum(model, "map", init)
+
+
+def find_mle(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The values that maximise the likelihood, as in `find_map`. Priors give only their bounds."""
+    return _maximum(model, "mle", init)
+
+
+def _maximum(model: Model, form: Form, init: Mapping[str, Any] | None) -> dict[str, Any]:
+    require_model(model, f"find_{form}")
+    target = Target(model, tuple(model.unknowns), form)
+    if not target.dim:
+        raise ModelError("The model has no unknowns to estimate. Declare one with ppl.prior.")
+    if names := [name for name, u in model.unknowns.items() if u.support.discrete]:
+        raise ModelError(
+            f"find_{form} cannot maximise over the discrete {', '.join(names)}. Sum it out with "
+            "ppl.Mixture, or find its probabilities with the sampler 'grid' or 'gibbs'."
+        )
+    used = {value for term in target.children for value in term.inputs}
+    if form == "mle" and (names := [n for n, u in model.unknowns.items() if u.value not in used]):
+        raise ModelError(
+            f"The likelihood does not depend on {', '.join(names)}, so it has no maximum there. "
+            "Use ppl.find_map or ppl.sample, or leave it out of the model."
+        )
+    rng = np.random.default_rng(0)
+    x = _search(target, [find_start(target, rng, init)] if init else _starts(target, rng))[0].x
+    for slot in np.flatnonzero(abs(x) > 10):  # a bound is infinitely far away: try the bound itself
+        moved = np.where(np.arange(len(x)) == slot, 800 * np.sign(x), x)
+        x = moved if target.logp(moved) >= target.logp(x) - 1e-13 and abs(x[slot]) < 800 else x
+    return dict(target.constrain(x))
+
+
+def find_modes(
+    target: Target, rng: np.random.Generator, init: Mapping[str, Any] | None = None
+) -> list[Mode]:
+    """The modes of an unconstrained target that hold any mass, highest first.
+
+    The search starts from hundreds of points, `init` among them. It can still miss a narrow mode
+    that no slope leads to. A density with no finite maximum is a SamplingError.
+    """
+    if not target.transform:
+        raise ModelError("find_modes needs an unconstrained target: use model.compile().")
+    modes = _search(target, [find_start(target, rng, init), *_starts(target, rng)])
+    masses = np.array([mode.logp + np.linalg.slogdet(mode.scale)[1] for mode in modes])
+    return [mode for mode, m in zip(modes, masses, strict=True) if m > masses.max() - NEGLIGIBLE]
+
+
+def _starts(target: Target, rng: np.random.Generator) -> list[Array]:
+    """Points at many distances from a valid one, and from the priors. The best come early."""
+    count, first = max(8, min(512, 8192 // target.dim)), find_start(target, rng)
+    points = first + rng.normal(size=(count, target.dim)) * 10 ** rng.uniform(-1, 1, (count, 1))
+    natural = target.constrain(points)
+    for name, unknown in target.model.unknowns.items():
+        values = natural[name][count // 4 :]
+        if unknown.dist.proper:
+            with contextlib.suppress(ValueError):  # it depends on an unknown, or has no draws
+                draws = unknown.dist.sample(rng, values.shape)
+                values[:] = np.sort(draws) if unknown.ordered else draws
+        elif unknown.support.elementwise:
+            values *= 10 ** rng.uniform(-1, 3, values.shape)
+    points = target.unconstrain(np.hstack([v.reshape(count, -1) for v in natural.values()]))
+    points = np.vstack([first, points[np.isfinite(points).all(1)]])
+    points = points[np.isfinite(heights := target.logp(points))]
+    ranked = np.argsort(-heights[np.isfinite(heights)])
+    order = np.column_stack([ranked, rng.permutation(len(points))]).ravel()
+    return [points[i] for i in dict.fromkeys(order)]
+
+
+def _search(target: Target, starts: list[Array]) -> list[Mode]:
+    """Climb from each start that a valley parts from all known modes, while that finds new ones."""
+    summits: list[Summit] = []
+    failed: list[Summit] = []
+    repeats = 0
+    patience = 12 if target.dim <= 10 else 3
+    with np.errstate(all="ignore"), one_blas_thread():
+        for start in starts:
+            if repeats >= patience or len(summits) >= (MOST_CLIMBS if target.dim <= 10 else 8):
+                break
+            if (crest := _crest(target, start, summits)) is None:
+                continue
+            summit = climb(target, crest)
+            new = not summit.fault and _crest(target, summit.x, summits) is not None
+            repeats = 0 if new else repeats + 1
+            if new or summit.fault:
+                (summits if new else failed).append(summit)
+            if summit.logp == np.inf:
+                break
+    best = max(failed + summits, key=lambda summit: summit.logp)
+    if best.fault:
+        point = target.constrain(best.x)
+        places = ", ".join(
+            f"{name} = {np.array2string(np.asarray(point[name]), precision=4, threshold=6)}"
+            for name, slots in target.slices.items()
+            if best.slots[slots].any()
+        )
+        raise SamplingError(
+            f"No finite maximum was found: the density {best.fault} at {places}. The optimum may "
+            "be unbounded, or the posterior improper. Use priors that rule such values out, "
+            "start near a peak with init=, or sample with 'nuts'."
+        )
+    return sorted(summits, key=lambda summit: -summit.logp)
+
+
+def _crest(target: Target, start: Array, tops: list[Summit]) -> Array | None:
+    """Where the straight way to a known top first goes downhill; None if some way never does.
+
+    That is the hill-valley test of Ursem (CEC 1999).
+    """
+    crest = start
+    for top in reversed(tops):
+        way = start + _WAY * (top.x - start)
+        heights = target.logp(way)
+        falls = heights[1:] < heights[:-1] - 1e-7 - 1e-12 * abs(heights[:-1])
+        if not falls.any():
+            return None
+        crest = way[falls.argmax()]
+    return crest

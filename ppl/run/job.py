@@ -1,0 +1,139 @@
+"""Everything that fixes a run's draws, checked and settled before it starts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Model, Target, Unknown
+from ppl.errors import ModelError, SamplingError, listed, require_count
+from ppl.graph import Array, walk
+from ppl.graph.blackbox import BLACKBOX
+from ppl.run.machine import require_memory
+from ppl.run.registry import NEEDS, Entry
+from ppl.statements import Deterministic
+
+
+@dataclass(frozen=True)
+class Job:
+    """The arguments of `ppl.sample`, with the defaults filled in."""
+
+    model: Model
+    sampler: Entry
+    options: Mapping[str, Any]
+    draws: int
+    tune: int
+    chains: int
+    thin: int
+    seed: int
+    init: Any
+    save_warmup: bool
+    var_names: Sequence[str]
+
+    def __post_init__(self) -> None:
+        for name, least in (("draws", 0), ("tune", 0), ("chains", 1), ("thin", 1)):
+            require_count(name, getattr(self, name), least)
+        inits = self.inits
+        if len(inits) != self.chains or not all(isinstance(x, Mapping | None) for x in inits):
+            raise ModelError(f"init is a dict of values, or a list of {self.chains}, one a chain.")
+        known = [*self.model.unknowns, *self.model.deterministics]
+        if extra := set(self.var_names) - set(known):
+            raise ModelError(f"var_names has {sorted(extra)}, but the model has {known}.")
+        if known and not len(self.var_names):
+            raise ModelError(f"var_names is empty. Name some of {known}.")
+
+    @cached_property
+    def needs(self) -> set[str]:
+        found = self.sampler.needs_for(self.model, self.options)
+        if found - NEEDS:
+            raise ModelError(
+                f"Sampler {self.sampler} needs {sorted(found - NEEDS)}; the choices are "
+                f"{sorted(NEEDS)}."
+            )
+        return found
+
+    @cached_property
+    def recorded(self) -> list[Unknown | Deterministic]:
+        known: dict[str, Unknown | Deterministic] = {
+            **self.model.unknowns,
+            **self.model.deterministics,
+        }
+        return [known[name] for name in self.var_names]
+
+    @cached_property
+    def width(self) -> int:
+        return sum(item.value.size for item in self.recorded)
+
+    @property
+    def calls_python(self) -> bool:
+        roots = [term.log_density for term in self.model.terms] + [x.value for x in self.recorded]
+        return any(node.op is BLACKBOX for node in walk(roots))
+
+    def target(self) -> Target:
+        """A new target on the scale that the sampler asks for."""
+        target = self.model.compile("natural" not in self.needs, centring="centring" in self.needs)
+        target.vectorise = not self.sampler.markov
+        return target
+
+    def recorder(self, target: Target) -> Target:
+        return target.attach(target.kernel([item.value for item in self.recorded]))
+
+    def rng(self, index: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(index,)))
+
+    @property
+    def inits(self) -> Sequence[Any]:
+        """The `init` of each chain."""
+        return self.init if isinstance(self.init, list | tuple) else [self.init] * self.chains
+
+    @property
+    def length(self) -> int:
+        """How many draws a chain makes, kept or not."""
+        return self.tune + self.draws * self.thin
+
+    def malformed(self, what: str) -> SamplingError:
+        """The error for a sampler that breaks the contract."""
+        return SamplingError(f"Sampler {self.sampler} gave {what}.")
+
+    def prepare(self) -> None:
+        """Refuse a run that cannot work, and compile what every chain needs."""
+        rows = self.chains * (self.draws + self.tune * self.save_warmup)
+        remedy = "Use fewer draws, thin=, or var_names= to keep only some variables"
+        require_memory(8 * rows * self.width, "The trace", remedy)
+        target, unknowns = self.target(), self.model.unknowns
+        if not target.dim:
+            raise ModelError("The model has no unknowns to sample. Declare one with ppl.prior.")
+        if "continuous" in self.needs and target.discrete.any():
+            names = listed(name for name, u in unknowns.items() if u.support.discrete)
+            raise SamplingError(
+                f"Sampler {self.sampler} cannot move the discrete {names}. Use 'gibbs' or 'mh'."
+            )
+        if "gradient" in self.needs and not target.differentiable:
+            raise SamplingError(
+                f"Sampler {self.sampler} needs a gradient, which the model lacks. Give "
+                "ppl.blackbox a grad=, or use 'mh' or 'gibbs'."
+            )
+        if improper := [u for u in unknowns.values() if not u.dist.proper]:
+            used = {x for term in self.model.terms for x in term.inputs if x.params != term.name}
+            if unused := [u.name for u in improper if u.value not in used and u.value.size]:
+                raise ModelError(
+                    f"The posterior is improper: {listed(unused)} has a flat prior, and nothing "
+                    "else depends on it. Give it a proper prior."
+                )
+        nothing = np.zeros((0, target.dim))
+        (target.logp_and_grad if "gradient" in self.needs else target.logp)(nothing)
+        self.recorder(target)
+        if target.centred_slots.size:
+            target.unconstrain(target.constrain(np.zeros(target.dim)))
+            target.sites(nothing)
+
+
+def as_seed(seed: Any) -> int:
+    """One integer from None, an integer, a SeedSequence or a Generator."""
+    if np.isscalar(seed):
+        require_count("seed", seed, 0)
+        return int(seed)  # type: ignore[arg-type]
+    words: Array = np.random.default_rng(seed).integers(2**63, size=2)
+    return int(words[0]) << 63 | int(words[1])

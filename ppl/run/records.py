@@ -1,0 +1,74 @@
+"""A sampler's draws: checked, and turned into the values that the trace holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Target
+from ppl.graph import Array
+from ppl.run.job import Job
+from ppl.trace.snapshots import Snapshot
+
+
+@dataclass
+class Result:
+    """The draws that every chain has finished, as arrays of (chain, draw, ...)."""
+
+    values: Array
+    stats: dict[str, Array] = field(default_factory=dict)
+    warmup: "Result | None" = None
+    snapshots: Sequence[Snapshot] = ()
+    attrs: dict[str, Any] = field(default_factory=dict)
+    groups: dict[str, Any] = field(default_factory=dict)
+    nan_count: int = 0
+
+
+@dataclass
+class Record:
+    """A row for each kept draw of one chain."""
+
+    job: Job
+    values: Array
+    stats: dict[str, Array] = field(default_factory=dict)
+
+    def write(self, recorder: Target, rows: slice, points: Array, stats: dict[str, Array]) -> None:
+        """Fill some rows. The `recorder` is `job.recorder` of the points' target."""
+        recorder.evaluate(0, points, self.values[rows])
+        if rows.start and stats.keys() != self.stats.keys():
+            raise self.job.malformed(f"the statistics {list(stats)} after {list(self.stats)}")
+        for name, value in stats.items():
+            value = recorder.evaluate(0, value) if name == "proposal" else value
+            held = self.stats.get(name)
+            if held is None:
+                held = np.zeros((len(self.values), *value.shape[1:]), value.dtype)
+            elif held.shape[1:] != value.shape[1:]:
+                raise self.job.malformed(f"the statistic {name!r} in several shapes")
+            elif held.dtype != value.dtype:
+                held = held.astype(np.result_type(held, value), copy=False)
+            self.stats[name] = held
+            held[rows] = value
+
+
+def checked(job: Job, dim: int, points: Any, stats: Any) -> tuple[Array, dict[str, Array]]:
+    """A batch as arrays, or an error that names the sampler."""
+    try:
+        points, stats = np.asarray(points, float), {key: np.asarray(stats[key]) for key in stats}
+    except (TypeError, ValueError, IndexError) as error:
+        raise job.malformed(
+            f"something other than points and a dict of statistics ({error})"
+        ) from None
+    if points.ndim != 2 or points.shape[1] != dim:
+        raise job.malformed(f"draws of shape {points.shape[1:]}, where a point has shape ({dim},)")
+    flat = points.ravel()  # a sum of squares is the quickest test, short of overflow
+    if not (np.isfinite(np.vdot(flat, flat)) or np.isfinite(flat).all()):
+        raise job.malformed("a draw that is not finite. The posterior may be improper")
+    if "proposal" in stats and stats["proposal"].shape != points.shape:
+        raise job.malformed("a statistic 'proposal' that is not a point for each draw")
+    for name, value in stats.items():
+        if not isinstance(name, str) or name in ("chain", "draw") or "/" in name:
+            raise job.malformed(f"a statistic named {name!r}")
+        if value.dtype.kind not in "biuf" or value.shape[:1] != points.shape[:1]:
+            raise job.malformed(f"the statistic {name!r} without one number or array for each draw")
+    return points, stats

@@ -1,0 +1,80 @@
+"""Run each chain as one task on an executor, such as a Dask cluster's."""
+
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Executor, wait
+from contextlib import ExitStack
+
+import numpy as np
+
+from ppl.errors import ModelError
+from ppl.run.job import Job
+from ppl.run.records import Result
+from ppl.run.registry import registry
+from ppl.run.threads import Chains
+from ppl.trace.snapshots import Snapshot
+
+_pickling = threading.Lock()  # cloudpickle's list of modules is global
+
+
+def run_on(
+    executor: Executor, job: Job, resume: Sequence[Snapshot], watch: Callable[[int], None]
+) -> Result:
+    """The same result as threads give. The first task to fail raises its own error here."""
+    if not callable(getattr(executor, "submit", None)) or hasattr(executor, "get_executor"):
+        raise ModelError(
+            "executor= takes a concurrent.futures.Executor. For Dask, pass client.get_executor()."
+        )
+    payload = _pickled(job)
+    futures = [executor.submit(_chain, payload, i, resume[i : i + 1]) for i in range(job.chains)]
+    try:
+        while True:
+            done, waiting = wait(futures, timeout=0.1, return_when=FIRST_EXCEPTION)
+            for future in done:
+                future.result()
+            if not waiting:
+                return _joined([future.result() for future in futures])
+            watch(len(done) * job.length)
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _pickled(job: Job) -> bytes:
+    """The job, and the steps that no worker has installed. The user's own modules go by value."""
+    import cloudpickle
+
+    known = registry()
+    steps = {k: e for k, e in known.entries["step"].items() if e.package not in known.installed}
+    names = {e.package for e in (job.sampler, *steps.values())} - known.installed
+    names.add(job.model.function.__module__)
+    files = {name: getattr(sys.modules.get(name), "__file__", None) for name in names}
+    own = [sys.modules[name] for name, file in files.items() if file and "-packages" not in file]
+    with _pickling, ExitStack() as stack:
+        listed = cloudpickle.list_registry_pickle_by_value()
+        for module in (module for module in own if module.__name__ not in listed):
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps((job, steps)))
+
+
+def _chain(payload: bytes, index: int, resume: Sequence[Snapshot]) -> Result:
+    job, steps = pickle.loads(payload)
+    registry().entries["step"].update(steps)
+    chains = Chains(job, [index], resume)
+    chains.run(1, lambda done: None)
+    return chains.result()
+
+
+def _joined(results: list[Result]) -> Result:
+    warmups = [result.warmup for result in results if result.warmup]
+    return Result(
+        values=np.concatenate([result.values for result in results]),
+        stats={key: np.concatenate([r.stats[key] for r in results]) for key in results[0].stats},
+        warmup=_joined(warmups) if warmups else None,
+        snapshots=[snapshot for result in results for snapshot in result.snapshots],
+        attrs={key: value for result in results for key, value in result.attrs.items()},
+        nan_count=sum(result.nan_count for result in results),
+    )

@@ -1,0 +1,209 @@
+"""`ppl.sample`: from a model to a trace."""
+
+from __future__ import annotations
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.dsl import Model
+from ppl.dsl.models import require_model
+from ppl.errors import ConvergenceWarning, ModelError, listed, require_count, say
+from ppl.process import one_blas_thread
+from ppl.run import remote
+from ppl.run.contract import Draws, Run
+from ppl.run.groups import groups_of
+from ppl.run.job import Job, as_seed
+from ppl.run.machine import as_cores
+from ppl.run.progress import Progress
+from ppl.run.records import Record, Result, checked
+from ppl.run.registry import registry
+from ppl.run.threads import Chains
+from ppl.trace import building, convergence
+from ppl.trace.provenance import provenance
+from ppl.trace.resuming import Earlier
+from ppl.trace.saving import Checkpoint
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def sample(
+    model: Model,
+    sampler: str | Callable[..., Any] = "auto",
+    *,
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    thin: int | None = None,
+    seed: Any = None,
+    init: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    cores: int | None = None,
+    progress: bool | None = None,
+    check: bool = True,
+    save_warmup: bool = False,
+    var_names: str | Sequence[str] | None = None,
+    executor: Executor | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: xr.DataTree | str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> xr.DataTree:
+    """Draw from a model's posterior, and return a trace for ArviZ.
+
+    By default: 4 `chains` of 1,000 `draws`, each after the sampler's own number of `tune` draws,
+    on all `cores`. `sampler` is a registered name or a sampler function, and takes the `options`.
+    `thin=k` keeps every k-th draw, and `var_names` only some variables. `init` gives natural values
+    for some or all unknowns, as one dict or one for each chain. One `seed` fixes the run.
+
+    `resume` is a trace or its file, to extend by `draws`; without `draws`, an unfinished run is
+    finished. `checkpoint` is a file to save to as the run goes. `executor` runs each chain as a
+    task. Ctrl-C returns the draws so far. `check=False` skips the convergence check.
+    """
+    require_model(model, "sample")
+    if checkpoint is not None and executor is not None:
+        raise ModelError(
+            "Tasks on an executor cannot share a checkpoint. Run in parts with resume=."
+        )
+    cores = as_cores(cores)
+    earlier = None if resume is None else Earlier(resume, model)
+    given = {
+        "options": options,
+        "draws": draws,
+        "tune": tune,
+        "chains": chains,
+        "thin": thin,
+        "seed": seed,
+        "init": init,
+        "save_warmup": bool(save_warmup),
+        "var_names": [var_names] if isinstance(var_names, str) else var_names,
+    }
+    job, settings = _settle(model, sampler, given, earlier)
+    saver = None if checkpoint is None else Checkpoint(checkpoint, earlier)
+    job.prepare()
+    if model.observed and not any(item.present.any() for item in model.observed.values()):
+        law = "the prior and the factors" if model.factors else "the prior"
+        say(f"No data was given for {listed(model.observed)}, so these draws follow only {law}.")
+    began = time.perf_counter()
+
+    def build(result: Result) -> xr.DataTree:
+        totals = {"sampling_time": time.perf_counter() - began, "nan_count": result.nan_count}
+        groups = groups_of(job, result)
+        if earlier and earlier.count:
+            groups = earlier.extended(groups)
+            totals = {key: value + earlier.trace.attrs[key] for key, value in totals.items()}
+        about = building.attributes(model, **settings, finished=groups["posterior"].sizes["draw"])
+        return building.tree(groups, result.attrs | {"sampler": job.sampler.name} | totals | about)
+
+    def save(chains: Chains) -> None:
+        if saver:
+            saver.update(lambda: build(chains.result()))
+
+    snapshots = earlier.snapshots() if earlier else []
+    bar = Progress(job.sampler.name, job.chains * job.length, progress)
+    if not job.sampler.markov:
+        result = _run_independent(job, cores)
+    elif executor is not None:
+        result = remote.run_on(executor, job, snapshots, bar.update)
+        bar.close(bar.total)
+    else:
+        result = _run_chains(Chains(job, range(job.chains), snapshots), cores, bar, save)
+    tree = build(result)
+    if saver:
+        saver.update(lambda: tree, force=True)
+    if result.nan_count:
+        warnings.warn(
+            f"The density was NaN at {result.nan_count:,} points, which were rejected. If they are "
+            "not meant to be impossible, look for a log, root or ratio outside its range.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    whole = job.sampler.markov and result.values.shape[1] == job.draws
+    if check and whole and (problems := convergence.problems(model, tree)):
+        warnings.warn("\n".join(problems), ConvergenceWarning, stacklevel=2)
+    return tree
+
+
+def _automatic(model: Model) -> str:
+    target = model.compile(centring=True)
+    if target.discrete.any():
+        return "gibbs"
+    return "nuts" if target.differentiable else "mh"
+
+
+def _settle(
+    model: Model, sampler: Any, given: dict[str, Any], earlier: Earlier | None
+) -> tuple[Job, dict[str, Any]]:
+    """Fill in the defaults, or the earlier run's values. Also return the settings to save."""
+    if isinstance(sampler, int | np.integer):
+        raise ModelError(f"The second argument of ppl.sample is a sampler. Write draws={sampler}.")
+    if sampler == "auto":
+        sampler = earlier.settings["sampler"] if earlier else _automatic(model)
+    entry = registry().find("sampler", sampler)
+    if given["draws"] is not None:
+        require_count("draws", given["draws"], 1)
+    if earlier:
+        given = earlier.arguments(entry.name, given)
+    entry.require_options(given["options"])
+    tune = entry.tune(model, given["options"]) if callable(entry.tune) else entry.tune
+    defaults: dict[str, Any] = {"draws": 1000, "chains": 4, "thin": 1}
+    defaults["tune"] = tune if entry.markov else 0
+    defaults["var_names"] = [*model.unknowns, *model.deterministics]
+    settings = given | {name: value for name, value in defaults.items() if given[name] is None}
+    settings["seed"] = as_seed(given["seed"])
+    job = Job(model, entry, **settings)
+    if earlier and earlier.count:
+        job = replace(job, tune=0)
+        settings["draws"] += earlier.count
+    about = {"fingerprint": model.fingerprint, "provenance": provenance(model)}
+    return job, settings | {"sampler": entry.name} | about
+
+
+def _run_chains(
+    chains: Chains, cores: int, bar: Progress, save: Callable[[Chains], None]
+) -> Result:
+    def watch(done: int) -> None:
+        bar.update(done)
+        save(chains)
+
+    try:
+        watch(0)
+        chains.run(cores, watch)
+    except KeyboardInterrupt:
+        kept, wanted = chains.reached[0], chains.job.draws
+        say(f"Interrupted with {kept} of {wanted} draws a chain. resume= goes on.")
+    finally:
+        bar.close(chains.done)
+    return chains.result()
+
+
+def _run_independent(job: Job, cores: int) -> Result:
+    target, count = job.target(), job.chains * job.draws
+    with one_blas_thread():
+        run = Run(job.model, target, job.rng(0), count, cores, job.inits[0])
+        found = job.sampler.function(run, **job.options)
+    if not isinstance(found, Draws):
+        kind = type(found).__name__
+        raise job.malformed(f"a {kind}. It should yield points, or return ppl.Draws")
+    points, stats = checked(job, target.dim, found.points, found.stats)
+    if len(points) != count:
+        raise job.malformed(f"{len(points)} draws instead of {count}")
+    natural = not (target.transform or target.discrete.any() or stats)
+    if natural and list(job.var_names) == list(target.names):
+        record = Record(job, points)  # there may be tens of millions, and they need no copy
+    else:
+        record = Record(job, np.empty((count, job.width)))
+        record.write(job.recorder(target), slice(0, count), points, stats)
+    shape = (job.chains, job.draws)
+    return Result(
+        record.values.reshape(*shape, job.width),
+        {name: value.reshape(shape + value.shape[1:]) for name, value in record.stats.items()},
+        attrs=dict(found.attrs),
+        groups=dict(found.groups),
+        nan_count=target.nan_count,
+    )

@@ -1,0 +1,109 @@
+"""The statements that a model is made of."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppl.distributions import Distribution, Support
+from ppl.graph import Array, Expr, Shape, variables
+from ppl.graph.rewrites.data_reduction import reduced_sum
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A named part of the log posterior, with one entry for each element or observation."""
+
+    name: str
+    log_density: Expr
+
+    @cached_property
+    def total(self) -> Expr:
+        """The sum of `log_density`, with the data reduced as far as pays."""
+        return reduced_sum(self.log_density)
+
+    @cached_property
+    def inputs(self) -> frozenset[Expr]:
+        """The values of the unknowns that it depends on."""
+        return frozenset(variables([self.log_density]))
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown(Term):
+    """A variable to infer. `value` stands for it in expressions, on its natural scale."""
+
+    dist: Distribution
+    value: Expr
+    dims: tuple[str, ...]
+    support: Support
+    ordered: bool = False
+    normalised: bool = True  # whether the prior is known to integrate to one
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def law(self) -> str:
+        """The prior in words."""
+        return f"{self.dist}, ordered" if self.ordered else str(self.dist)
+
+
+@dataclass(frozen=True, eq=False)
+class Observed(Term):
+    """An outcome. `log_density` has the shape of its batch, or is flat if some of it is missing.
+
+    `data` has NaN for missing entries, and is all NaN for an outcome to predict. `gaps` is the
+    variable that stands for those entries; it is an unknown only if the model goes on to use it.
+    """
+
+    dist: Distribution
+    data: Array
+    dims: tuple[str, ...]
+    gaps: Expr
+    to_predict: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return self.data.shape
+
+    @cached_property
+    def present(self) -> Array:
+        """Which observations of the batch have data."""
+        return np.asarray(~np.isnan(self.data).any(tuple(range(-self.dist.event_ndim, 0))))
+
+    @property
+    def missing(self) -> int:
+        """How many observations were given as NaN."""
+        return 0 if self.to_predict else int((~self.present).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Deterministic:
+    """A value to record in the trace."""
+
+    name: str
+    value: Expr
+    dims: tuple[str, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+
+type Variable = Unknown | Observed | Deterministic
+
+
+def kind_of(item: Variable) -> type:
+    """The type in which a variable's values are given to the user."""
+    discrete = not isinstance(item, Deterministic) and item.dist.support.discrete
+    return np.int64 if discrete else float
+
+
+def unpacked(flat: Array, nodes: Iterable[Expr]) -> Iterator[Array]:
+    """A view in the shape of each node, of values that lie end to end along the last axis."""
+    start = 0
+    for node in nodes:
+        yield flat[..., start : start + node.size].reshape(flat.shape[:-1] + node.shape)
+        start += node.size

@@ -1,0 +1,1 @@
+"""Traces: building, checking, saving and resuming them."""

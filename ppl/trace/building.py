@@ -1,0 +1,120 @@
+"""Arrays of draws as a labelled `xarray.DataTree`, which ArviZ reads and netCDF holds."""
+
+from __future__ import annotations
+
+import functools
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.dsl import Model
+from ppl.dsl.labels import Labels
+from ppl.errors import ModelError
+from ppl.graph import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT_VERSION = 1
+DRAWS = ("chain", "draw")
+
+type Variables = Mapping[str, tuple[Sequence[str], Array]]
+
+
+def dataset(model: Model, variables: Variables, own: Mapping[str, Array] = {}) -> xr.Dataset:
+    """A group of a trace from (dims, values) by name, with the model's labels, or its `own`."""
+    import pandas as pd
+    import xarray as xr
+
+    sizes: dict[str, int] = {}
+    for dims, values in variables.values():
+        sizes.update(zip(dims, values.shape, strict=True))
+    coords, indexes = {}, {}
+    for dim, size in sizes.items():
+        labels = model.coords.get(dim)
+        if dim in own:
+            labels = Labels(dim, own[dim], labels.time_zone if labels else None)
+        if labels is None:
+            index = xr.indexes.PandasIndex(pd.RangeIndex(size), dim, np.dtype(np.int64))
+        else:
+            index = xr.indexes.PandasIndex(labels.index, dim, labels.values.dtype)
+        indexes[dim], coords[dim] = index, index.create_variables()[dim]
+        if labels and labels.time_zone:
+            coords[dim].attrs["time_zone"] = labels.time_zone
+    return xr.Dataset(variables, xr.Coordinates(coords, indexes))
+
+
+def default_dims(name: str, count: int) -> list[str]:
+    """Names for axes that have none."""
+    return [f"{name}_dim_{axis}" for axis in range(count)]
+
+
+def data_groups(model: Model) -> dict[str, xr.Dataset]:
+    """`observed_data` and `constant_data`. A predictor shares the rows of its only outcome."""
+    observed = {}
+    for item in model.observed.values():
+        if not item.to_predict:
+            whole = item.dist.support.discrete and item.present.all()
+            observed[item.name] = item.dims, item.data.astype(np.int64 if whole else float)
+    constant = {}
+    for name, values in model.constant_data.items():
+        dims = default_dims(name, values.ndim)
+        rows = {
+            o.dims[0] for o in model.observed.values() if o.dims and o.shape[:1] == values.shape[:1]
+        }
+        constant[name] = [*rows, *dims[1:]] if len(rows) == 1 else dims, values.copy()
+    groups: dict[str, Variables] = {"observed_data": observed, "constant_data": constant}
+    return {name: dataset(model, variables) for name, variables in groups.items() if variables}
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    names = ("numpy", "scipy", "numba", "llvmlite", "xarray")
+    found = {name: sys.modules[name].__version__ for name in names if name in sys.modules}
+    return {"python": sys.version.split()[0], "ppl": metadata.version("pluggable-ppl"), **found}
+
+
+def described(value: Any) -> Any:
+    """An option in a form that JSON holds. A function leaves only its name."""
+    if isinstance(value, Mapping):
+        return {
+            key if isinstance(key, str) else f"<{key}>": described(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, np.ndarray | np.generic):
+        return described(value.tolist())
+    if isinstance(value, list | tuple):
+        return [described(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return f"<{getattr(value, '__name__', None) or type(value).__name__}>"
+
+
+def attributes(model: Model, **settings: Any) -> dict[str, Any]:
+    """The root's attrs. Those that netCDF cannot hold go into one JSON string."""
+    settings |= {"model": model.name, "versions": versions()}
+    return {"format_version": FORMAT_VERSION, "settings": json.dumps(described(settings))}
+
+
+def settings_of(trace: Any) -> dict[str, Any]:
+    """The settings of the run that made a trace."""
+    attrs = getattr(trace, "attrs", {})
+    if "settings" not in attrs or "format_version" not in attrs:
+        raise ModelError("This is not a trace from ppl: its attrs have no settings.")
+    if attrs["format_version"] > FORMAT_VERSION:
+        raise ModelError(
+            f"This trace has format {attrs['format_version']}, from a newer ppl. Upgrade ppl."
+        )
+    return dict(json.loads(attrs["settings"]))
+
+
+def tree(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataTree:
+    import xarray as xr
+
+    root = xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
+    root.attrs = dict(attrs)
+    return root

@@ -1,0 +1,60 @@
+"""The slips of a first day, and habits from other libraries, are answered with the fix."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import ppl
+from ppl.trace.convergence import problems
+
+
+@ppl.model
+def mean(y=None):
+    ppl.observe("y", ppl.Normal(ppl.prior("m", ppl.Normal(0, 1)), 1), y)
+
+
+def within(statement):
+    return lambda: ppl.model(statement)()
+
+
+def count():
+    return ppl.prior("z", ppl.Poisson(3))
+
+
+@pytest.mark.parametrize(
+    ("slip", "fix"),
+    [
+        (lambda: ppl.Gamma(2, 3), "Gamma(alpha, *, rate=None, scale=None)"),
+        (lambda: ppl.Normal(mu=0, sigma=1), "Normal(loc, scale=None, *, precision=None)"),
+        (lambda: ppl.Beta(a=1, b=1), "Beta(alpha, beta)."),
+        (lambda: ppl.sample(mean(1), random_seed=1), "takes seed="),
+        (lambda: ppl.sample(mean(1), 1000), "draws=1000"),
+        (lambda: ppl.predict(mean(1), "trace.nc"), "load_datatree"),
+        (lambda: mean(pd.Series(pd.Categorical(["low"], ordered=True))), ".cat.codes"),
+        (within(lambda: ppl.observe("y", [1], ppl.Normal(0, 1))), "distribution comes first"),
+        (within(lambda: ppl.prior("a", ppl.Normal(0, 1), dims="g")), "before it is declared"),
+        (within(lambda: count() & 1), "are logical"),
+        (within(lambda: np.array([1, 2]) | count()), "are logical"),
+    ],
+)
+def test_the_error_names_the_fix(slip, fix):
+    with pytest.raises((ppl.ModelError, TypeError)) as caught:
+        slip()
+    assert fix in str(caught.value)
+
+
+@pytest.mark.parametrize(("y", "said"), [(None, 1), ([], 1), ([np.nan], 1), ([1, np.nan], 0)])
+def test_a_fit_without_data_says_so(y, said, caplog):
+    ppl.sample(mean(y), draws=5, tune=5, seed=1, check=False, progress=False)
+    assert caplog.text.count("No data was given for y") == said
+
+
+@pytest.mark.parametrize(("shift", "hinted"), [(0.5, False), (5, True)])
+def test_a_marginal_r_hat_does_not_suggest_an_improper_posterior(shift, hinted):
+    model = ppl.model(lambda: ppl.prior("x", ppl.Flat()))()
+    x = np.random.default_rng(0).normal([[shift], [0], [0], [0]], size=(4, 1000))
+    trace = xr.DataTree.from_dict({"posterior": xr.Dataset({"x": (("chain", "draw"), x)})})
+    found = " ".join(problems(model, trace))
+    assert "R-hat" in found
+    assert ("improper" in found) == hinted
