@@ -1,7 +1,7 @@
 """The statements that a model is made of."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,10 +13,15 @@ from ppl.graph.rewrites.data_reduction import reduced_sum
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A named part of the log posterior, with one entry for each element or observation."""
+    """A named part of the log posterior, with one entry for each element or observation.
+
+    `prior` says whether it belongs to the prior or to the likelihood. It is None for a factor that
+    does not say, which counts as likelihood.
+    """
 
     name: str
     log_density: Expr
+    prior: bool | None = field(default=None, kw_only=True)
 
     @cached_property
     def total(self) -> Expr:
@@ -39,6 +44,7 @@ class Unknown(Term):
     support: Support
     ordered: bool = False
     normalised: bool = True  # whether the prior is known to integrate to one
+    prior: bool | None = field(default=True, kw_only=True)
 
     @property
     def shape(self) -> Shape:
@@ -63,6 +69,7 @@ class Observed(Term):
     dims: tuple[str, ...]
     gaps: Expr
     to_predict: bool = False
+    prior: bool | None = field(default=False, kw_only=True)
 
     @property
     def shape(self) -> Shape:

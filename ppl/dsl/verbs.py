@@ -192,7 +192,7 @@ def _offer_gaps(draft: Draft, holes: Expr, dist: Distribution, absent: Array) ->
     draft.claim(name)
     rows = dist.select(absent.shape, np.flatnonzero(absent))
     if holes in draft.nodes:  # a series: samplers take a prior to be free of its own unknown
-        term = Term(f"{name}_prior", _log_density(name, rows, holes))
+        term = Term(f"{name}_prior", _log_density(name, rows, holes), prior=True)
         draft.claim(term.name)
         draft.statements[term.name] = term
         draft.add([term.log_density])
@@ -211,12 +211,18 @@ def deterministic(name: str, value: Any, *, dims: Dims = None) -> Expr:
     return result
 
 
-def factor(name: str, log_density: Any) -> None:
-    """Add terms to the log likelihood. They stay pointwise in `ppl.log_likelihood`."""
+def factor(name: str, log_density: Any, *, prior: bool | None = None) -> None:
+    """Add terms to the log posterior: to the prior if `prior` is True, else to the likelihood.
+
+    They stay pointwise in `ppl.log_likelihood`. If `prior` is left out and the model also has
+    outcomes, a call that must tell prior from likelihood, such as `ppl.find_mle`, refuses it.
+    """
     draft = _begin("factor", name)
+    if not isinstance(prior, bool | np.bool_ | None):
+        raise ModelError(f"The factor {name} needs prior=True or prior=False, not {prior!r:.80}.")
     terms = as_expr(log_density, name)
     draft.depend(name, [terms])
-    draft.statements[name] = Term(name, terms)
+    draft.statements[name] = Term(name, terms, prior=None if prior is None else bool(prior))
 
 
 def dim(name: str, labels: Any) -> None:
