@@ -7,6 +7,7 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array, walk
+from ppl.target import UNCONSTRAINED, Centred
 
 
 def batch_size(model: ppl.Model) -> int:
@@ -28,8 +29,7 @@ def in_batches(function: Callable[[Array], Array], points: Array, size: int) -> 
 def scales(model: ppl.Model) -> Iterator[ppl.Target]:
     """Unconstrained targets to try: as written, then with any hierarchy non-centred."""
     yield model.compile()
-    if (target := model.compile(centring=True)).centred_slots.size:
-        target.centring[:] = 0
+    if (target := model.compile(passes=[Centred(0.0), *UNCONSTRAINED])).centred_slots.size:
         yield target
 
 

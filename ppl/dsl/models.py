@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -15,7 +16,7 @@ from ppl.dsl.labels import Labels
 from ppl.errors import ModelError, listed
 from ppl.graph import Array, Expr, Shape, as_array, const, evaluate, fingerprint
 from ppl.statements import Deterministic, Observed, Term, Unknown, Variable
-from ppl.target.density import Density, Form
+from ppl.target import AUTOMATIC, NATURAL, UNCONSTRAINED, Pass
 from ppl.target.target import Target
 
 
@@ -41,6 +42,7 @@ class Model:
         for name, value in vars(self).items():
             if isinstance(value, dict):
                 vars(self)[name] = MappingProxyType(value)
+        vars(self).update(compiled={}, compiling=threading.RLock())  # for its targets to share
 
     @property
     def terms(self) -> list[Term]:
@@ -78,16 +80,24 @@ class Model:
             if not unknown.support.discrete
         }
 
-    def compile(self, transform: bool = True, *, centring: bool = False) -> Target:
+    def compile(
+        self,
+        transform: bool = True,
+        *,
+        centring: bool = False,
+        passes: Sequence[Pass] | None = None,
+    ) -> Target:
         """The log posterior as a native function of one flat vector.
 
         With `transform` the vector is unconstrained and the Jacobian is included; without, it
-        holds the natural values. With `centring`, `target.centring` can be adjusted.
+        holds the natural values. With `centring` it is rewritten as for the default sampler, with
+        hierarchies in Gaussian coordinates. `passes` names the rewrites one by one instead.
         """
         if centring and not transform:
             raise ModelError("Centring is a transform, so it needs transform=True.")
-        form: Form = "centred" if centring else "unconstrained" if transform else "natural"
-        return Target(self, tuple(self.unknowns), form)
+        if passes is None:
+            passes = AUTOMATIC if centring else UNCONSTRAINED if transform else NATURAL
+        return Target(self, tuple(passes))
 
     def flatten(self, point: Mapping[str, Any]) -> Array:
         """A point as one vector of natural values."""
@@ -145,11 +155,7 @@ class Model:
 
     @cached_property
     def _natural(self) -> Target:
-        return Target(self, tuple(self.unknowns), "exact")
-
-    @cached_property
-    def _densities(self) -> dict[Any, Density]:
-        return {}
+        return self.compile(passes=())
 
     def __repr__(self) -> str:
         rows = [("name", "shape", "role", "definition")]

@@ -20,7 +20,6 @@ METHODS = (
     "log_prior",
     "constrain",
     "unconstrain",
-    "sites",
 )
 
 _LINE = 8  # doubles in a cache line

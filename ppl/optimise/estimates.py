@@ -13,7 +13,7 @@ from ppl.graph import Array
 from ppl.optimise.climbing import Mode, Summit, climb
 from ppl.optimise.starts import find_start
 from ppl.process import one_blas_thread
-from ppl.target.density import Form
+from ppl.target.transforms import unconstrained_without_jacobian, without_priors
 
 __all__ = ["Mode", "find_map", "find_mle", "find_modes"]
 
@@ -36,9 +36,11 @@ def find_mle(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str
     return _maximum(model, "mle", init)
 
 
-def _maximum(model: Model, form: Form, init: Mapping[str, Any] | None) -> dict[str, Any]:
+def _maximum(model: Model, form: str, init: Mapping[str, Any] | None) -> dict[str, Any]:
     require_model(model, f"find_{form}")
-    target = Target(model, tuple(model.unknowns), form)
+    target = model.compile(
+        passes=[*[without_priors] * (form == "mle"), unconstrained_without_jacobian]
+    )
     if not target.dim:
         raise ModelError("The model has no unknowns to estimate. Declare one with ppl.prior.")
     if names := [name for name, u in model.unknowns.items() if u.support.discrete]:

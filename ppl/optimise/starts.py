@@ -78,7 +78,7 @@ def _near_centre(target: Target, rng: np.random.Generator, attempt: int, *count:
     x = rng.uniform(-2, 2, (*count, target.dim))
     if attempt >= 10:
         x *= np.exp(rng.uniform(-5, 3))
-    centre, spread = target._density.home
+    centre, spread = target.home
     return np.asarray(centre + spread * x)
 
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from ppl.dsl import Model, Target, Unknown
 from ppl.errors import ModelError, SamplingError, listed, require_count
-from ppl.graph import Array, walk
+from ppl.graph import Array, Expr, walk
 from ppl.graph.blackbox import BLACKBOX
 from ppl.run.machine import require_memory
 from ppl.run.registry import NEEDS, Entry
 from ppl.statements import Deterministic
+
+RECOVERY_STREAM = 2**31  # past any child that a sampler spawns from its generator
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,25 @@ class Job:
 
     def target(self) -> Target:
         """A new target on the scale that the sampler asks for."""
-        target = self.model.compile("natural" not in self.needs, centring="centring" in self.needs)
+        passes, needs = self.sampler.passes_for(self.model, self.options), self.needs
+        target = self.model.compile(
+            "natural" not in needs, centring="centring" in needs, passes=passes
+        )
         target.vectorise = not self.sampler.markov
         return target
 
-    def recorder(self, target: Target) -> Target:
-        return target.attach(target.kernel([item.value for item in self.recorded]))
+    def record(self, target: Target, points: Array, rng: np.random.Generator, out: Any) -> Array:
+        """The recorded variables end to end, for each of these points."""
+        return target.recover(points, rng, self._recorded_values, out)
+
+    @cached_property
+    def _recorded_values(self) -> list[Expr]:
+        return [item.value for item in self.recorded]
+
+    def recovery_rng(self, index: int, warmup: bool = False) -> np.random.Generator:
+        """For what passes have removed, so that keeping more or fewer draws changes no chain."""
+        key = (index, RECOVERY_STREAM + warmup)
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
     def rng(self, index: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(index,)))
@@ -124,10 +139,7 @@ class Job:
                 )
         nothing = np.zeros((0, target.dim))
         (target.logp_and_grad if "gradient" in self.needs else target.logp)(nothing)
-        self.recorder(target)
-        if target.centred_slots.size:
-            target.unconstrain(target.constrain(np.zeros(target.dim)))
-            target.sites(nothing)
+        self.record(target, nothing, self.recovery_rng(0), None)
 
 
 def as_seed(seed: Any) -> int:

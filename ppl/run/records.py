@@ -31,15 +31,18 @@ class Record:
 
     job: Job
     values: Array
+    rng: np.random.Generator  # for the unknowns that passes have removed
     stats: dict[str, Array] = field(default_factory=dict)
 
-    def write(self, recorder: Target, rows: slice, points: Array, stats: dict[str, Array]) -> None:
-        """Fill some rows. The `recorder` is `job.recorder` of the points' target."""
-        recorder.evaluate(0, points, self.values[rows])
+    def write(self, target: Target, rows: slice, points: Array, stats: dict[str, Array]) -> None:
+        """Fill some rows."""
+        self.job.record(target, points, self.rng, self.values[rows])
         if rows.start and stats.keys() != self.stats.keys():
             raise self.job.malformed(f"the statistics {list(stats)} after {list(self.stats)}")
         for name, value in stats.items():
-            value = recorder.evaluate(0, value) if name == "proposal" else value
+            if name == "proposal":  # with typical values of what was removed
+                kernel = target.kernel([item.value for item in self.job.recorded])
+                value = target.attach(kernel).evaluate(0, value)
             held = self.stats.get(name)
             if held is None:
                 held = np.zeros((len(self.values), *value.shape[1:]), value.dtype)

@@ -5,7 +5,7 @@ import functools
 import inspect
 import threading
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -14,6 +14,7 @@ import pluggy
 
 from ppl.dsl import Model
 from ppl.errors import ModelError
+from ppl.target import Pass
 
 OWN_PACKAGE = "pluggable-ppl"
 NEEDS = {"gradient", "continuous", "natural", "centring"}
@@ -29,7 +30,7 @@ class Hooks:
 
     @hookspec
     def register_samplers(self, register: Callable[..., None]) -> None:
-        """Call `register(name, function, tune=1000, needs=())` for each sampler."""
+        """Call `register(name, function, tune=1000, needs=(), passes=None)` for each sampler."""
 
     @hookspec
     def register_steps(self, register: Callable[..., None]) -> None:
@@ -38,13 +39,14 @@ class Hooks:
 
 @dataclass(frozen=True)
 class Entry:
-    """A registered sampler or step. `tune` and `needs` may be functions of (model, options)."""
+    """A registered sampler or step. Each setting may be a function of (model, options)."""
 
     name: str
     function: Callable[..., Any]
     package: str
     tune: Setting[int] = 1000
     needs: Setting[Collection[str]] = ()
+    passes: Setting[Sequence[Pass] | None] = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -62,6 +64,10 @@ class Entry:
         needs = self.needs(model, options) if callable(self.needs) else self.needs
         both = (needs, getattr(self.function, "needs", ()))
         return {need for group in both for need in ([group] if isinstance(group, str) else group)}
+
+    def passes_for(self, model: Model, options: Mapping[str, Any]) -> Sequence[Pass] | None:
+        """The rewrites that make its target, if it does not leave them to its needs."""
+        return self.passes(model, options) if callable(self.passes) else self.passes
 
     def require_options(self, options: Mapping[str, Any]) -> None:
         try:

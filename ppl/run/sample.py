@@ -89,7 +89,8 @@ def sample(
     if model.observed and not any(item.present.any() for item in model.observed.values()):
         law = "the prior and the factors" if model.factors else "the prior"
         say(f"No data was given for {listed(model.observed)}, so these draws follow only {law}.")
-    began = time.perf_counter()
+    began, steps = time.perf_counter(), job.target().posterior.plan
+    plan = {"plan": "\n".join(steps)} if steps else {}
 
     def build(result: Result) -> xr.DataTree:
         totals = {"sampling_time": time.perf_counter() - began, "nan_count": result.nan_count}
@@ -98,7 +99,9 @@ def sample(
             groups = earlier.extended(groups)
             totals = {key: value + earlier.trace.attrs[key] for key, value in totals.items()}
         about = building.attributes(model, **settings, finished=groups["posterior"].sizes["draw"])
-        return building.tree(groups, result.attrs | {"sampler": job.sampler.name} | totals | about)
+        return building.tree(
+            groups, plan | result.attrs | {"sampler": job.sampler.name} | totals | about
+        )
 
     def save(chains: Chains) -> None:
         if saver:
@@ -195,10 +198,12 @@ def _run_independent(job: Job, cores: int) -> Result:
         raise job.malformed(f"{len(points)} draws instead of {count}")
     natural = not (target.transform or target.discrete.any() or stats)
     if natural and list(job.var_names) == list(target.names):
-        record = Record(job, points)  # there may be tens of millions, and they need no copy
+        record = Record(
+            job, points, job.recovery_rng(0)
+        )  # there may be tens of millions, and they need no copy
     else:
-        record = Record(job, np.empty((count, job.width)))
-        record.write(job.recorder(target), slice(0, count), points, stats)
+        record = Record(job, np.empty((count, job.width)), job.recovery_rng(0))
+        record.write(target, slice(0, count), points, stats)
     shape = (job.chains, job.draws)
     return Result(
         record.values.reshape(*shape, job.width),

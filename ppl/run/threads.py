@@ -25,9 +25,10 @@ class Chains:
         self.warmup = np.empty((len(indices), job.tune * job.save_warmup, job.width))
         self.walkers = []
         for i, index in enumerate(indices):
-            records = Record(job, self.values[i]), Record(job, self.warmup[i])
+            record = Record(job, self.values[i], job.recovery_rng(index))
+            warmup = Record(job, self.warmup[i], job.recovery_rng(index, warmup=True))
             snapshot = resume[i] if resume else None
-            self.walkers.append(Walker(job, index, self.shared, *records, snapshot))
+            self.walkers.append(Walker(job, index, self.shared, record, warmup, snapshot))
         self.waiting = list(self.walkers) if job.length else []
         self.marks: dict[int, dict[int, Snapshot]] = {}
         self.reached = (0, list(resume))  # the draws that all have made, and their snapshots there

@@ -46,9 +46,9 @@ class Walker:
         else:
             start, state = self.resume.position.copy(), _copied(self.resume.state)
             rng.bit_generator.state = self.resume.rng
-            target.centring[:] = self.resume.centring
+            target.parameters[:] = self.resume.parameters
+            self.record.rng.bit_generator.state = self.resume.recovery_rng
         self.position = start
-        self.recorder = job.recorder(target)
         self.warmup_nans = target.nan_count
         self.chain = Chain(
             job.model,
@@ -73,7 +73,7 @@ class Walker:
         most = max(1, BATCH_VALUES // max(self.target.dim, self.job.width))
         x: Any = None
         singles: list[tuple[Array, dict[str, Any]]] = []  # recorded together, which is quicker
-        hold = 1 if self.target.centred_slots.size else most  # each draw has its moment's centring
+        hold = 1 if self.target.adaptive else most  # each draw has its moment's coordinates
         while (left := goal - self.done - len(singles)) and (now := clock()) < began + TURN:
             chain.room = min(left, self.room, most)
             x, stats = self._next()
@@ -133,11 +133,11 @@ class Walker:
         if before < job.tune:
             self.warmup_nans = self.target.nan_count
             if job.save_warmup:
-                self.warmup.write(self.recorder, slice(before, after), points, stats)
+                self.warmup.write(self.target, slice(before, after), points, stats)
         elif rows.stop > rows.start:
             kept = slice((job.tune - before - 1) % job.thin, None, job.thin)
             stats = {name: values[kept] for name, values in stats.items()}
-            self.record.write(self.recorder, rows, points[kept], stats)
+            self.record.write(self.target, rows, points[kept], stats)
         self.done, self.position = after, points[-1].copy()
 
     def snapshot(self) -> Snapshot:
@@ -146,7 +146,8 @@ class Walker:
         if bad := [key for key, value in state.items() if value.dtype.kind not in "biuf"]:
             raise self.job.malformed(f"a chain.state whose {bad[0]!r} is not an array of numbers")
         rng = dict(self.chain.rng.bit_generator.state)
-        return Snapshot(self.position, rng, self.target.centring.copy(), state)
+        recovery = dict(self.record.rng.bit_generator.state)
+        return Snapshot(self.position, rng, self.target.parameters.copy(), state, recovery)
 
     @property
     def nan_count(self) -> int:

@@ -1,1 +1,19 @@
-"""From a model's statements to the function that a sampler works on."""
+"""From a model's statements to the function that a sampler works on, by passes."""
+
+from ppl.target.centring import Centred
+from ppl.target.pipeline import AUTOMATIC, NATURAL, UNCONSTRAINED
+from ppl.target.posterior import Pass, Posterior
+from ppl.target.target import Target
+from ppl.target.transforms import rounded, unconstrained
+
+__all__ = [
+    "AUTOMATIC",
+    "NATURAL",
+    "UNCONSTRAINED",
+    "Centred",
+    "Pass",
+    "Posterior",
+    "Target",
+    "rounded",
+    "unconstrained",
+]

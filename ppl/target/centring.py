@@ -1,111 +1,140 @@
 """Partial centring of location-scale priors (Gorinova, Moore and Hoffman, ICML 2020).
 
-For x = m + s e, the sampler moves z = c m + s^c r^(1 - c) e, with a weight c and a reference
-scale r for each element. c = 1 gives x itself, and c = 0 gives the standardised e. As r has the
-units of s, the form does not depend on the units of the data.
+For x = m + s e, the sampler moves z = c m + s^c e, with a weight c for each element. c = 1 gives x
+itself, and c = 0 the standardised e, which is where Gaussian coordinates start from.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from ppl.distributions import Distribution, MvNormal, Normal
+from ppl.distributions import MvNormal, Normal
 from ppl.distributions.base import LocationScale
-from ppl.graph import Expr, as_expr, broadcast, gradient, ops, substitute, total, variable
+from ppl.errors import ModelError
+from ppl.graph import Expr, as_expr, broadcast, ops, total, variable
 from ppl.graph.functions import linalg
 from ppl.statements import Unknown
+from ppl.target.posterior import Posterior
 
 
-@dataclass(frozen=True)
-class Site:
-    """A prior whose location or scale depends on other unknowns."""
+def location_scale(unknown: Unknown) -> LocationScale | None:
+    """The prior's form, if it has one that depends on other unknowns.
 
-    loc: Expr
-    scale: Expr  # for a multivariate normal, the Cholesky factor
-    standard: Distribution
-    log: bool
-    weight: Expr
-    log_reference: Expr
-    joint: bool
-
-
-def site_of(unknown: Unknown) -> Site | None:
+    For a multivariate normal, the scale is the Cholesky factor.
+    """
     dist = unknown.dist
     if unknown.ordered or not unknown.value.size:
         return None
-    weight, reference = (variable((kind, unknown.name), unknown.shape) for kind in ("c", "r"))
-    if isinstance(dist, MvNormal):
-        form: LocationScale | None = LocationScale(dist.loc, dist.chol, Normal(0, 1))
-    else:
-        form = dist.location_scale()
-    if form is None:
+    joint = type(dist) is MvNormal and getattr(dist, "precision", None) is None
+    if dist.event_ndim and not joint:
         return None
-    joint = dist.event_ndim > 0
-    site = Site(form.loc, form.scale, form.standard, form.log, weight, reference, joint)
-    return site if site.loc.value is None or site.scale.value is None else None
+    form = LocationScale(dist.loc, dist.chol, Normal(0, 1)) if joint else dist.location_scale()  # type: ignore[attr-defined]
+    return form if form and (form.loc.value is None or form.scale.value is None) else None
 
 
-def standard_site(unknown: Unknown) -> Site | None:
-    """The site fixed at weight 0, if its scale is unknown."""
-    if (site := site_of(unknown)) is None or site.scale.value is not None:
-        return None
-    zeros = as_expr(np.zeros(unknown.shape)) if site.joint else as_expr(0.0)
-    return replace(site, weight=zeros, log_reference=zeros)
+def centred(posterior: Posterior, weights: Mapping[str, Any]) -> Posterior:
+    """Give these unknowns, each of which has a `location_scale`, these weights."""
+    unknowns = [u for u in posterior.as_written() if u.name in weights]
+    if not unknowns:
+        return posterior
+    sites = [_Site.of(u, weights[u.name]) for u in unknowns]
+    free = {u.name: variable(("centred", u.name), u.shape) for u in unknowns}
+    pairs = [site.constrain(z) for site, z in zip(sites, free.values(), strict=True)]
+    found = posterior.express([part for pair in pairs for part in pair])
+    back = {u.value: value for u, value in zip(unknowns, found[::2], strict=True)}
+
+    def there() -> dict[Expr, Expr]:
+        inverses = [site.unconstrain(u.value) for site, u in zip(sites, unknowns, strict=True)]
+        return dict(zip(free.values(), posterior.express(inverses), strict=True))
+
+    result = posterior.changed(free, back, there, prior=dict(zip(free, found[1::2], strict=True)))
+    return replace(result, standardised=result.standardised | set(free))
 
 
-def log_scale(site: Site) -> Expr:
-    index = np.arange(site.scale.shape[-1]) if site.joint else None
-    return ops.log(site.scale[..., index, index] if site.joint else site.scale)
+@dataclass(frozen=True)
+class Centred:
+    """The pass that centres by hand: a weight from 0 to 1, or a dict with 0 for those left out."""
+
+    weights: Any = 0.0
+
+    def __call__(self, posterior: Posterior) -> Posterior:
+        names = [u.name for u in posterior.as_written() if location_scale(u)]
+        given = self.weights
+        weights = given if isinstance(given, Mapping) else dict.fromkeys(names, given)
+        for name, weight in weights.items():
+            usable = not isinstance(weight, str) and np.all(np.clip(weight, 0, 1) == weight)
+            if name not in names or not usable:
+                raise ModelError(
+                    f"centring is 'auto', or weights from 0 to 1 for some of {names}, "
+                    f"not {given!r}."
+                )
+        result = centred(posterior, dict.fromkeys(names, 0.0) | dict(weights))
+        return replace(result, plan=[*result.plan, "Centred by hand."]) if names else result
+
+    def __hash__(self) -> int:
+        return 0  # the weights may be arrays, so `==` decides
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Centred) and _plain(self.weights) == _plain(other.weights)
 
 
-def _log_spread(site: Site) -> Expr:
-    return site.log_reference + site.weight * (log_scale(site) - site.log_reference)
+def _plain(weights: Any) -> Any:
+    if isinstance(weights, Mapping):
+        return {name: _plain(weight) for name, weight in weights.items()}
+    return np.asarray(weights).tolist()
 
 
-def _factor(site: Site) -> Expr:
-    """The triangular matrix that takes e to z - c m."""
-    diagonal = np.eye(site.scale.shape[-1])
-    return ops.where(
-        diagonal, ops.exp(_log_spread(site))[..., None], site.weight[..., None] * site.scale
-    )
+@dataclass(frozen=True)
+class _Site:
+    """A prior with its weights."""
 
+    form: LocationScale
+    joint: bool
+    weight: Expr | None  # None for 0, which needs no logarithm of the scale
 
-def constrain(site: Site, z: Expr) -> tuple[Expr, Expr]:
-    """The natural value, and the log density of z: prior and Jacobian in one."""
-    offset = z - site.weight * site.loc
-    if site.joint:
-        standard = linalg.solve_triangular(_factor(site), offset[..., None])[..., 0]
-        x = site.loc + (site.scale @ standard[..., None])[..., 0]
-    else:
-        standard = offset * ops.exp(-_log_spread(site))
-        x = site.loc + site.scale * standard
-    density = total(as_expr(site.standard.logp(standard)) - _log_spread(site))
-    return ops.exp(x) if site.log else x, density
+    @classmethod
+    def of(cls, unknown: Unknown, weight: Any) -> "_Site":
+        form = location_scale(unknown)
+        assert form is not None
+        spread = broadcast(weight, unknown.shape) if np.any(weight) else None
+        return cls(form, unknown.dist.event_ndim > 0, spread)
 
+    def constrain(self, z: Expr) -> tuple[Expr, Expr]:
+        """The natural value, and the log density of z: prior and Jacobian in one."""
+        form, standard, log_spread = self.form, z, as_expr(0.0)
+        if self.weight is not None:
+            spread, log_spread = self._spread(self.weight)
+            standard = self._divided(z - self.weight * form.loc, spread)
+        x = form.loc + self._scaled(standard, form.scale)
+        density = total(as_expr(form.standard.logp(standard)) - log_spread)
+        valid = as_expr(0.0 <= self._diagonal())  # noqa: SIM300  (the form that rewrites look for)
+        return ops.exp(x) if form.log else x, ops.where(valid.all(), density, -np.inf)
 
-def standardise(site: Site, x: Expr) -> Expr:
-    offset = (ops.log(x) if site.log else x) - site.loc
-    if site.joint:
-        return linalg.solve_triangular(site.scale, offset[..., None])[..., 0]
-    return offset / site.scale
+    def unconstrain(self, x: Expr) -> Expr:
+        form = self.form
+        standard = self._divided((ops.log(x) if form.log else x) - form.loc, form.scale)
+        if self.weight is None:
+            return standard
+        return self.weight * form.loc + self._scaled(standard, self._spread(self.weight)[0])
 
+    def _diagonal(self) -> Expr:
+        scale = self.form.scale
+        return as_expr(np.diagonal(scale, 0, -2, -1)) if self.joint else scale
 
-def unconstrain(site: Site, x: Expr) -> Expr:
-    standard = standardise(site, x)
-    if site.joint:
-        return site.weight * site.loc + (_factor(site) @ standard[..., None])[..., 0]
-    return site.weight * site.loc + ops.exp(_log_spread(site)) * standard
+    def _spread(self, weight: Expr) -> tuple[Expr, Expr]:
+        """What takes e to z - c m, and the log of its diagonal."""
+        logs = weight * ops.log(self._diagonal())
+        if not self.joint:
+            return ops.exp(logs), logs
+        diagonal, below = np.eye(logs.shape[-1]), weight[..., None] * self.form.scale
+        return ops.where(diagonal, ops.exp(logs)[..., None], below), logs
 
+    def _scaled(self, x: Expr, scale: Expr) -> Expr:
+        if not self.joint:
+            return scale * x
+        return x @ scale.T if scale.ndim == 2 < x.ndim + 1 else (scale @ x[..., None])[..., 0]
 
-@lru_cache(maxsize=8)  # priors made in a loop share one standard form
-def _slope(standard: Distribution, shape: tuple[int, ...]) -> tuple[Expr, Expr]:
-    e = variable("standard", shape)
-    return e, gradient(as_expr(standard.logp(e)), [e])[0]
-
-
-def description(site: Site, x: Expr) -> list[Expr]:
-    """For each element: the standardised value, its prior's slope, the location, the log scale."""
-    standard, (e, slope) = standardise(site, x), _slope(site.standard, x.shape)
-    [slope] = substitute([slope], {e: standard})
-    return [broadcast(part, x.shape) for part in (standard, slope, site.loc, log_scale(site))]
+    def _divided(self, x: Expr, scale: Expr) -> Expr:
+        return linalg.solve_triangular(scale, x[..., None])[..., 0] if self.joint else x / scale

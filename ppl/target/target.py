@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from threading import get_ident
@@ -14,8 +14,12 @@ import numpy as np
 from ppl.graph import Array, Expr, as_expr
 from ppl.native import Frame, Kernel
 from ppl.native.memory import METHODS
+from ppl.process import no_collection
 from ppl.statements import Term, kind_of, unpacked
-from ppl.target.density import Density, Form
+from ppl.target import adaptation
+from ppl.target.kernels import Kernels
+from ppl.target.pipeline import NATURAL, NON_CENTRED, UNCONSTRAINED, Passes
+from ppl.target.posterior import Posterior
 
 
 class Target:
@@ -31,69 +35,100 @@ class Target:
 
     vectorise = True  # off for a Markov chain, whose results must not depend on its batches
 
-    def __init__(self, model: Any, names: tuple[str, ...], form: Form) -> None:
-        if (names, form) not in model._densities:
-            model._densities[names, form] = Density(model, names, form)
-        self.model, self.names, self._form = model, names, form
-        density: Density = model._densities[names, form]
-        self._density = density
-        self.transform = density.transform
-        ends = list(accumulate((free.size for free in density.free), initial=0))
+    def __init__(self, model: Any, passes: Passes, block: tuple[str, ...] | None = None) -> None:
+        self.model, self._recipe = model, (passes, block)
+        self._kernels = kernels = _kernels_for(model, passes, block)
+        self.posterior = posterior = kernels.posterior
+        self.names, self.transform = tuple(posterior.free), posterior.unbounded
+        ends = list(accumulate((free.size for free in kernels.free), initial=0))
         self.dim: int = ends[-1]
-        self.slices = dict(zip(names, map(slice, ends, ends[1:]), strict=True))
-        self.discrete = density.slots(lambda unknown: unknown.support.discrete)
-        self._given = np.zeros(sum(node.size for node in density.given))
+        self.slices = dict(zip(self.names, map(slice, ends, ends[1:]), strict=True))
+        self.discrete = self._slots(lambda name: posterior.unknowns[name].support.discrete)
+        self._given = np.zeros(sum(node.size for node in kernels.given))
         self._extra: tuple[Kernel, ...] = ()
         self._nans = np.zeros(1, np.int64)
-        self._frames: dict[tuple[int, int], Frame] = {}
+        self._frames: dict[tuple[int, str | Kernel], Frame] = {}
         self._tables: dict[int, Any] = {}
 
     def logp(self, x: Any) -> Any:
         """The log posterior density, up to the evidence."""
-        return self._frame(0)(x)[0]
+        return self._frame("logp")(x)[0]
 
     __call__ = logp
 
     def logp_and_grad(self, x: Any, out: Array | None = None) -> Any:
         """`(logp, gradient)`; or `logp` alone, with the gradient written to `out`."""
-        value, slope = self._frame(1)(x, out)
+        value, slope = self._frame("logp_and_grad")(x, out)
         return (value, slope) if out is None else value
 
     def log_likelihood(self, x: Any) -> Any:
         """`logp` without the priors of this target's unknowns, and without the Jacobian."""
-        return self._frame(2)(x)[0]
+        return self._frame("log_likelihood")(x)[0]
 
     def log_prior(self, x: Any) -> Any:
         """The rest of `logp`."""
-        return self._frame(3)(x)[0]
+        return self._frame("log_prior")(x)[0]
 
     def constrain(self, x: Any, out: Array | None = None) -> Any:
-        """A dict of natural values; or nothing, with the values written end to end to `out`."""
-        flat = self._frame(4)(x, out)[1]
+        """A dict of natural values; or nothing, with the values written end to end to `out`.
+
+        An unknown that was integrated or summed out gets a typical value. `recover` draws one.
+        """
+        flat = self._frame("constrain")(x, out)[1]
         if out is not None:
             return None
-        pairs = zip(self._density.unknowns, unpacked(flat, self._density.values), strict=True)
+        pairs = zip(self.posterior.outputs, unpacked(flat, self._kernels.values), strict=True)
         return {u.name: value.astype(kind_of(u), copy=False)[()] for u, value in pairs}
 
     def unconstrain(self, point: Any, out: Array | None = None) -> Array:
         """The vector for a dict of natural values, or for the values end to end."""
-        flat = self.model.join(point, self.names) if isinstance(point, Mapping) else point
-        return self._frame(5)(flat, out)[1]
+        if isinstance(point, Mapping):
+            point = self.model.join(point, [unknown.name for unknown in self.posterior.outputs])
+        return self._frame("unconstrain")(point, out)[1]
+
+    def recover(
+        self,
+        points: Array,
+        rng: np.random.Generator,
+        expressions: Sequence[Expr] | None = None,
+        out: Array | None = None,
+    ) -> Array:
+        """The natural values end to end, or else these expressions, for each row of points.
+
+        Whatever was integrated or summed out is drawn from its conditional distribution.
+        """
+        outputs = self._kernels.values if expressions is None else expressions
+        if self.posterior.noise:
+            points = np.hstack([points, self._noise(len(points), rng)])
+        return self._frame(self._kernels.of_point_and_noise(outputs))(points, out)[1]
+
+    def _noise(self, count: int, rng: np.random.Generator) -> Array:
+        """One call on the generator, so that a row's noise does not depend on the batches."""
+        noise = self.posterior.noise
+        uniform = np.repeat([kind == "uniform" for kind in noise.values()], [x.size for x in noise])
+        if uniform.all():
+            return rng.random((count, uniform.size))
+        draws = rng.standard_normal((count, uniform.size))
+        if uniform.any():
+            from scipy.special import ndtr
+
+            draws[:, uniform] = ndtr(draws[:, uniform])
+        return draws
 
     @property
     def natural_size(self) -> int:
         """The length of the natural values end to end. A simplex makes it more than `dim`."""
-        return sum(value.size for value in self._density.values)
+        return sum(value.size for value in self._kernels.values)
 
     @property
     def differentiable(self) -> bool:
         """Whether `logp_and_grad` works. The gradient is zero in discrete slots."""
-        return not isinstance(self._density.differentiated, str)
+        return not isinstance(self._kernels.differentiated, str)
 
     @property
     def cost(self) -> int:
         """Roughly how many operations one `logp_and_grad` takes. It is counted, not timed."""
-        return self._density.cost
+        return self._kernels.cost
 
     @property
     def nan_count(self) -> int:
@@ -103,12 +138,12 @@ class Target:
     @property
     def children(self) -> list[Term]:
         """The terms that make up `log_likelihood`."""
-        return list(self._density.children)
+        return [term for term in self.posterior.children if term.name in self.posterior.likelihood]
 
     @property
     def expressions(self) -> tuple[list[Expr], Expr, Expr]:
         """The variables that make up the vector, and `log_prior` and `log_likelihood` in them."""
-        return list(self._density.free), self._density.log_prior, self._density.log_likelihood
+        return list(self._kernels.free), self.posterior.log_prior, self.posterior.log_likelihood
 
     def conditional(
         self, names: Sequence[str], state: Array, transform: bool = True, standardise: bool = False
@@ -117,11 +152,11 @@ class Target:
 
         It reads the other unknowns from `state`, laid out as by `model.flatten`, at each call.
         With `standardise`, the transform also takes x ~ Normal(m, s), or the like, to (x - m) / s
-        wherever s is unknown.
+        wherever m or s is unknown.
         """
         ordered = tuple(sorted(names, key=self._order.__getitem__))
-        form: Form = "standard block" if standardise else "block"
-        result = Target(self.model, ordered, form if transform else "natural block")
+        passes = NATURAL if not transform else NON_CENTRED if standardise else UNCONSTRAINED
+        result = Target(self.model, passes, ordered)
         result._given, result._nans, result.vectorise = state, self._nans, self.vectorise
         return result
 
@@ -137,7 +172,11 @@ class Target:
         With `inputs`, they are a function of those variables instead, and a conditional target
         reads every other unknown from its state. A call adds to `nan_count` if `check` is NaN.
         """
-        return self._density.custom_kernel([as_expr(x) for x in outputs], inputs, as_expr(check))
+        nodes, checked = [as_expr(x) for x in outputs], as_expr(check)
+        unknown = checked if checked.value is None else None
+        if inputs is None:
+            return self._kernels.of_point(nodes, unknown)
+        return self._kernels.of_inputs(nodes, inputs, unknown)
 
     def attach(self, *kernels: Kernel) -> Target:
         """A copy whose `evaluate(k, x)` runs the k-th of these kernels."""
@@ -147,41 +186,63 @@ class Target:
 
     def evaluate(self, k: int, x: Any, out: Array | None = None) -> Array:
         """The outputs of an attached kernel, end to end."""
-        return self._frame(len(METHODS) + range(len(self._extra))[k])(x, out)[1]
+        return self._frame(self._extra[k])(x, out)[1]
 
     @property
-    def centring(self) -> Array:
-        """Two rows that may be changed in place, with a column for each of `centred_slots`.
+    def adaptive(self) -> bool:
+        """Whether the coordinates have `parameters` for `adapt` to learn."""
+        return bool(self.posterior.parameters)
 
-        They are each element's weight, from 0 (non-centred) to 1 (centred), and the log of a
-        typical value of its scale.
+    @property
+    def parameters(self) -> Array:
+        """What `adapt` has learned. It may be copied to another target of the same posterior."""
+        return self._given if self.adaptive else np.zeros(0)
+
+    def adapt(self, points: Array) -> Array:
+        """Fit the coordinates to rows of recent draws, and return those in the new coordinates.
+
+        That changes the meaning of every point, so it is for warm-up only.
         """
-        return (self._given if self._form == "centred" else np.zeros(0)).reshape(2, -1)
+        return adaptation.adapted(self.posterior, self.parameters, points, self._compile)
+
+    def _compile(self, outputs: Sequence[Expr], inputs: Sequence[Expr]) -> Callable[[Array], Array]:
+        frame = self._frame(self._kernels.of_inputs(outputs, inputs))
+        return lambda rows: frame(rows)[1]
 
     @cached_property
     def centred_slots(self) -> Array:
-        """The slots whose centring can be adjusted."""
-        sites = self._density.sites if self._form == "centred" else {}
-        return self._density.slots(lambda unknown: unknown.name in sites).nonzero()[0]
+        """The slots of effects that a pass has standardised."""
+        return self._slots(self.posterior.standardised.__contains__).nonzero()[0]
 
-    def sites(self, x: Any, out: Array | None = None) -> Array:
-        """Four rows for `centred_slots`, end to end.
+    @cached_property
+    def home(self) -> tuple[Array, Array]:
+        """Where to look for a start: about 0, or a known prior location, and how widely."""
+        centre, spread = np.zeros(self.dim), np.ones(self.dim)
+        for name, unknown in self.posterior.unknowns.items():
+            plain = not (unknown.ordered or name in self.posterior.standardised)
+            form = unknown.dist.location_scale() if plain else None
+            if form and form.loc.value is not None and form.scale.value is not None:
+                for array, value in (centre, form.loc.value), (spread, form.scale.value):
+                    array[self.slices[name]] = np.broadcast_to(value, unknown.shape).ravel()
+        return centre, np.minimum(spread, 1)
 
-        They are the standardised values, their priors' slopes, the locations and the log scales.
-        """
-        return self._frame(6)(x, out)[1]
+    def _slots(self, test: Callable[[str], bool]) -> Array:
+        return np.array([*map(test, self.names)], bool).repeat([x.size for x in self._kernels.free])
 
-    def _frame(self, slot: int) -> Frame:
+    def _frame(self, kernel: str | Kernel) -> Frame:
         try:
-            return self._frames[get_ident(), slot]
+            return self._frames[get_ident(), kernel]
         except KeyError:
-            frame = self._frames[get_ident(), slot] = self._new_frame(slot)
+            frame = self._frames[get_ident(), kernel] = self._new_frame(kernel)
             return frame
 
-    def _new_frame(self, slot: int) -> Frame:
-        extra = slot - len(METHODS)
-        kernel = self._extra[extra] if extra >= 0 else self._density.kernel(METHODS[slot])
-        return Frame(kernel, self._given, self._nans, self.vectorise)
+    def _new_frame(self, kernel: str | Kernel) -> Frame:
+        found = self._kernels.method(kernel) if isinstance(kernel, str) else kernel
+        return Frame(found, self._given, self._nans, self.vectorise)
+
+    def _slot_frame(self, slot: int) -> Frame:
+        kernels: list[str | Kernel] = [*METHODS, *self._extra]
+        return self._new_frame(kernels[slot])
 
     @property
     def handle(self) -> int:
@@ -193,9 +254,9 @@ class Target:
             from ppl.native.bridge import Table
 
             slots = len(METHODS) + len(self._extra)
-            table = Table(self.dim, slots, weakref.WeakMethod(self._new_frame))
+            table = Table(self.dim, slots, weakref.WeakMethod(self._slot_frame))
             for slot, name in enumerate(METHODS):  # so that native code need not wait for the GIL
-                if name in self._density.compiled:
+                if name in self._kernels.compiled:
                     table.fill(slot)
             self._tables[get_ident()] = table
         return int(self._tables[get_ident()].address)
@@ -207,7 +268,32 @@ class Target:
         return target_type
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Target, (self.model, self.names, self._form), {"_given": self._given}
+        return Target, (self.model, *self._recipe), {"_given": self._given}
 
     def __repr__(self) -> str:
         return f"Target({self.model.name}, dim={self.dim}, transform={self.transform})"
+
+
+def _kernels_for(model: Any, passes: Passes, block: tuple[str, ...] | None) -> Kernels:
+    """The model keeps the result of each pass, for other targets that begin the same way."""
+    with model.compiling:
+        if (passes, block) not in model.compiled:
+            if passes:
+                before = _kernels_for(model, passes[:-1], block)
+                with no_collection():
+                    posterior = passes[-1](before.posterior)
+                kernels = before if posterior is before.posterior else Kernels(posterior)
+            else:
+                kernels = Kernels(_as_written(model, block))
+            model.compiled[passes, block] = kernels
+        return model.compiled[passes, block]  # type: ignore[no-any-return]
+
+
+def _as_written(model: Any, block: tuple[str, ...] | None) -> Posterior:
+    unknowns = [model.unknowns[name] for name in (model.unknowns if block is None else block)]
+    own, values = set(unknowns), {unknown.value for unknown in unknowns}
+    children = [term for term in model.terms if term not in own]
+    if block is None:
+        return Posterior.of(unknowns, children)
+    children = [term for term in children if not values.isdisjoint(term.inputs)]
+    return Posterior.of(unknowns, children, [unknown.value for unknown in model.unknowns.values()])

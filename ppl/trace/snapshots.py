@@ -22,8 +22,9 @@ class Snapshot:
 
     position: Array
     rng: dict[str, Any]
-    centring: Array
+    parameters: Array
     state: dict[str, Array]
+    recovery_rng: dict[str, Any]
 
 
 def to_group(snapshots: Sequence[Snapshot]) -> xr.Dataset:
@@ -32,9 +33,10 @@ def to_group(snapshots: Sequence[Snapshot]) -> xr.Dataset:
 
     chains, content = [], []
     for snapshot in snapshots:
-        arrays = [snapshot.position, snapshot.centring, *snapshot.state.values()]
+        arrays = [snapshot.position, snapshot.parameters, *snapshot.state.values()]
         layout = [(array.dtype.str, array.shape) for array in arrays]
-        chains.append({"rng": snapshot.rng, "names": list(snapshot.state), "arrays": layout})
+        streams = {"rng": snapshot.rng, "recovery_rng": snapshot.recovery_rng}
+        chains.append({**streams, "names": list(snapshot.state), "arrays": layout})
         content += [array.tobytes() for array in arrays]
     parts = {"layout": json.dumps(chains).encode(), "content": b"".join(content)}
     return xr.Dataset({k: (f"{k}_byte", np.frombuffer(v, np.uint8)) for k, v in parts.items()})
@@ -48,7 +50,7 @@ def from_group(group: xr.Dataset) -> list[Snapshot]:
         for dtype, shape in chain["arrays"]:
             arrays.append(np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape))
             offset += arrays[-1].nbytes
-        position, centring, *rest = arrays
+        position, parameters, *rest = arrays
         state = dict(zip(chain["names"], rest, strict=True))
-        snapshots.append(Snapshot(position, chain["rng"], centring, state))
+        snapshots.append(Snapshot(position, chain["rng"], parameters, state, chain["recovery_rng"]))
     return snapshots

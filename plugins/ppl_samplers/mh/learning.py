@@ -65,25 +65,7 @@ def rounds_needed(points: Array, rounds: int) -> int:
 
 @np.errstate(all="ignore")
 def recentre(target: ppl.Target, points: Array) -> bool:
-    """Centre each hierarchical prior as far as makes it most compact. Rewrite the points to match.
-
-    Returns whether there was any such prior.
-    """
-    if not target.centred_slots.size:
-        return False
-    standard, _, loc, log_scale = np.split(target.sites(points), 4, axis=1)
-    reference, weights = log_scale.mean(0), np.linspace(0, 1, 11)
-    spreads = [
-        (w * loc + np.exp(reference + w * (log_scale - reference)) * standard).std(0)
-        for w in weights
-    ]
-    before = target.centring.copy()
-    natural = np.empty((len(points), target.natural_size))
-    target.constrain(points, natural)
-    target.centring[:] = weights[np.argmin(spreads, axis=0)], reference
-    rewritten = target.unconstrain(natural)[:, target.centred_slots]
-    if not np.isfinite(rewritten).all():
-        target.centring[:] = before
-        return False
-    points[:, target.centred_slots] = rewritten
-    return True
+    """Fit the target's coordinates, if it learns any, and rewrite the points to match."""
+    if target.adaptive:
+        points[:] = target.adapt(points)
+    return target.adaptive

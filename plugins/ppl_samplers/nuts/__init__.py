@@ -7,11 +7,12 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
+from ppl.target import UNCONSTRAINED, Centred, Pass
 from ppl_samplers.nuts import state as s
 from ppl_samplers.nuts.lanes import compact, copy
 from ppl_samplers.nuts.state import lasting, new_state, padded, resumed
 from ppl_samplers.nuts.tree import transition
-from ppl_samplers.nuts.warmup import arrive, depth_limit, learn, refit, search
+from ppl_samplers.nuts.warmup import adapt, arrive, depth_limit, learn, refit, search
 
 
 def nuts(
@@ -34,19 +35,16 @@ def nuts(
     state = new_state(target, chain.tune, metric, target_accept, max_treedepth, step_size)
     if chain.state:
         state = resumed(chain.state["nuts"], target.dim)
-    elif isinstance(centring, str) and centring == "auto":
-        state[s.LEARN_CENTRING] = target.centred_slots.size > 0 and state[s.WANTED_RANK] != s.FROZEN
-    else:
-        _centre_by_hand(target, x, centring)
     rows = state[s.HEADER :].reshape(-1, padded(x.size))
     if chain.spare is not None:
         state[s.SPARE], first = True, int(state[s.WINDOW])
         rows[first, : x.size], rows[first + 1] = chain.spare, rows[s.SCALE]
-    centres = target.centring, target.centred_slots
     while True:
         wanted = s.STATS if chain.save_warmup or state[s.COUNT] >= state[s.TUNE] else {}
+        if target.adaptive and state[s.COUNT] == state[s.NEXT_FIT] and state[s.COUNT]:
+            adapt(target, x, state, rows)
         points, table = np.empty((chain.room, x.size)), np.empty((chain.room, len(wanted)))
-        count = _run(target, x, state, rows, chain.rng, *centres, points, table, chain.save_warmup)
+        count = _run(target, x, state, rows, chain.rng, points, table, target.adaptive)
         chain.state["nuts"] = lasting(state, x.size)
         columns = zip(wanted.items(), table[:count].T, strict=True)
         yield points[:count], {key: np.asarray(column, kind) for (key, kind), column in columns}
@@ -59,8 +57,6 @@ def _run(
     state: Array,
     rows: Array,
     rng: np.random.Generator,
-    centring: Array,
-    slots: Array,
     points: Array,
     headers: Array,
     one_centring: bool,
@@ -73,7 +69,7 @@ def _run(
         if tuning and state[s.COUNT] == state[s.NEXT_FIT]:
             if one_centring and t:
                 return t
-            refit(target, x, state, rows, centring, slots)
+            refit(target, x, state, rows)
         while True:
             transition(target, x, state, rows, rng, depth_limit(state))
             if not state[s.SEARCHES]:
@@ -106,26 +102,22 @@ def _update(
     """One draw, with no centring. The state counts its own warm-up, so `tuning` changes nothing."""
     rows = state[s.HEADER :].reshape((-1, padded(x.size)))
     points, headers = np.empty((1, x.size)), np.empty((1, 0))
-    _run(target, x, state, rows, rng, rows[:0], np.empty(0, np.int64), points, headers, tuning)
+    _run(target, x, state, rows, rng, points, headers, tuning)
 
 
-def _centre_by_hand(target: ppl.Target, x: Array, centring: Any) -> None:
-    point, weights, centred = target.constrain(x), np.zeros(x.size), target.centred_slots
-    names = [name for name, slots in target.slices.items() if slots.start in centred]
-    by_name = centring if isinstance(centring, Mapping) else dict.fromkeys(names, centring)
-    for name, weight in by_name.items():
-        if name not in names or isinstance(weight, str) or np.any(np.clip(weight, 0, 1) != weight):
-            raise ppl.ModelError(
-                f"centring is 'auto', or weights from 0 to 1 for some of {names}, not {centring!r}."
-            )
-        weights[target.slices[name]] = np.broadcast_to(weight, point[name].shape).ravel()
-    target.centring[0] = weights[centred]
-    x[centred] = target.unconstrain(point)[centred]
+def _passes(model: ppl.Model, options: Mapping[str, Any]) -> list[Pass] | None:
+    """Weights by hand, or a fixed metric, which has to know its axes, switch the rewrites off."""
+    centring = options.get("centring", "auto")
+    if isinstance(centring, str) and centring == "auto":
+        if np.ndim(options.get("metric", "auto")) == 0:
+            return None
+        centring = 0.0
+    return [Centred(centring), *UNCONSTRAINED]
 
 
 @ppl.hookimpl
 def register_samplers(register: Any) -> None:
-    register("nuts", nuts, tune=400, needs=("gradient", "continuous", "centring"))
+    register("nuts", nuts, tune=400, needs=("gradient", "continuous", "centring"), passes=_passes)
 
 
 @ppl.hookimpl

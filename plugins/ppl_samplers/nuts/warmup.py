@@ -11,7 +11,6 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl_samplers.nuts import state as s
-from ppl_samplers.nuts.centring import recentre
 from ppl_samplers.nuts.climb import ROUND, climb, vast
 from ppl_samplers.nuts.lanes import copy
 from ppl_samplers.nuts.metric import fit
@@ -32,10 +31,19 @@ def arrive(target: ppl.Target, x: Array, state: Array, rows: Array) -> None:
     state[s.LOGP] = target.logp_and_grad(x, work[GRADIENT][: x.size])
 
 
+def adapt(target: ppl.Target, x: Array, state: Array, rows: Array) -> None:
+    """Fit the target's coordinates, and carry x and the recent draws over to them."""
+    done, capacity = int(state[s.COUNT]), int(state[s.CAPACITY])
+    age = done - int(state[s.FIRST])
+    count = min(max(age // 2, min(age, FIRST_FIT)), capacity)
+    at = int(state[s.WINDOW]) + 2 * (np.arange(done - count, done) % capacity)
+    draws = target.adapt(rows[at, : x.size])
+    x[:] = draws[-1]
+    rows[at, : x.size], rows[at + 1, : x.size] = draws, target.logp_and_grad(draws)[1]
+
+
 @ppl.jit(inline=True)
-def refit(
-    target: ppl.Target, x: Array, state: Array, rows: Array, centring: Array, slots: Array
-) -> None:
+def refit(target: ppl.Target, x: Array, state: Array, rows: Array) -> None:
     """Climb if far away, fit the centring, the warps and the metric, and plan the next fit."""
     done, capacity = int(state[s.COUNT]), int(state[s.CAPACITY])
     learn_metric = state[s.WANTED_RANK] != s.FROZEN
@@ -58,13 +66,6 @@ def refit(
         row = int(state[s.WINDOW]) + 2 * ((done - count + t) % capacity)
         copy(rows[row], draws[t])
         copy(rows[row + 1], gradients[t])
-    if state[s.LEARN_CENTRING] and count:
-        state[s.EXTRA] += count
-        recentre(target, state, centring, slots, x, draws, gradients)
-        for t in range(count):
-            row = int(state[s.WINDOW]) + 2 * ((done - count + t) % capacity)
-            copy(draws[t], rows[row])
-            copy(gradients[t], rows[row + 1])
     last, following = int(LAST_FIT * state[s.TUNE]), done + max(FIRST_FIT, int(age * GROWTH))
     state[s.NEXT_FIT] = -1 if done >= last else last if following * 1.2 > last else following
     if learn_metric and count:
