@@ -14,10 +14,11 @@ from ppl.distributions.base import Distribution, show
 from ppl.distributions.supports import Simplex
 from ppl.distributions.variates import variates
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops
+from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops, variable, variables
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import common_shape
 from ppl.graph.functions.reductions import plain
+from ppl.graph.simplify import may_be_nan
 
 
 @dataclass(frozen=True)
@@ -102,10 +103,11 @@ class Family(Distribution):
         event = self.shape[len(self.shape) - self.event_ndim :] if self.event_ndim else ()
         if value.shape[value.ndim - len(event) :] != event:
             raise ModelError(f"{self} needs values whose shape ends in {event}, not {value.shape}.")
-        tests = [*self._conditions(value), *self._valid()]
+        valid = self._valid()
+        tests = [*self._conditions(value), *valid]
         if value.value is not None and np.isinf(value.value).any():
             tests.append((abs(value) < np.inf).all(self._event_axes))
-        return plain(guard(self._logp(value), tests), x)
+        return plain(self._unless_nan(guard(self._logp(value), tests), valid), x)
 
     def logcdf(self, x: Any) -> Any:
         return plain(self._symbolic()._whole_tail(as_expr(x, "x"), upper=False), x)
@@ -215,6 +217,27 @@ class Family(Distribution):
         given = [name for name in self.rules if name in vars(self)]
         return [test for name in given for test in self.rules[name].tests(getattr(self, name))]
 
+    def _unless_nan(self, guarded: Expr, valid: list[Expr]) -> Expr:
+        """NaN, not -inf, where a parameter fails its tests by being NaN, so that runs report it.
+
+        The check drops out wherever the tests do, as they do for a parameter that is an `exp`.
+        """
+        doubtful = {
+            name: (variable(("tested", name), value.shape), value, rank)
+            for name, value, rank in self._slots()
+            if isinstance(value, Expr) and may_be_nan(value)
+        }
+        if not doubtful or all(test.value is not None for test in valid):
+            return guarded
+        probe = self._rebuild(lambda name, value, _: doubtful.get(name, [value])[0])
+        tested, passed = set(variables(probe._valid())), functools.reduce(ops.logical_and, valid)
+        for stand_in, value, rank in doubtful.values():
+            if stand_in in tested:
+                axes = tuple(range(-min(rank, value.ndim), 0))
+                defined = (value == value).all(axes) if axes else value == value
+                guarded = ops.where(ops.logical_or(passed, defined), guarded, np.nan)
+        return guarded
+
     def _conditions(self, x: Expr) -> list[Expr]:
         support = self.support
         tests = support.conditions(x)
@@ -232,7 +255,8 @@ class Family(Distribution):
         before = x < support.lower if support.discrete or self.mixed else x <= support.lower
         value = ops.where(before | (x == -np.inf), 0 if upper else -np.inf, self._tail(x, upper))
         value = ops.where(x >= support.upper, -np.inf if upper else 0, value)
-        value = guard(value, [*self._valid(), x == x])
+        valid = self._valid()
+        value = self._unless_nan(guard(value, [*valid, x == x]), valid)
         return broadcast(value, common_shape(value.shape, self.shape))
 
     def _event_shape(self) -> Shape:

@@ -13,6 +13,7 @@ from ppl.errors import ModelError, say
 from ppl.forward import groups
 from ppl.forward.columns import require_same_columns
 from ppl.forward.fit import Fit
+from ppl.forward.latent import latent
 from ppl.forward.rows import Rows
 from ppl.forward.simulation import Fitted, Simulation, factors, outcome, parameters, report_factors
 from ppl.graph import Array, Expr, variables
@@ -72,21 +73,20 @@ def log_likelihood(
 ) -> xr.DataTree:
     """A new trace, with the pointwise `log_likelihood` and `log_prior` of each posterior draw.
 
-    Missing outcomes are left out. The model may have new data, as in `ppl.predict`; `seed` fixes
-    the draws of unseen groups.
+    The densities of group effects and other latent unknowns go to `log_latent`, apart from the
+    priors that `az.psense` is to vary. Missing outcomes are left out. The model may have new data,
+    as in `ppl.predict`; `seed` fixes the draws of unseen groups.
     """
     require_model(model, "log_likelihood")
     terms = [*(o for o in model.observed.values() if not o.to_predict), *factors(model)]
-    if not terms:
+    if all(term.prior for term in terms):
         raise ModelError("The model has no data, so it has no likelihood. Give it the outcomes.")
     names = [term.name for term in terms]
     model, fit, fitted = _prepared(model, trace, names, check, pointwise=True)
     terms = [model.observed.get(name) or model.factors[name] for name in names]
     lost = _lost(model, fit)
-    densities = {
-        u: (model.factors.get(f"{u.name}_prior", u) if u.name in model.gaps else u).log_density
-        for u in model.unknowns.values()
-    }
+    implied = {name: model.factors[name] for name in model.factors.keys() - set(names)}
+    densities = {u: implied.get(f"{u.name}_prior", u).log_density for u in model.unknowns.values()}
     priors = [u for u, density in densities.items() if lost.isdisjoint(variables([density]))]
     if left := [u.name for u in model.unknowns.values() if u not in priors]:
         say(f"log_prior leaves out {', '.join(left)}: the trace lacks a variable that it needs.")
@@ -94,7 +94,7 @@ def log_likelihood(
     results = _run(model, fit, fitted, nodes, [float] * len(nodes), seed, cores)
     shared = [dim for term in terms for dim in getattr(term, "dims", ())]
     found: dict[str, Any] = {"log_likelihood": {}, "log_prior": {}}
-    coords = {}
+    coords, hidden = {}, latent(model)
     for term, values in zip((*terms, *priors), results, strict=True):
         axes = range(values.ndim - len(DRAWS))
         dims = getattr(term, "dims", [f"{term.name}_dim_{axis}" for axis in axes])[: len(axes)]
@@ -103,11 +103,11 @@ def log_likelihood(
             dim, places = dims[0] if own else f"{term.name}_present", np.flatnonzero(term.present)
             labels = model.coords.get(dims[0]) if term.present.ndim == 1 else None
             coords[dim], dims = labels.values[places] if labels else places, [dim]
-        group = found["log_prior" if term in priors else "log_likelihood"]
-        group[term.name] = (*DRAWS, *dims), values
+        part = "latent" if term.name in hidden else "prior" if term.prior else "likelihood"
+        found.setdefault(f"log_{part}", {})[term.name] = (*DRAWS, *dims), values
     new = {
-        "log_likelihood": dataset(model, found["log_likelihood"], coords),
-        "log_prior": dataset(model, found["log_prior"]),
+        name: dataset(model, group, coords if name == "log_likelihood" else {})
+        for name, group in found.items()
     }
     return _with_groups(trace, model, fit, new)
 

@@ -48,7 +48,8 @@ def parameters(dist: Distribution) -> list[Expr]:
 
 def factors(model: Model) -> list[Term]:
     """The factors that the user wrote, rather than the priors of gaps in a series."""
-    implied = {f"{name}_prior" for name in model.gaps}
+    series = [u for u in model.unknowns.values() if u.name in model.gaps and not u.dist.proper]
+    implied = {f"{u.name}_prior" for u in series}
     return [term for term in model.factors.values() if term.name not in implied]
 
 

@@ -43,8 +43,8 @@ def pull_back(
             continue
         wanted = [arg in active for arg in node.args]
         adjoint = add_all(shares.pop(node), node.shape)
-        if node not in careful and node.op is ops.where and number(node.args[2]) == -np.inf:
-            found: Sequence[Expr | None] = [None, adjoint, None]  # if it fails, the output is -inf
+        if node not in careful and _is_guard(node):
+            found: Sequence[Expr | None] = [None, adjoint, None]  # if it fails, so does the point
         else:
             found = _adjoints(node, adjoint, wanted, node in careful, node in singular)
             if node in careful or _masks(node, singular):
@@ -55,6 +55,12 @@ def pull_back(
                     share = unbroadcast(broadcast(share, node.shape), arg.shape)
                 shares[arg].append(share)
     return [add_all(shares.get(node, []), node.shape) for node in inputs]
+
+
+def _is_guard(node: Expr) -> bool:
+    """Whether this is a value where a test passes, and -inf or NaN elsewhere."""
+    fill = number(node.args[2]) if node.op is ops.where else None
+    return fill is not None and not fill > -np.inf
 
 
 def _adjoints(

@@ -24,6 +24,10 @@ from ppl.graph.arrays import (
 from ppl.graph.data import Array
 from ppl.graph.expr import CONST, OPS, RULES, Expr, Op, Rule, const, make
 
+# Ops that are finite wherever their arguments are.
+_TOTAL = {TAKE, SCATTER, SUM, BROADCAST, ops.add, ops.subtract, ops.negative, ops.multiply}
+_TOTAL |= {ops.square, ops.absolute, ops.expit, ops.ndtr, ops.softplus, ops.where, ops.position}
+
 
 def rule(*targets: Op) -> Callable[[Rule], Rule]:
     """Register a function of (node, *arguments) that returns a better form, or None."""
@@ -52,6 +56,13 @@ def is_positive(x: Expr, depth: int = 8) -> bool:
     if x.op in (ops.add, ops.multiply, ops.divide):
         return depth > 0 and all(is_positive(arg, depth - 1) for arg in x.args)
     return False
+
+
+def may_be_nan(x: Expr, depth: int = 6) -> bool:
+    """Whether x could be NaN at finite inputs. Sums and products are taken not to overflow."""
+    if x.value is not None or not x.args:
+        return False
+    return not (depth and x.op in _TOTAL) or any(may_be_nan(arg, depth - 1) for arg in x.args)
 
 
 def is_truth(x: Expr) -> bool:
@@ -217,6 +228,16 @@ def _and(node: Expr, a: Expr, b: Expr) -> Expr | None:
         if y.value is not None and y.value.all() and is_truth(x):
             return x
     return None
+
+
+@rule(ops.logical_or)
+def _or(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    return const(1.0) if any(x.value is not None and x.value.all() for x in (a, b)) else None
+
+
+@rule(ops.equal)
+def _is_number(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    return u == u if a is b and (u := _unscaled(a)) is not None else None
 
 
 @rule(ops.where)

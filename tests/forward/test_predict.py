@@ -338,7 +338,7 @@ def test_a_gap_inside_an_autoregression_is_inferred():
         flat(tree["log_likelihood"]["y"])[:, 1], stats.norm.logpdf(3 - rho * gap)
     )
     np.testing.assert_allclose(
-        flat(tree["log_prior"]["y_missing"])[:, 0], stats.norm.logpdf(gap - rho * 2)
+        flat(tree["log_latent"]["y_missing"])[:, 0], stats.norm.logpdf(gap - rho * 2)
     )
 
 

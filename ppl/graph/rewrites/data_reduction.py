@@ -5,6 +5,7 @@ are replaced by sufficient statistics (`affine`) or merged with their equals (`r
 """
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -76,7 +77,7 @@ class _Flow:
 
     waiting: dict[Expr, dict[Factors, Weights]] = field(default_factory=dict)
     atoms: list[tuple[Factors, Expr, Weights]] = field(default_factory=list)
-    # The sum under these factors is this infinity unless the test holds on each weighted row.
+    # The sum under these factors is this fill unless the test holds on each weighted row.
     guards: list[tuple[Factors, float, Expr, Weights]] = field(default_factory=list)
 
     def send(self, node: Expr, factors: Factors, weights: Array, shape: Shape) -> None:
@@ -156,7 +157,7 @@ def _choose(flow: _Flow, node: Expr, factors: Factors, weights: Weights) -> bool
     branches = ((holds, a, b), (test == 0, b, a))
     for condition, value, otherwise in branches:
         fill = number(otherwise)
-        if fill is not None and np.isinf(fill) and not weights.min() < 0 < weights.max():
+        if fill is not None and not np.isfinite(fill) and not weights.min() < 0 < weights.max():
             fill = fill if weights.max() > 0 else -fill
             rows = _unbroadcast(np.abs(weights), node.shape, condition)
             flow.guards.append((factors, fill, condition, rows))
@@ -202,7 +203,7 @@ def _assemble(flow: _Flow) -> Expr:
     nested = dict.fromkeys(f[:n] for f in [(), *parts, *guards] for n in range(len(f) + 1))
     for factors in sorted(nested, key=len, reverse=True):
         result = add_all(parts[factors])
-        for holds, fill in guards[factors]:
+        for holds, fill in sorted(guards[factors], key=lambda guard: math.isnan(guard[1])):
             result = ops.where(holds, result, fill)
         if factors:
             parts[factors[:-1]].append(scaled(result, factors[-1]))
