@@ -78,7 +78,9 @@ def natural_draws(target: ppl.Target, points: Array) -> Array:
 
 
 def evidence(model: ppl.Model, log_evidence: float, **more: Any) -> dict[str, Any]:
-    """The attrs of the evidence; none if an ordered prior has an unknown normalising constant."""
-    if any(u.dist.proper and not u.normalised for u in model.unknowns.values()):
+    """The attrs of the evidence; none if an order or a factor leaves a prior unnormalised."""
+    proper = {u.value: u for u in model.unknowns.values() if u.dist.proper}
+    reweighted = any(term.prior and term.inputs <= proper.keys() for term in model.factors.values())
+    if reweighted or not all(u.normalised for u in proper.values()):
         return {}
     return {"log_evidence": float(log_evidence), **more}

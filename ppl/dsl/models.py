@@ -59,16 +59,25 @@ class Model:
         """Each outcome, under the name that its missing entries have if they are unknowns."""
         return MappingProxyType({item.gaps.params: item for item in self.observed.values()})
 
+    def require_declared_factors(self, caller: str) -> None:
+        """Refuse a factor that may be prior or likelihood, for a caller that tells them apart."""
+        unclear = [name for name, term in self.factors.items() if term.prior is None]
+        if unclear and any(item.present.any() for item in self.observed.values()):
+            raise ModelError(
+                f"{caller} must know whether the factor {listed(unclear)} is part of the prior or "
+                "of the likelihood. Give ppl.factor prior=True or prior=False."
+            )
+
     def logp(self, point: Mapping[str, Any]) -> float:
         """The log of prior times likelihood, with normalised densities and no Jacobian."""
         return float(self._natural.logp(self.flatten(point)))
 
     def log_prior(self, point: Mapping[str, Any]) -> float:
-        """The log prior density."""
+        """The log prior density, with the factors that have `prior=True`."""
         return float(self._natural.log_prior(self.flatten(point)))
 
     def log_likelihood(self, point: Mapping[str, Any]) -> float:
-        """The log likelihood of all the data, with the factors."""
+        """The log likelihood of all the data, with the other factors."""
         return float(self._natural.log_likelihood(self.flatten(point)))
 
     def grad(self, point: Mapping[str, Any]) -> dict[str, Array]:

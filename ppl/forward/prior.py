@@ -32,6 +32,11 @@ def sample_prior(
     require_model(model, "sample_prior")
     require_count("draws", draws, 1)
     gaps = model.gaps
+    if priors := [term.name for term in factors(model) if term.prior]:
+        raise ModelError(
+            f"The prior includes the factor {priors[0]}, which cannot be drawn from directly. Give "
+            "the model None for its outcomes, then use ppl.sample and ppl.predict."
+        )
     if flat := [u for u in model.unknowns.values() if not (u.dist.proper or u.name in gaps)]:
         raise ModelError(
             f"{flat[0].name} ~ {flat[0].dist} is improper, so it has no draws. Give it a proper "

@@ -33,6 +33,8 @@ def find_map(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str
 
 def find_mle(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The values that maximise the likelihood, as in `find_map`. Priors give only their bounds."""
+    require_model(model, "find_mle")
+    model.require_declared_factors("find_mle")
     return _maximum(model, "mle", init)
 
 

@@ -30,6 +30,57 @@ def test_pointwise_terms_go_to_their_own_group(prior):
     assert "pull" not in trace[other]
 
 
+def test_the_two_parts_of_the_density():
+    prior, data = stats.norm.logpdf(2), stats.norm.logpdf(Y, 2).sum()
+    model = shrunk(Y, prior=True)
+    for parts, point in (model, {"mu": 2.0}), (model.compile(), [2.0]):
+        assert (parts.log_prior(point), parts.log_likelihood(point)) == pytest.approx((prior, data))
+
+
+def test_maximum_likelihood_leaves_out_a_prior_and_refuses_to_guess():
+    assert ppl.find_mle(shrunk(Y, prior=True))["mu"] == pytest.approx(6)
+    assert ppl.find_mle(shrunk(Y, prior=False))["mu"] == pytest.approx(4.5)
+    assert ppl.find_map(shrunk(Y))["mu"] == pytest.approx(4.5)
+    assert ppl.find_mle(shrunk(None))["mu"] == pytest.approx(0, abs=1e-6)
+    with pytest.raises(ppl.ModelError, match=r"factor .?pull.*prior=True"):
+        ppl.find_mle(shrunk(Y))
+
+
+def test_the_law_of_a_gap_in_a_series_is_prior():
+    @ppl.model
+    def series(y):
+        rho = ppl.prior("rho", ppl.Normal(0, 1))
+        ppl.observe("y", lambda y: ppl.Normal(rho * np.append(0, y[:-1]), 1), y)
+
+    model = series([2, np.nan, 3])
+    model.require_declared_factors("this test")
+    exact = stats.norm.logpdf([0.5, 1.5 - 0.5 * 2]).sum()
+    assert model.log_prior({"rho": 0.5, "y_missing": [1.5]}) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize("sampler", ["grid", "rejection"])
+def test_evidence_is_given_only_where_the_prior_is_as_written(sampler):
+    @ppl.model
+    def reweighted():
+        mu = ppl.prior("mu", ppl.Normal(0, 1))
+        ppl.factor("tilt", mu, prior=True)
+        ppl.observe("y", ppl.Normal(mu, 1), Y)
+
+    exact = stats.multivariate_normal(np.zeros(3), np.eye(3) + 1).logpdf(Y)
+    attrs = ppl.sample(shrunk(Y, prior=True), sampler, seed=1).attrs
+    error = attrs.get("log_evidence_error", 1e-3)
+    assert attrs["log_evidence"] == pytest.approx(exact, abs=4 * error)
+    assert "log_evidence" not in ppl.sample(reweighted(), sampler, seed=1).attrs
+
+
+def test_prior_draws_never_skip_part_of_the_prior():
+    with pytest.raises(ppl.ModelError, match=r"factor pull.*ppl\.sample and ppl\.predict"):
+        ppl.sample_prior(shrunk(Y, prior=True))
+    blank = shrunk(None, prior=True)
+    trace = ppl.predict(blank, ppl.sample(blank, seed=1), seed=1)
+    assert trace["predictions"]["y"].var() == pytest.approx(2, abs=0.25)
+
+
 def test_prior_must_be_true_or_false():
     with pytest.raises(ppl.ModelError, match="prior=True or prior=False"):
         shrunk(Y, prior=ppl.Normal(0, 1))
