@@ -28,9 +28,13 @@ from ppl.distributions.positive import (
     Weibull,
 )
 from ppl.distributions.real import Cauchy, Flat, Laplace, Logistic, Normal, StudentT
+from ppl.distributions.series import AR, RandomWalk
+from ppl.distributions.spatial import ICAR, ZeroSumNormal
 from ppl.distributions.supports import Support
 
 __all__ = [
+    "AR",
+    "ICAR",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -60,10 +64,12 @@ __all__ = [
     "Normal",
     "OrderedLogistic",
     "Poisson",
+    "RandomWalk",
     "StudentT",
     "Support",
     "Truncated",
     "Uniform",
     "Weibull",
     "ZeroInflated",
+    "ZeroSumNormal",
 ]

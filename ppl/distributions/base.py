@@ -46,6 +46,7 @@ class Distribution:
     support: Support = REAL
     proper: bool = True
     mixed: bool = False  # whether a continuous support holds point masses
+    any_length: bool = False  # whether a vector's length is left to the value, where `shape` has 1
 
     def logp(self, x: Any) -> Any:
         """The normalised log density or log mass of each value."""
@@ -82,6 +83,14 @@ class Distribution:
         if self.event_ndim == 0:
             return as_expr(self.logp(variable("x"))).shape
         return common_shape(*(value.shape for value in self.parameters.values()))
+
+    def fits(self, shape: Shape) -> bool:
+        """Whether values can have this shape. Parameters broadcast to it, never it to them."""
+        own, fixed = self.shape, self.event_ndim - self.any_length
+        pairs = enumerate(zip(reversed(own), reversed(shape), strict=False))
+        return len(own) <= len(shape) and all(
+            n == m or (n == 1 and i >= fixed) for i, (n, m) in pairs
+        )
 
     @property
     def parameters(self) -> dict[str, Expr]:

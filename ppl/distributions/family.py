@@ -101,6 +101,8 @@ class Family(Distribution):
     def logp(self, x: Any) -> Any:
         self, value = self._symbolic(), as_expr(x, "x")
         event = self.shape[len(self.shape) - self.event_ndim :] if self.event_ndim else ()
+        if self.any_length and event == (1,):
+            event = value.shape[-1:] or event
         if value.shape[value.ndim - len(event) :] != event:
             raise ModelError(f"{self} needs values whose shape ends in {event}, not {value.shape}.")
         valid = self._valid()
@@ -120,11 +122,7 @@ class Family(Distribution):
             raise ModelError(f"{self} is improper, so it has no draws. Use a proper distribution.")
         own = self.shape
         shape = own if shape is None else np.broadcast_shapes(shape)
-        fits = len(own) <= len(shape) and all(
-            n == m or (n == 1 and i >= self.event_ndim)
-            for i, (n, m) in enumerate(zip(own[::-1], shape[::-1], strict=False))
-        )
-        if not fits:
+        if not self.fits(shape):
             raise ModelError(f"{self} has shape {own}, which does not broadcast to {shape}.")
         known = self._rebuild(self._known)
         known._validate()  # `map` does not, and a negative scale would pass unseen
@@ -191,8 +189,23 @@ class Family(Distribution):
                 f"{show(value[at])}."
             )
 
+    def _require_length(self, length: int, least: int) -> None:
+        if length < least:
+            raise ModelError(
+                f"{self} needs at least {least} values along its last axis, and has {length}. In "
+                "ppl.prior, give its length with shape= or dims=."
+            )
+
+    def _along_last_axis(self, **parameters: Any) -> dict[str, Any]:
+        """The parameters, with each scalar as a vector of one."""
+        for name, given in parameters.items():
+            if not isinstance(given, Distribution):  # which `_set` explains
+                value = as_expr(given, f"{type(self).__name__}'s {name}")
+                parameters[name] = broadcast(value, value.shape or (1,))
+        return parameters
+
     def _either(self, **forms: Any) -> dict[str, Any]:
-        """The one form, of two, in which a parameter was given."""
+        """The one form in which a parameter was given."""
         given = {name: value for name, value in forms.items() if value is not None}
         if len(given) != 1:
             raise ModelError(f"{type(self).__name__} needs exactly one of {' and '.join(forms)}.")

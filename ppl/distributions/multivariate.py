@@ -23,17 +23,19 @@ def _diagonal(a: Expr) -> Expr:
 
 
 class MvNormal(Family):
-    """Multivariate normal with covariance `cov`, or with its lower Cholesky factor `chol`."""
+    """Multivariate normal with a covariance `cov`, its Cholesky factor `chol`, or its inverse."""
 
-    rules: ClassVar = dict.fromkeys(("loc", "cov", "chol"), FINITE)
-    ranks: ClassVar = {"cov": 2, "chol": 2}
+    rules: ClassVar = dict.fromkeys(("loc", "cov", "chol", "precision"), FINITE)
+    ranks: ClassVar = {"cov": 2, "chol": 2, "precision": 2}
     event_ndim = 1
     loc: Expr
     cov: Expr | None = None
-    chol: Any = derived(lambda self: np.linalg.cholesky(self.cov))
+    precision: Expr | None = None
 
-    def __init__(self, loc: Any, *, cov: Any = None, chol: Any = None) -> None:
-        ((name, matrix),) = self._either(cov=cov, chol=chol).items()
+    def __init__(
+        self, loc: Any, *, cov: Any = None, chol: Any = None, precision: Any = None
+    ) -> None:
+        ((name, matrix),) = self._either(cov=cov, chol=chol, precision=precision).items()
         loc, matrix = as_expr(loc, "MvNormal's loc"), as_expr(matrix, f"MvNormal's {name}")
         n = matrix.shape[-1] if matrix.ndim else 0
         if matrix.shape[-2:] != (n, n) or loc.shape[-1:] not in ((), (1,), (n,)):
@@ -44,7 +46,17 @@ class MvNormal(Family):
         self._set(loc=broadcast(loc, (*loc.shape[:-1], n)), **{name: matrix})
         wording = "lower triangular, with a positive diagonal"
         for test in self._valid():
-            self._require(test, name, wording if cov is None else "symmetric and positive definite")
+            self._require(
+                test, name, "symmetric and positive definite" if chol is None else wording
+            )
+
+    @derived
+    def chol(self) -> Any:
+        """The lower Cholesky factor of the covariance."""
+        if self.precision is None:
+            return np.linalg.cholesky(self.cov)  # type: ignore[arg-type]
+        upper = np.linalg.cholesky(self.precision[..., ::-1, ::-1])[..., ::-1, ::-1]
+        return np.matrix_transpose(np.linalg.inv(upper))
 
     def _event_shape(self) -> Shape:
         return self.loc.shape[-1:]
@@ -54,6 +66,8 @@ class MvNormal(Family):
 
     def _valid(self) -> list[Expr]:
         n = self.loc.shape[-1]
+        if self.precision is not None:
+            return [linalg.cholesky(self.precision)[..., -1, -1] > 0]
         if self.cov is not None or self.chol.op is linalg.CHOLESKY:
             return [(self._entries()[-1][-1] if n <= linalg.TINY else self.chol[..., -1, -1]) > 0]
         above = self.chol[(..., *np.triu_indices(n, 1))]
@@ -61,6 +75,15 @@ class MvNormal(Family):
 
     def _logp(self, x: Expr) -> Expr:
         n = x.shape[-1]
+        if self.precision is not None:
+            r = x - self.loc
+            product = (
+                r @ self.precision
+                if self.precision.ndim == 2
+                else (self.precision * r[..., None, :]).sum(-1)
+            )
+            half_log_det = ops.log(_diagonal(linalg.cholesky(self.precision))).sum(-1)
+            return -0.5 * (r * product).sum(-1) + half_log_det - n * LOG_ROOT_2PI
         if n <= linalg.TINY:
             z: list[Expr] = []
             value = as_expr(-n * LOG_ROOT_2PI)

@@ -7,14 +7,26 @@ Like densities, these methods turn numbers into numbers and unknowns into expres
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.graph import Expr, Shape, as_expr, const, logsumexp, ops, reshape, walk
+from ppl.graph import (
+    Array,
+    Expr,
+    Shape,
+    as_expr,
+    const,
+    logsumexp,
+    ops,
+    positions,
+    reshape,
+    scatter,
+    walk,
+)
 from ppl.graph.functions.reductions import SHORT_AXIS, plain, slices
 
 TOLERANCE = 1e-6  # for sums that should be 1; loose enough for single-precision data
@@ -121,6 +133,57 @@ def _join(*parts: Any) -> Expr:
 
 def _last_sum(x: Expr) -> Expr:
     return x.sum(-1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class ZeroSum(Support):
+    """Vectors that sum to zero along the last axis, or in each of its `components`.
+
+    The map is a Householder reflection, and so keeps lengths and volumes: each element is its own
+    number less a share of the sum of its component's numbers. The last of a component has none.
+    """
+
+    components: Array | None = field(default=None, repr=False)  # each element's, counted from 0
+    elementwise: ClassVar[bool] = False
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] - len(self._last(shape[-1])))
+
+    def free(self, n: int) -> Array:
+        """Which of n elements have an unconstrained number of their own."""
+        return np.delete(np.arange(n), self._last(n))
+
+    def conditions(self, x: Expr) -> list[Expr]:
+        return [ops.square(self._sums(x)).sum(-1) <= TOLERANCE**2 * ops.square(x).sum(-1)]
+
+    def _labels(self, n: int) -> Array:
+        return np.zeros(n, int) if self.components is None else self.components
+
+    def _last(self, n: int) -> Array:
+        return n - 1 - np.unique(self._labels(n)[::-1], return_index=True)[1]
+
+    def _sums(self, x: Expr) -> Expr:
+        labels = self._labels(x.shape[-1])
+        if not labels.any():
+            return _last_sum(x)
+        shape = (*x.shape[:-1], int(labels.max()) + 1)
+        return scatter([(x, positions(shape)[..., labels])], shape)
+
+    def _constrain(self, u: Expr, shape: Shape) -> tuple[Expr, Expr]:
+        labels, free = self._labels(shape[-1]), self.free(shape[-1])
+        sizes = np.bincount(labels)[labels]
+        shares = 1 / np.sqrt(sizes)
+        shares[free] /= np.sqrt(sizes[free]) + 1
+        own = scatter([(u, positions(shape)[..., free])], shape)
+        sums = self._sums(own)[..., labels] if labels.any() else _last_sum(u)
+        return own - shares * sums, const(0.0)
+
+    def _unconstrain(self, x: Expr) -> Expr:
+        labels, free = self._labels(x.shape[-1]), self.free(x.shape[-1])
+        last, sizes = (
+            each[labels[free]] for each in (self._last(len(labels)), np.bincount(labels))
+        )
+        return x[..., free] - x[..., last] / (np.sqrt(sizes) + 1)
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def _unknown(
     support, density, normalised = dist.support, _log_density(name, dist, value), dist.proper
     if ordered:
         support = support.ordered()
-        alike = all(map(_same_along_last_axis, dist.parameters.values()))
+        alike = not dist.event_ndim and all(map(_same_along_last_axis, dist.parameters.values()))
         # With identical elements this is the law of the sorted vector, and each order counts.
         density += math.lgamma(shape[-1] + 1) / shape[-1] if alike and dist.proper else 0.0
         density = ops.where(support.contains(value)[..., None], density, -np.inf)
@@ -294,12 +294,11 @@ def _begin(verb: str, name: str, *dists: Any) -> Draft:
 
 def _require_fit(name: str, dist: Distribution, shape: Shape, verb: str, advice: str = "") -> None:
     """The parameters may be broadcast to the value, but never the value to the parameters."""
-    own = dist.shape
-    pairs = enumerate(zip(reversed(own), reversed(shape), strict=False))
-    fits = all(a == b or (a == 1 and i >= dist.event_ndim) for i, (a, b) in pairs)
-    if len(own) > len(shape) or not fits:
+    if not dist.fits(shape):
+        fix = "use np.ravel on a column, or index a per-group value by each row's group"
+        if dist.any_length:
+            fix = "a parameter has an entry for each element, or for each row, as in scale[:, None]"
         raise ModelError(
-            f"{name} {verb} shape {shape}, but its distribution {dist} has shape {own}. Make them "
-            "agree: use np.ravel on a column, or index a per-group value by each row's group. "
-            f"{advice}".rstrip()
+            f"{name} {verb} shape {shape}, but its distribution {dist} has shape {dist.shape}. "
+            f"Make them agree: {fix}. {advice}".rstrip()
         )

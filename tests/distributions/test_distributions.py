@@ -238,6 +238,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: repr(case.di
 
 def test_the_table_covers_every_univariate_distribution():
     others = "Distribution Support Flat HalfFlat MvNormal Dirichlet Multinomial LKJCholesky"
+    others += " AR ICAR RandomWalk ZeroSumNormal"
     assert {type(case.dist).__name__ for case in CASES} == set(d.__all__) - set(others.split())
 
 

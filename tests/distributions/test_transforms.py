@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ppl.distributions.supports import CorrelationFactor, Simplex, Support
+from ppl.distributions.supports import CorrelationFactor, Simplex, Support, ZeroSum
 from ppl.errors import ModelError
 from ppl.graph import evaluate, gradient, variable
 from ppl.native import Kernel
@@ -22,6 +22,8 @@ CASES = [
         for base in (Support(), Support(1), Support(upper=2), Support(-1, [[3], [4]]))
         for shape in [(2, 1), (2, 2), (2, 5)]
     ],
+    *[(ZeroSum(), shape) for shape in [(2,), (5,), (2, 3)]],
+    *[(ZeroSum(components=np.array([0, 1, 0, 1, 1])), shape) for shape in [(5,), (2, 5)]],
     (Support().ordered(), (3,)),
     (Support(np.zeros(3)).ordered(), (3,)),
 ]
@@ -49,7 +51,7 @@ def test_range_inverse_and_log_determinant(support, shape):
         assert np.all(support.contains(support.constrain(scale * u, shape)[0]))
     np.testing.assert_allclose(support.unconstrain(x), u, 1e-9)
     slopes = jacobian(lambda u: free_entries(support, support.constrain(u, shape)[0]), u)
-    expected = np.linalg.slogdet(slopes.reshape(u.size, u.size))[1]
+    expected = np.log(np.linalg.svdvals(np.atleast_2d(slopes))).sum()
     assert np.sum(log_jacobian) == pytest.approx(expected, abs=1e-5)
 
 
