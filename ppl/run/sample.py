@@ -28,6 +28,7 @@ from ppl.run.threads import Chains
 from ppl.trace import building, convergence
 from ppl.trace.provenance import provenance
 from ppl.trace.resuming import Earlier
+from ppl.trace.sameness import log_densities
 from ppl.trace.saving import Checkpoint
 
 if TYPE_CHECKING:
@@ -83,7 +84,11 @@ def sample(
         "save_warmup": bool(save_warmup),
         "var_names": [var_names] if isinstance(var_names, str) else var_names,
     }
-    job, settings = _settle(model, sampler, given, earlier)
+    again = earlier is not None and earlier.is_started_by(checkpoint, draws)
+    job, settings = _settle(model, sampler, given | ({"draws": None} if again else {}), earlier)
+    if earlier and again and not earlier.left:
+        say(f"The run in {resume} is finished. For more draws, give its trace as resume=.")
+        return _checked(model, earlier.trace) if check else earlier.trace
     saver = None if checkpoint is None else Checkpoint(checkpoint, earlier)
     job.prepare()
     if model.observed and not any(item.present.any() for item in model.observed.values()):
@@ -98,7 +103,11 @@ def sample(
         if earlier and earlier.count:
             groups = earlier.extended(groups)
             totals = {key: value + earlier.trace.attrs[key] for key, value in totals.items()}
-        about = building.attributes(model, **settings, finished=groups["posterior"].sizes["draw"])
+        posterior = groups["posterior"]
+        reached: dict[str, Any] = {"finished": posterior.sizes["draw"]}
+        if job.sampler.markov:
+            reached["log_densities"] = log_densities(model, posterior)
+        about = building.attributes(model, **settings, **reached)
         return building.tree(
             groups, plan | result.attrs | {"sampler": job.sampler.name} | totals | about
         )
@@ -126,9 +135,12 @@ def sample(
             RuntimeWarning,
             stacklevel=2,
         )
-    whole = job.sampler.markov and result.values.shape[1] == job.draws
-    if check and whole and (problems := convergence.problems(model, tree)):
-        warnings.warn("\n".join(problems), ConvergenceWarning, stacklevel=2)
+    return _checked(model, tree) if check and job.sampler.markov else tree
+
+
+def _checked(model: Model, tree: xr.DataTree) -> xr.DataTree:
+    if tree["posterior"].sizes["draw"] and (problems := convergence.problems(model, tree)):
+        warnings.warn("\n".join(problems), ConvergenceWarning, stacklevel=3)
     return tree
 
 
@@ -161,7 +173,9 @@ def _settle(
     settings["seed"] = as_seed(given["seed"])
     job = Job(model, entry, **settings)
     if earlier and earlier.count:
-        job = replace(job, tune=0)
+        if not entry.markov:
+            raise ModelError(f"{entry.name!r} has no chain to extend. Run it with more draws.")
+        job = replace(job, **earlier.onward(tune))
         settings["draws"] += earlier.count
     about = {"fingerprint": model.fingerprint, "provenance": provenance(model)}
     return job, settings | {"sampler": entry.name} | about

@@ -88,9 +88,9 @@ class Update:
     move between calls, so a density from an earlier call is out of date. It may adapt while
     `tuning` is true.
 
-    `state` is a flat float64 array that holds all that the function remembers; a resumed run gets
-    the saved one in its place. `stats` gives a name and a type (bool, int or float) to each of its
-    first entries, which go to the trace after each sweep. `reason` is shown in the plan.
+    `state` is a flat float64 array that holds all that the function remembers; in a resumed run
+    it begins with the saved entries. `stats` gives a name and a type (bool, int or float) to each
+    of its first entries, which go to the trace after each sweep. `reason` is shown in the plan.
     """
 
     function: Callable[[Target, Array, Array, np.random.Generator, bool], None]
@@ -111,7 +111,9 @@ def sweep(chain: Chain, updates: Sequence[Update]) -> Batches:
         places = [chain.target.slices[name] for name in target.names]
         slots = np.concatenate([np.arange(place.start, place.stop) for place in places])
         x = chain.state.setdefault(f"x_{i}", np.full(target.dim, np.nan))
-        state = np.require(chain.state.get(f"state_{i}", update.state), float, ["C", "W"])
+        state = np.require(update.state, float, ["C", "W"])
+        if (saved := chain.state.get(f"state_{i}")) is not None:
+            state = np.concatenate([saved, state[saved.size :]])
         if state.ndim != 1 or state.size < len(update.stats):
             raise SamplingError(
                 f"The update of {', '.join(target.names)} has a state of shape {state.shape}. It "

@@ -19,7 +19,7 @@ from ppl.graph import Array
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DRAWS = ("chain", "draw")
 
 type Variables = Mapping[str, tuple[Sequence[str], Array]]
@@ -110,6 +110,13 @@ def settings_of(trace: Any) -> dict[str, Any]:
             f"This trace has format {attrs['format_version']}, from a newer ppl. Upgrade ppl."
         )
     return dict(json.loads(attrs["settings"]))
+
+
+def same_release(trace: Any) -> bool:
+    """Whether the code that made a trace builds the same graphs and sampler states as this."""
+    then, now = settings_of(trace)["versions"], versions()
+    same = all(then.get(name) == now.get(name) for name in ("ppl", "numpy"))
+    return same and bool(trace.attrs["format_version"] == FORMAT_VERSION)
 
 
 def tree(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataTree:

@@ -5,16 +5,15 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ppl.dsl import Model
-from ppl.errors import ModelError
-from ppl.graph import walk
-from ppl.graph.blackbox import BLACKBOX
-from ppl.trace.building import described, settings_of
-from ppl.trace.provenance import provenance
+from ppl.errors import ModelError, say
+from ppl.trace.building import FORMAT_VERSION, described, settings_of, versions
+from ppl.trace.sameness import difference
 from ppl.trace.snapshots import Snapshot, from_group
 
 if TYPE_CHECKING:
@@ -36,41 +35,42 @@ def _load(path: str | os.PathLike[str]) -> xr.DataTree:
         raise ModelError(f"{path} is not a saved trace: {error}") from error
 
 
-def _same_model(settings: Mapping[str, Any], model: Model) -> bool:
-    """The fingerprint cannot see into a black box, so there the code and arguments must match."""
-    if settings["fingerprint"] != model.fingerprint:
-        return False
-    if all(node.op is not BLACKBOX for node in walk(term.log_density for term in model.terms)):
-        return True
-    then, now = settings["provenance"], provenance(model)
-    keys = ["columns", "scalars", *(["code"] if then["code"].keys() == now["code"].keys() else [])]
-    return all(json.dumps(then[key]) == json.dumps(now[key]) for key in keys)
-
-
 class Earlier:
     """A run to extend."""
 
     def __init__(self, source: Any, model: Model) -> None:
-        self.trace = _load(source) if isinstance(source, str | os.PathLike) else source
+        self.path = Path(source).resolve() if isinstance(source, str | os.PathLike) else None
+        self.trace: xr.DataTree = _load(source) if self.path else source
         self.settings = settings_of(self.trace)
         if "finished" not in self.settings or "posterior" not in self.trace.children:
             raise ModelError("The trace to resume has no posterior from ppl.sample.")
-        if not _same_model(self.settings, model):
-            raise ModelError(
-                "The trace to resume comes from another model, or other data. Start a new run."
-            )
         posterior, self.count = self.trace["posterior"].to_dataset(), self.settings["finished"]
         counts = {"chain": self.settings["chains"], "draw": self.count}
         whole = all(np.array_equal(posterior.get(d, []), np.arange(n)) for d, n in counts.items())
         shapes = {name: x.shape[2:] for name, x in posterior.data_vars.items()}
-        names = self.settings["var_names"]
-        if not whole or any(shapes.get(name) != model.variables[name].shape for name in names):
-            raise ModelError("Part of the trace to resume was removed or moved. Give it whole.")
-        if self.count and "sampler_state" not in self.trace:
+        wanted = {name: item.shape for name, item in model.variables.items()}
+        whole &= all(shapes.get(name) == wanted.get(name) for name in self.settings["var_names"])
+        if changed := difference(self.trace, model, whole):
             raise ModelError(
-                f"The trace has no sampler_state to go on from. If {self.settings['sampler']!r} "
-                "makes independent draws, run it again with more."
+                f"The trace to resume comes from another model, or other data: {changed} has "
+                "changed. Start a new run."
             )
+        if not whole:
+            raise ModelError("Part of the trace to resume was removed or moved. Give it whole.")
+        self.left = self.settings["draws"] - self.count
+        self.unknowns = [name for name in model.unknowns if name in posterior]
+        # A sampler's state means something only to the code, and for the graph, that saved it.
+        self.exact = (
+            "sampler_state" in self.trace
+            and self.trace.attrs["format_version"] == FORMAT_VERSION
+            and self.settings["versions"]["ppl"] == versions()["ppl"]
+            and self.settings["fingerprint"] == model.fingerprint
+        )
+
+    def is_started_by(self, checkpoint: Any, draws: int | None) -> bool:
+        """Whether this is the call that made the checkpoint, run again, and not a call for more."""
+        same_file = checkpoint is not None and Path(checkpoint).resolve() == self.path
+        return same_file and draws in (None, self.settings["draws"])
 
     def continues(self, other: Mapping[str, Any]) -> bool:
         """Whether these are the settings of the same run, at this point or before it."""
@@ -89,7 +89,7 @@ class Earlier:
                 raise ModelError(f"The run to resume has {name}={saved[name]!r}, not {value!r}.")
         return {name: saved[name] for name in (*FIXED, "seed")} | {
             "options": self._options(given["options"]),
-            "draws": given["draws"] or saved["draws"] - self.count or None,
+            "draws": given["draws"] or self.left or None,
             "save_warmup": given["save_warmup"] or saved["save_warmup"],
         }
 
@@ -106,8 +106,24 @@ class Earlier:
                 )
         return {**saved, **given}
 
+    def onward(self, tune: int) -> dict[str, Any]:
+        """The arguments that differ for the draws still to come. `tune` is the sampler's own."""
+        if self.exact:
+            return {"tune": 0}
+        say(
+            f"The trace has no sampler state that this release of ppl can use. Its {self.count:,} "
+            "draws a chain are kept, and each chain warms up again from its last draw."
+        )
+        posterior, saved = self.trace["posterior"].to_dataset(), self.settings
+        last = [
+            {name: posterior[name].values[chain, -1] for name in self.unknowns}
+            for chain in range(saved["chains"])
+        ]
+        seed = saved["seed"] + (self.count << 128)  # the old draws used the first seed's numbers
+        return {"tune": max(tune, saved["tune"]), "init": last, "seed": seed, "save_warmup": False}
+
     def snapshots(self) -> list[Snapshot]:
-        if not self.count:  # stopped in warm-up: the seed gives the same run again
+        if not (self.count and self.exact):  # stopped in warm-up, the seed gives the same run again
             return []
         return from_group(self.trace["sampler_state"].to_dataset())
 
@@ -117,11 +133,23 @@ class Earlier:
 
         old = {name: node.to_dataset() for name, node in self.trace.children.items()}
         joined = {name: old[name] for name in old if name.startswith(("warmup_", "prior"))} | groups
-        for name in {"posterior", "sample_stats", "proposals"} & old.keys():
-            new = groups.get(name)  # variables that the user added cannot be extended
-            parts = [old[name]] if new is None else [old[name][list(new.data_vars)], new]
+        draws = groups["posterior"].sizes["draw"]
+        for name in {"posterior", "sample_stats", "proposals"} & (old.keys() | groups.keys()):
+            before, after = old.get(name, xr.Dataset()), groups.get(name, xr.Dataset())
+            if name == "posterior":
+                before = before[list(after.data_vars)]  # what the user added cannot be extended
+            parts = [_padded(before, after, self.count), _padded(after, before, draws)]
             both = xr.concat(
                 parts, "draw", data_vars="all", coords="minimal", compat="override", join="override"
             )
             joined[name] = both.assign_coords(draw=np.arange(both.sizes["draw"]))
         return joined
+
+
+def _padded(part: xr.Dataset, other: xr.Dataset, draws: int) -> xr.Dataset:
+    """`part`, with NaN or False for the statistics that only the other part's sampler gave."""
+    absent = other.drop_vars(part.data_vars, errors="ignore")
+    if not absent:
+        return part
+    blank = {name: False if x.dtype == bool else np.nan for name, x in absent.items()}
+    return part.assign(absent.isel(draw=[]).reindex(draw=np.arange(draws), fill_value=blank))

@@ -91,11 +91,11 @@ def test_a_trace_survives_netcdf_whatever_its_labels(kind, tmp_path):
 def test_the_metadata_says_how_the_run_was_made(tmp_path):
     loaded = saved(short(seed=2**100, target_accept=0.9, save_warmup=True), tmp_path)
     settings = json.loads(loaded.attrs["settings"])
-    assert loaded.attrs["format_version"] == 1
+    assert loaded.attrs["format_version"] == 2
     assert (settings["seed"], settings["options"]) == (2**100, {"target_accept": 0.9})
     assert settings["versions"]["numpy"] == np.__version__
     assert all(x.dtype != object for node in loaded.subtree for x in node.data_vars.values())
-    loaded.attrs["format_version"] = 2
+    loaded.attrs["format_version"] = 3
     with pytest.raises(ppl.ModelError, match="newer ppl"):
         ppl.sample(MODEL, resume=loaded)
 
@@ -178,6 +178,35 @@ def test_data_that_only_a_black_box_sees_cannot_change():
     )
     with pytest.raises(ppl.ModelError, match="other data"):
         ppl.sample(boxed([1.0, 3.0]), resume=trace)
+
+
+def test_a_steps_state_keeps_its_length_when_only_part_is_saved():
+    seen = []
+
+    def step(block):
+        def update(target, x, state, rng, tuning):
+            state[0] += 1
+            seen.append(state.tolist())
+
+        return ppl.Update(update, block.target(), np.array([0.0, 2, 3]), saved=1)
+
+    options = {"steps": {"tau": step}, "draws": 5}
+    first = short("gibbs", chains=1, **options)
+    ppl.sample(MODEL, resume=first, **options, **QUIET)
+    assert seen[-1] == [60, 2, 3]
+
+
+@pytest.mark.parametrize("length", [{}, {"draws": 30}])
+def test_the_call_that_made_a_checkpoint_only_finishes_it(length, tmp_path, caplog):
+    path = tmp_path / "run.nc"
+    first, again = (
+        ppl.sample(MODEL, checkpoint=path, resume=resume, seed=1, **length, **QUIET)
+        for resume in (None, path)
+    )
+    assert_same_draws(first, again)
+    assert "is finished" in caplog.text
+    longer = ppl.sample(MODEL, checkpoint=path, resume=again, draws=30, **QUIET)
+    assert finished(path) == longer["posterior"].sizes["draw"] == length.get("draws", 1000) + 30
 
 
 def test_groups_computed_from_the_old_draws_are_dropped():
