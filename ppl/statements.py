@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from ppl.distributions import Distribution, Support
-from ppl.graph import Array, Expr, Shape, variables
+from ppl.graph import Array, Expr, Shape, as_expr, variables
+from ppl.graph.analysis.intervals import Interval, interval, spread
 from ppl.graph.rewrites.data_reduction import reduced_sum
 
 
@@ -106,6 +107,21 @@ def kind_of(item: Variable) -> type:
     """The type in which a variable's values are given to the user."""
     discrete = not isinstance(item, Deterministic) and item.dist.support.discrete
     return np.int64 if discrete else float
+
+
+def ranges_of(unknowns: Iterable[Unknown], reach: float = np.inf) -> dict[Expr, Interval]:
+    """Bounds on each unknown's value, whatever the values of those that its support depends on.
+
+    A count with no upper bound is cut off at `reach` above its lower one.
+    """
+    known: dict[Expr, Interval] = {}
+    for unknown in unknowns:
+        lower, _ = interval(as_expr(unknown.support.lower), known)
+        _, upper = interval(as_expr(unknown.support.upper), known)
+        if unknown.support.discrete and reach < np.inf:
+            upper = np.where(upper < np.inf, upper, lower + reach)
+        known[unknown.value] = spread(unknown.value, lower, upper)
+    return known
 
 
 def unpacked(flat: Array, nodes: Iterable[Expr]) -> Iterator[Array]:

@@ -11,15 +11,13 @@ import numpy as np
 from ppl.dsl.labels import Labels, counts_from
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, as_expr, const, ops, variable, walk
-from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, TAKE
+from ppl.graph.analysis.intervals import Interval, interval, spread
+from ppl.graph.arrays import MAX, SUM, TAKE
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import CONST
 from ppl.graph.loops.recurrence import RECURRENCE
 from ppl.graph.loops.scan import SCAN
-from ppl.graph.simplify import is_truth
-from ppl.statements import Term, Unknown
-
-type Interval = tuple[Array, Array]
+from ppl.statements import Term, Unknown, ranges_of
 
 
 def require_no_nan(name: str, nodes: Sequence[Expr], arguments: Mapping[str, Array]) -> None:
@@ -156,64 +154,26 @@ def _title(data: Any) -> str:
 
 def require_indices_in_range(nodes: Sequence[Expr], unknowns: Sequence[Unknown]) -> None:
     """Refuse an index that some value of the unknowns would take outside its array."""
-    if not any(node.op in (ops.position, SCAN) for node in nodes):
-        return
-    known: dict[Expr, Interval] = {}
-    for unknown in unknowns:
-        bounds = [as_expr(unknown.support.lower), as_expr(unknown.support.upper)]
-        _propagate(walk(bounds, skip=known), known)
-        known[unknown.value] = _shaped(unknown.value, known[bounds[0]][0], known[bounds[1]][1])
-    _propagate(nodes, known)
+    if any(node.op in (ops.position, SCAN) for node in nodes):
+        _require_in_range(nodes, ranges_of(unknowns))
 
 
-def _shaped(node: Expr, low: Any, high: Any) -> Interval:
-    low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
-    return np.broadcast_to(low, node.shape), np.broadcast_to(high, node.shape)
-
-
-def _propagate(nodes: Sequence[Expr], known: dict[Expr, Interval]) -> None:
+def _require_in_range(nodes: Sequence[Expr], known: dict[Expr, Interval]) -> None:
     for node in nodes:
-        if node not in known:
-            with np.errstate(all="ignore"):
-                known[node] = _shaped(node, *_interval(node, [known[arg] for arg in node.args]))
+        if node.op is SCAN:
+            body, carries = node.params, len(node.params.carries)
+            ends = (interval(arg, known) for arg in node.args[carries:])
+            inner = {
+                item: spread(item, low.min(initial=np.inf), high.max(initial=-np.inf))
+                for item, (low, high) in zip(body.inputs[carries:], ends, strict=True)
+            }
+            _require_in_range(walk(body.outputs), inner)
         if node.op is ops.position:
             length = float(node.args[1])
             index = node.args[0].args[2] if node.args[0].op is ops.where else node.args[0]
-            low, high = known[index]
+            low, high = interval(index, known)
             if low.min() < -length or high.max() >= length:
                 raise ModelError(
                     f"The index `{index}` can range from {low.min():g} to {high.max():g}, but its "
                     f"axis has {length:g} entries. Bound its prior, or limit it with np.clip."
                 )
-
-
-def _interval(node: Expr, args: list[Interval]) -> tuple[Any, Any]:
-    """Bounds on each element, given bounds on the arguments."""
-    op = node.op
-    if node.value is not None:
-        return node.value, node.value
-    if is_truth(node):
-        return 0, 1
-    if op is ops.where:
-        return np.minimum(args[1][0], args[2][0]), np.maximum(args[1][1], args[2][1])
-    if op is TAKE and node.args[1].value is None:
-        return args[0][0].min(), args[0][1].max()
-    if op is ops.fmod:
-        return np.where(args[0][0] < 0, -args[1][1] + 1e-9, 0), args[1][1] - 1e-9
-    rising = (ops.add, ops.maximum, ops.minimum, ops.floor, ops.ceil, ops.rint, ops.exp, ops.expit)
-    placed = op is SCATTER and all(index.value is not None for index in node.args[1::2])
-    if placed or op in (*rising, ops.position, TAKE, SUM, MAX, BROADCAST):
-        low, high = (op.evaluate(node, *ends) for ends in zip(*args, strict=True))
-        return np.reshape(low, node.shape), np.reshape(high, node.shape)
-    by_positive = op is ops.divide and (args[1][0] > 0).all()
-    if by_positive or op in (ops.subtract, ops.negative, ops.multiply):
-        corners = np.broadcast_arrays(*(op.evaluate(node, *c) for c in itertools.product(*args)))
-        return np.min(corners, axis=0), np.max(corners, axis=0)
-    if op is SCAN:
-        body, carries = node.params, len(node.params.carries)
-        inner = {
-            item: _shaped(item, low.min(initial=np.inf), high.max(initial=-np.inf))
-            for item, (low, high) in zip(body.inputs[carries:], args[carries:], strict=True)
-        }
-        _propagate(walk(body.outputs), inner)
-    return -np.inf, np.inf

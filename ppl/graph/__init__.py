@@ -1,6 +1,7 @@
 """Array expressions: what a model is traced into, and what a plugin may read and build."""
 
 from ppl.graph import ops
+from ppl.graph.analysis.dependence import sources, summands
 from ppl.graph.arrays import add_all, broadcast, pick, positions, reshape, scatter, take, total
 from ppl.graph.blackbox import blackbox
 from ppl.graph.data import Array, Shape, as_array
@@ -37,7 +38,9 @@ __all__ = [
     "scan",
     "scatter",
     "softmax",
+    "sources",
     "substitute",
+    "summands",
     "take",
     "tiled",
     "total",

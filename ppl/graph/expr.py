@@ -52,6 +52,7 @@ class Op:
     expand: Callable[..., Expr] | None = None
     elementwise: bool = False
     plain_gradient: Gradient | None = None  # a cheaper one, for an adjoint that no choice masks
+    core_axes: tuple[int, ...] = ()  # on stacks: how many last axes of each argument it mixes
 
     def __post_init__(self) -> None:
         OPS[self.name] = self

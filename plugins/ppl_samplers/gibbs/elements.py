@@ -6,8 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 import ppl
-from ppl.graph import Array, Expr, add_all, pick, reshape, scatter, substitute, variable
-from ppl_samplers.gibbs.structure import sources
+from ppl.graph import (
+    Array,
+    Expr,
+    add_all,
+    pick,
+    reshape,
+    scatter,
+    sources,
+    substitute,
+    summands,
+    variable,
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,8 @@ def split(block: ppl.Block, count: int) -> Elements:
     alone, unknown = Elements(np.arange(count)), block.unknowns[0]
     if len(block.names) > 1 or count < 2 or not unknown.support.elementwise:
         return alone
-    terms = [term.log_density for term in (unknown, *block.children)]
+    densities = (term.log_density for term in (unknown, *block.children))
+    terms = [part for density in densities for part in summands(density, [unknown.value])]
     parts, shared = [], []
     for term in terms:
         reads = sources(term, unknown.value)

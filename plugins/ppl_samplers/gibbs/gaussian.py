@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 import ppl
-from ppl.graph import Array, add_all, gradient, variable
-from ppl_samplers.gibbs.structure import sources
+from ppl.graph import Array, add_all, gradient, sources, variable
 
 
 def is_diagonal(block: ppl.Block, unknown: ppl.Unknown) -> bool:

@@ -4,9 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from ppl.graph import Array, Expr, Shape, broadcast, const, dependants, positions, take, walk
-
-MOST_SOURCES = 16  # an entry that reads more elements than this is taken to read them all
+from ppl.graph import Expr, dependants, walk
 
 
 def depends(expr: Expr, values: Collection[Expr]) -> bool:
@@ -106,81 +104,3 @@ def is_selection(expr: Expr, value: Expr) -> bool:
     """Whether each entry is free of `value`, or is one of its elements."""
     moving = dependants([expr], [value])
     return all(_selected(node, moving) for node in walk([expr], skip={value}) if node in moving)
-
-
-def sources(expr: Expr, value: Expr) -> Array | Expr | None:
-    """Which elements of `value` each entry of the expression reads; None if that is many.
-
-    An array lists their flat positions along an extra last axis, padded with -1. Where other
-    unknowns choose the one element, as in `mu[z]`, the answer is an expression for its position.
-    """
-    moving = dependants([expr], [value])
-    found: dict[Expr, Array | Expr] = {value: positions(value.shape)[..., None]}
-    for node in walk([expr], skip={value}):
-        if node in moving:
-            if (result := _sources_of(node, found)) is None:
-                return None
-            found[node] = result
-    return found.get(expr, np.full((*expr.shape, 1), -1))
-
-
-def _sources_of(node: Expr, found: dict[Expr, Array | Expr]) -> Array | Expr | None:
-    name, args = node.op.name, node.args
-    if name == "take" and args[0] in found:
-        return None if args[1] in found else _taken(found[args[0]], *args)
-    parts = {id(found[arg]): (i, found[arg]) for i, arg in enumerate(args) if arg in found}.values()
-    lists = {i: part for i, part in parts if not isinstance(part, Expr)}
-    if len(parts) == 1 and (node.op.elementwise or name == "take"):
-        [(_, part)] = parts
-        if isinstance(part, Expr):
-            return broadcast(part, node.shape)
-        if part.shape[:-1] == node.shape:
-            return part
-    if len(lists) < len(parts):
-        return None
-    if node.op.elementwise or name == "take":
-        return _merged(list(lists.values()), node.shape)
-    if name in ("sum", "max"):
-        return _merged([_across(lists[0], node.params).reshape(*node.shape, -1)], node.shape)
-    if name == "gaussian":  # its first argument, with a gradient of its own
-        return found.get(args[0])
-    if name in ("cholesky", "solve"):  # each matrix of a stack, and each row, is on its own
-        axes = (-2, -1), (-1,)
-        mixed = [_across(np.asarray(found[a]), axes[i]) for i, a in enumerate(args) if a in found]
-        return _merged(mixed, node.shape)
-    if name == "scatter" and _is_join(node):
-        joined = np.full((node.size, max(part.shape[-1] for part in lists.values())), -1)
-        for arg, places in zip(args[::2], args[1::2], strict=True):
-            if isinstance(reads := found.get(arg), np.ndarray):
-                joined[np.asarray(places.value, int), : reads.shape[-1]] = reads
-        return joined.reshape(*node.shape, -1)
-    return None
-
-
-def _taken(reads: Array | Expr, table: Expr, index: Expr) -> Array | Expr | None:
-    if isinstance(reads, Expr):
-        return take(reads, index)
-    if index.value is not None:
-        return np.take(reads.reshape(table.size, -1), np.asarray(index.value, int), axis=0)
-    return take(const(reads[..., 0]), index) if reads.shape[-1] == 1 else None
-
-
-def _across(reads: Array, axes: Sequence[int]) -> Array:
-    """All that is read anywhere along these axes, which are left at size one."""
-    shape = reads.shape[:-1]
-    axes = [axis % len(shape) for axis in axes]
-    kept = [1 if axis in axes else n for axis, n in enumerate(shape)]
-    return _distinct(np.moveaxis(reads, axes, range(-1 - len(axes), -1)).reshape(*kept, -1))
-
-
-def _merged(lists: list[Array], shape: Shape) -> Array | None:
-    if max(part.shape[-1] for part in lists) > MOST_SOURCES:
-        return None
-    spread = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in lists]
-    return _distinct(np.concatenate(spread, -1))
-
-
-def _distinct(reads: Array) -> Array:
-    reads = np.sort(reads)
-    reads[..., 1:][reads[..., 1:] == reads[..., :-1]] = -1
-    return np.sort(reads)[..., -(reads >= 0).sum(-1).max(initial=1) :]

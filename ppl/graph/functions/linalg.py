@@ -279,25 +279,29 @@ PRODUCT = Op(
     lambda node, a, b: (a.mT if node.params[3] else a) @ (b.mT if node.params[4] else b),
     _product_gradient,
     lambda node: _routine("product", node, node.params, "dgemm"),
+    core_axes=(2, 2),
 )
 CHOLESKY = Op(
     "cholesky",
     _cholesky,
     _cholesky_gradient,
     lambda node: _routine("cholesky", node, [node.shape[-1], SYMMETRY], "dpotrf"),
+    core_axes=(2,),
 )
 CHOLESKY_INVERSE = Op(
     "cholesky_inverse",
     _cholesky_inverse,
     _inverse_gradient,
     lambda node: _routine("cholesky_inverse", node, [node.shape[-1]], "dpotri"),
+    core_axes=(2,),
 )
-SOLVE = Op("solve", _solve, _solve_gradient, _solve_routine)
+SOLVE = Op("solve", _solve, _solve_gradient, _solve_routine, core_axes=(2, 1))
 SLOGDET = Op(
     "slogdet",
     lambda node, a: np.stack(np.linalg.slogdet(a), axis=-1),
     _slogdet_gradient,
     _slogdet_routine,
+    core_axes=(2,),
 )
 
 FUNCTIONS = {f.__name__: f for f in (matmul, cholesky, solve, inv, slogdet, det)}
