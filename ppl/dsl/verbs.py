@@ -14,7 +14,7 @@ from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, s
 from ppl.graph.arrays import BROADCAST, broadcast
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import holds_expr
-from ppl.graph.loops.scan import in_step
+from ppl.graph.loops.body import in_body
 from ppl.graph.traversal import substitute
 from ppl.statements import Deterministic, Observed, Term, Unknown
 
@@ -279,10 +279,10 @@ def constant(array: Any) -> Expr:
 def _begin(verb: str, name: str, *dists: Any) -> Draft:
     draft = current(verb)
     draft.claim(name)
-    if in_step.get():
+    if body := in_body.get():
         raise ModelError(
-            f"{name} is declared inside the step of ppl.scan, which is traced only once. "
-            "Declare it outside, as a vector: pass unknowns in through xs, and results out as y."
+            f"{name} is declared inside {body}, which is traced only once. Declare it outside, as "
+            "a vector if it changes along the way, and record results from what the call returns."
         )
     for dist in dists:
         if not isinstance(dist, Distribution):

@@ -14,6 +14,7 @@ from ppl.errors import ModelError
 from ppl.graph import ops
 from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, add_all, broadcast, unbroadcast
 from ppl.graph.expr import Expr, const
+from ppl.graph.loops.body import body_of
 from ppl.graph.simplify import is_positive, number
 from ppl.graph.traversal import dependants, walk
 
@@ -104,8 +105,8 @@ def _can_fail(node: Expr) -> bool:
     op = node.op
     if node.value is not None:
         return not np.isfinite(node.value).all()
-    if op.name in ("scan", "recurrence"):  # a step's choices can mask the step before it
-        return any(inner.op in _CHOICES or _can_fail(inner) for inner in walk(node.params.outputs))
+    if body := body_of(node):  # a step's choices can mask the step before it
+        return any(inner.op in _CHOICES or _can_fail(inner) for inner in walk(body.outputs))
     if op in _POLES:
         return not is_positive(node.args[_POLES[op]])
     foreign = callable(op.native) or str(op.native).startswith("scipy")

@@ -1,5 +1,6 @@
 """Passes over a whole graph. None recurses, since a long chain would overflow the stack."""
 
+import copyreg
 import hashlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from operator import attrgetter
@@ -99,3 +100,6 @@ def from_rows(rows: list[tuple[Any, ...]]) -> Expr:
         args = [nodes[i] for i in numbers]
         nodes.append(const(value) if op is CONST else make(op, args, shape, params))
     return nodes[-1]
+
+
+copyreg.pickle(Expr, lambda node: (from_rows, (to_rows([node]),)))

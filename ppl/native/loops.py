@@ -5,11 +5,8 @@ back to end with the row, and its repeated lanes are left out of sums, so nothin
 is ever touched.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +16,7 @@ from ppl.graph.expr import Expr
 from ppl.native import maths
 from ppl.native.ir import INTEGER, REAL, Place, Value
 from ppl.native.schedule import LOG_PRODUCT, Loop, Part
-
-if TYPE_CHECKING:
-    from ppl.native.program import Program
+from ppl.native.scope import Scope
 
 type Key = Expr | tuple[Shape, Shape]  # an index array, or a shape broadcast to another
 
@@ -30,8 +25,8 @@ UNCACHED, AHEAD = 1 << 17, 512  # a longer array is asked for this many elements
 
 
 class LoopWriter:
-    def __init__(self, program: Program, loop: Loop) -> None:
-        self.program, self.code, self.loop = program, program.code, loop
+    def __init__(self, scope: Scope, loop: Loop) -> None:
+        self.scope, self.code, self.loop = scope, scope.code, loop
         keys = dict.fromkeys(key for member in loop.members for key in _keys(member))
         size = math.prod(loop.shape)
         last = loop.shape[-1]
@@ -55,7 +50,7 @@ class LoopWriter:
         self.running: dict[Part, list[Place]] = {}
 
     def _width(self) -> int:
-        lanes = self.program.lanes
+        lanes = self.scope.lanes
         if self.period > 1 and self.indices:
             return max(lanes // self.period, 1) * self.period
         nodes = [member for member in self.loop.members if isinstance(member, Expr)]
@@ -84,17 +79,17 @@ class LoopWriter:
             with self.code.repeat(self.columns, self.width) as column:
                 self._vector(row, column)
             for part in by_row:
-                place = self.program.accumulator(part.target) + self.row_starts[patterns[part]]
+                place = self.scope.accumulator(part.target) + self.row_starts[patterns[part]]
                 place.store(_combine(part, place.load(), self._end(part)))
         for part in whole:
-            self.program.registers[part.target] = self._end(part)
+            self.scope.registers[part.target] = self._end(part)
         for part in by_lane:
             self._write(part, self.fixed[patterns[part]], self.running[part][0].load(self.width))
 
     def _sets(self, part: Part) -> bool:
         """Whether the part is alone in its places, so that it is stored rather than added."""
-        self.program.accumulator(part.target)
-        return self.program.overwrites[part.target]
+        self.scope.accumulator(part.target)
+        return self.scope.overwrites[part.target]
 
     def _prepare(self, running: list[Part]) -> None:
         for part in running:
@@ -102,20 +97,20 @@ class LoopWriter:
         for member in self.loop.members:
             if isinstance(member, Part):
                 if member.index is not None or member.target.size > 1:
-                    self.program.accumulator(member.target)
+                    self.scope.accumulator(member.target)
                 continue
             if member in self.loop.stored:
-                self.program.allocate(member)
+                self.scope.allocate(member)
             for source, key in zip(_sources(member), _keys(member), strict=False):
                 if key in self.fixed:
                     self.hoisted[source, key] = self._read(source, self.fixed[key])
 
     def _read(self, source: Expr, at: Sequence[Value | int]) -> Value:
-        return self.code.vector([(self.program.place(source) + i).load() for i in at])
+        return self.code.vector([(self.scope.place(source) + i).load() for i in at])
 
     def _write(self, part: Part, at: Sequence[Value | int], value: Value) -> None:
         for i, lane in zip(at, value.lanes(), strict=True):
-            self._put(part, self.program.accumulator(part.target) + i, lane)
+            self._put(part, self.scope.accumulator(part.target) + i, lane)
 
     def _put(self, part: Part, place: Place, value: Value) -> None:
         place.store(value if self._sets(part) else _combine(part, place.load(value.width), value))
@@ -126,7 +121,7 @@ class LoopWriter:
             return int(starts[0])
         if np.ptp(np.diff(starts)) == 0:
             return row * int(starts[1] - starts[0]) + int(starts[0])  # type: ignore[no-any-return]
-        return (self.program.memory.data(starts) + row).load(kind=INTEGER)
+        return (self.scope.memory.data(starts) + row).load(kind=INTEGER)
 
     def _vector(self, row: Value, column: Value) -> None:
         self.column, self.fresh = column, None
@@ -144,19 +139,19 @@ class LoopWriter:
                 value = self._gather(member.args[0], member.args[1])
             else:
                 args = [self._operand(arg, member) for arg in member.args]
-                value = maths.apply(member.op, args, self.program.memory.pointer_to)
+                value = maths.apply(member.op, args, self.scope.memory.pointer_to)
             self.values[member] = value
             if member in self.loop.stored:
-                (self.program.places[member] + self.flat).store(value)
+                (self.scope.places[member] + self.flat).store(value)
 
     def _operand(self, node: Expr, reader: Expr) -> Value:
         if 1 < node.size < reader.size:
             return self._gather(node, (node.shape, reader.shape))
         if node not in self.values:
             if node.size == 1:
-                self.values[node] = self.program.scalar(node).splat(self.width)
+                self.values[node] = self.scope.scalar(node).splat(self.width)
             else:
-                place = self.program.place(node) + self.flat
+                place = self.scope.place(node) + self.flat
                 self.values[node] = place.load(self.width)
                 for line in range(0, self.width, 8) if node.size > UNCACHED else ():
                     (place + (AHEAD + line)).prefetch()
@@ -166,7 +161,7 @@ class LoopWriter:
         """Each lane's position under an irregular or unknown index."""
         if key not in self.lane_positions:
             if key in self.indices:
-                table = self.program.memory.data(self.indices[key]) + self.flat
+                table = self.scope.memory.data(self.indices[key]) + self.flat
                 lanes = [(table + lane).load(kind=INTEGER) for lane in range(self.width)]
             else:
                 assert isinstance(key, Expr)
@@ -179,11 +174,11 @@ class LoopWriter:
         if (source, key) in self.hoisted:
             return self.hoisted[source, key]
         if step is None and source.value is not None and key in self.indices:
-            gathered = self.program.memory.data(source.value.flat[self.indices[key]])
+            gathered = self.scope.memory.data(source.value.flat[self.indices[key]])
             return (gathered + self.flat).load(self.width)
         if step is None:
             return self._read(source, self._positions(key))
-        start = self.program.place(source) + self.row_starts[key]
+        start = self.scope.place(source) + self.row_starts[key]
         return (start + self.column).load(self.width) if step else start.load().splat(self.width)
 
     def _contribute(self, part: Part) -> None:
@@ -195,7 +190,7 @@ class LoopWriter:
             value = self.fresh.choose(value, _neutral(part))
         key = _keys(part)[0] if part.index is None else part.index
         if self.steps.get(key) == 1:
-            start = self.program.accumulator(part.target) + self.row_starts[key]
+            start = self.scope.accumulator(part.target) + self.row_starts[key]
             self._put(part, start + self.column, value)
         else:
             self._write(part, self._positions(key), value)

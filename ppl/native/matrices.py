@@ -3,17 +3,12 @@
 All are one substitution, in which each unknown is a number or a whole row held in registers.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from ppl.graph.expr import Expr
 from ppl.graph.functions.linalg import CHOLESKY, CHOLESKY_INVERSE, SOLVE, SYMMETRY
 from ppl.native.ir import Place, Value
-
-if TYPE_CHECKING:
-    from ppl.native.program import Program
+from ppl.native.scope import Scope
 
 REGISTERS = 8  # that a row may take
 FEW = 48  # the most numbers in several right-hand sides that are solved one by one
@@ -27,7 +22,7 @@ def is_small(node: Expr, lanes: int) -> bool:
     return node.op in (CHOLESKY, CHOLESKY_INVERSE) and node.shape[-1] <= REGISTERS * lanes
 
 
-def write_matrices(outer: Program, node: Expr) -> None:
+def write_matrices(outer: Scope, node: Expr) -> None:
     """Fill the node's memory, one matrix of the stack at a time."""
     code, (m, n) = outer.code, node.shape[-2:]
     given, result = outer.place(node.args[0]), outer.allocate(node)

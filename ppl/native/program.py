@@ -1,38 +1,31 @@
 """Write a scheduled graph: its scalar steps, its calls and its recurrences."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.graph.arrays import MAX, SCATTER, TAKE, parts_of
-from ppl.graph.expr import CONST, Expr, Routine
+from ppl.graph.arrays import TAKE
+from ppl.graph.expr import Expr, Routine
 from ppl.graph.loops.recurrence import RECURRENCE
 from ppl.graph.loops.scan import SCAN
 from ppl.native import maths
 from ppl.native.ir import INTEGER, Place, Value
 from ppl.native.loops import LoopWriter
 from ppl.native.matrices import is_small, write_matrices
-from ppl.native.memory import Memory
 from ppl.native.recurrence import write_recurrence
 from ppl.native.scan import write_scan
 from ppl.native.schedule import Loop, Part, lower, schedule, view_offset
+from ppl.native.scope import Scope
 
 _BLOCK = 64  # LLVM's time is superlinear in the length of a block, and of a value's life
 _LONG = 600  # so a program with more steps than this passes scalars between blocks in memory
+_WRITERS = {SCAN: write_scan, RECURRENCE: write_recurrence}  # ops that write loops of their own
 
 
-class Program:
-    """One graph being written. It knows which nodes are in registers, and which in memory."""
-
-    def __init__(self, memory: Memory, inputs: Mapping[Expr, Place], lanes: int) -> None:
-        self.memory, self.code, self.lanes = memory, memory.code, lanes
-        self.places = dict(inputs)
-        self.registers: dict[Expr, Value] = {}
-        self.destinations: dict[Expr, Place] = {}
-        self.overwrites: dict[Expr, bool] = {}
+class Program(Scope):
+    """One graph being written."""
 
     def run(self, outputs: Sequence[tuple[Expr, Place]]) -> None:
-        """Compute each output into its place, which no input may share."""
         roots = lower([node for node, _ in outputs])
         for root, (_, place) in zip(roots, outputs, strict=True):
             self.destinations.setdefault(root, place)
@@ -49,45 +42,6 @@ class Program:
                 place.store(self.scalar(root))
             elif root.size and self.place(root) is not place:
                 self.code.copy(place, self.place(root), root.size)
-
-    def nested(self, inputs: Iterable[tuple[Expr, Place]]) -> "Program":
-        """A program for one step of a loop in this one."""
-        return Program(self.memory, dict(inputs), self.lanes)
-
-    def allocate(self, node: Expr) -> Place:
-        self.places[node] = self.destinations.get(node) or self.memory.workspace(node.size)
-        return self.places[node]
-
-    def place(self, node: Expr) -> Place:
-        """Where a computed node is in memory."""
-        if node in self.places:
-            return self.places[node]
-        if node.op is CONST and node.value is not None:
-            self.places[node] = self.memory.data(node.value)
-        else:
-            self.allocate(node).store(self.registers[node])
-        return self.places[node]
-
-    def scalar(self, node: Expr) -> Value:
-        if node in self.registers:
-            return self.registers[node]
-        if node.op is CONST and node.value is not None:
-            return self.memory.number(node.value.item())
-        return self.places[node].load()
-
-    def accumulator(self, target: Expr) -> Place:
-        """The memory of a reduction or scatter, cleared on first use unless all of it is set."""
-        if target not in self.places:
-            most, least = 2, 0
-            if target.op is SCATTER and all(i.value is not None for _, i in parts_of(target)):
-                index = np.concatenate([np.ravel(np.asarray(i)) for _, i in parts_of(target)])
-                hits = np.bincount(index.astype(np.intp), minlength=target.size)
-                most, least = int(hits.max()), int(hits.min())
-            self.overwrites[target] = most == 1
-            place = self.allocate(target)
-            if (most, least) != (1, 1):
-                self.code.fill(place, -np.inf if target.op is MAX else 0.0, target.size)
-        return self.places[target]
 
     def _position(self, index: Expr) -> Value | int:
         if index.value is not None:
@@ -109,10 +63,8 @@ class Program:
         elif step.op.elementwise:
             args = [self.scalar(arg) for arg in step.args]
             self.registers[step] = maths.apply(step.op, args, self.memory.pointer_to)
-        elif step.op is SCAN:
-            write_scan(self, step)
-        elif step.op is RECURRENCE:
-            write_recurrence(self, step)
+        elif step.op in _WRITERS:
+            _WRITERS[step.op](self, step)
         elif is_small(step, self.lanes):
             write_matrices(self, step)
         else:

@@ -5,12 +5,9 @@ them takes three doublings (Hillis and Steele, 1986) and one wait. If that leave
 float, the plain loop runs from the start instead, so infinities and NaN keep their meaning.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,9 +18,7 @@ from ppl.graph.traversal import walk
 from ppl.native import maths
 from ppl.native.ir import REAL, TRUTH, Place, Value
 from ppl.native.schedule import lower
-
-if TYPE_CHECKING:
-    from ppl.native.program import Program
+from ppl.native.scope import Scope
 
 MOST_CARRIES = 3  # composing costs the cube of this
 LEAST = 1e-250  # a filter's unscaled state above this has lost nothing to underflow
@@ -31,7 +26,7 @@ LEAST = 1e-250  # a filter's unscaled state above this has lost nothing to under
 type Row = dict[int | None, Value]  # a Form, for a vector of steps
 
 
-def write_recurrence(outer: Program, node: Expr) -> None:
+def write_recurrence(outer: Scope, node: Expr) -> None:
     """Fill the node's memory with the history of each carry."""
     step: Step = node.params
     code, (count, length), result = outer.code, node.shape, outer.allocate(node)
@@ -58,7 +53,7 @@ def write_recurrence(outer: Program, node: Expr) -> None:
 class _Vectors:
     """Takes the steps a vector at a time."""
 
-    def __init__(self, outer: Program, step: Step, found: Linear) -> None:
+    def __init__(self, outer: Scope, step: Step, found: Linear) -> None:
         self.outer, self.code, self.width = outer, outer.code, outer.lanes
         self.step, self.found = step, found
         self.zero = self.code.literal(0.0, REAL, self.width)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, broadcast, gradient, substitute, walk
-from ppl.graph.loops.scan import SCAN
+from ppl.graph.loops.body import body_of
 from ppl.graph.rewrites.roll import rolled
 from ppl.native import Kernel
 from ppl.process import no_collection
@@ -115,6 +115,6 @@ class Kernels:
 
 def _operations(roots: Sequence[Expr]) -> int:
     nodes = walk(roots)
-    bodies = [node.params for node in nodes if node.op is SCAN]
-    looped = sum(body.steps * _operations(body.outputs) for body in bodies)
+    bodies = filter(None, map(body_of, nodes))
+    looped = sum(body.runs * _operations(body.outputs) for body in bodies)
     return sum(node.size for node in nodes if node.args) + 4 * len(nodes) + looped

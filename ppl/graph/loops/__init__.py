@@ -1,1 +1,1 @@
-"""Ops with a body: `ppl.scan` and the recurrences that small scans become."""
+"""Ops with a body: what they share, `ppl.scan`, and the recurrences that small scans become."""

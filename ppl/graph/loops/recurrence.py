@@ -15,36 +15,24 @@ from ppl.graph.arrays import broadcast, positions, take
 from ppl.graph.data import Array
 from ppl.graph.expr import Expr, Op, make, variable
 from ppl.graph.gradient import pull_back
+from ppl.graph.loops.body import Body, fresh
 from ppl.graph.loops.linear import affine_forms
 from ppl.graph.simplify import number
-from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, walk
+from ppl.graph.traversal import dependants, evaluate, substitute, walk
 
 
-class Local(str):
-    """The name of a step's input while the step is built: equal to no other name."""
-
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
-
-
-def fresh(shape: tuple[int, ...], name: str = "carry") -> Expr:
-    return variable(Local(name), shape)
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
+@dataclass(frozen=True, eq=False, repr=False)
+class Step(Body):
     """A closed graph of scalars, from the carries and then other inputs to the next carries.
 
     The node's arguments are the first carries, then a series or a scalar for each other input.
     Its value has a row for each carry, from before the first step to after the last.
     """
 
-    inputs: tuple[Expr, ...]
-    outputs: tuple[Expr, ...]
     backward: bool
 
     def __repr__(self) -> str:
-        return f"{self.backward} {[fingerprint([x]) for x in self.outputs]}"
+        return f"{self.backward} {super().__repr__()}"
 
 
 def recur(
@@ -62,8 +50,9 @@ def recur(
     used = [*updates.values(), *(arg for node in nodes for arg in node.args)]
     outer = [x for x in dict.fromkeys(used) if x not in inner and number(x) is None]
     closed = {x: variable(("step", i)) for i, x in enumerate([*updates, *outer])}
-    step = Step(tuple(closed.values()), tuple(_reshaped(list(updates.values()), closed)), backward)
-    shape = len(updates), len(next(iter(updates))) + 1
+    outputs, steps = _reshaped(list(updates.values()), closed), len(next(iter(updates)))
+    step = Step(tuple(closed.values()), tuple(outputs), steps, backward)
+    shape = len(updates), steps + 1
     history = make(RECURRENCE, [*(starts[carry] for carry in updates), *outer], shape, step)
     series, last = {}, {}
     for (carry, update), row in zip(updates.items(), positions(shape), strict=True):

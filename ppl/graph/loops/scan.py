@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate, chain
@@ -13,41 +12,43 @@ import numpy as np
 from ppl.errors import ModelError
 from ppl.graph.arrays import broadcast, end_to_end, pick, positions, reshape, scatter, take
 from ppl.graph.data import Array, Shape
-from ppl.graph.expr import Expr, Op, as_expr, make, variable
+from ppl.graph.expr import Expr, Op, as_expr, make
 from ppl.graph.gradient import pull_back
-from ppl.graph.loops.recurrence import fresh, recur
+from ppl.graph.loops.body import Body, close, fresh, traced
+from ppl.graph.loops.recurrence import recur
 from ppl.graph.loops.scalars import is_small, written_out
-from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, walk
-
-in_step: ContextVar[bool] = ContextVar("in_step", default=False)  # while a step is traced
+from ppl.graph.traversal import evaluate, substitute
 
 
-@dataclass(frozen=True, eq=False)
-class Body:
-    """One step, as a closed graph from (carries, xs, shared) to (updates, ys).
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Body):
+    """One step, from (carries, xs, shared) to (updates, ys).
 
-    The node's arguments follow `inputs`. Its value is flat: the last carries, then each stacked y.
+    The node's value is flat: the last carries, then each stacked y.
     """
 
-    carries: tuple[Expr, ...]
-    xs: tuple[Expr, ...]
-    shared: tuple[Expr, ...]
-    updates: tuple[Expr, ...]
-    ys: tuple[Expr, ...]
-    steps: int
+    carry_count: int
+    x_count: int
     backward: bool
 
     @property
-    def inputs(self) -> tuple[Expr, ...]:
-        return self.carries + self.xs + self.shared
+    def carries(self) -> tuple[Expr, ...]:
+        return self.inputs[: self.carry_count]
 
     @property
-    def outputs(self) -> tuple[Expr, ...]:
-        return self.updates + self.ys
+    def xs(self) -> tuple[Expr, ...]:
+        return self.inputs[self.carry_count :][: self.x_count]
+
+    @property
+    def ys(self) -> tuple[Expr, ...]:
+        return self.outputs[self.carry_count :]
+
+    def sources(self) -> dict[Expr, tuple[int, ...]]:
+        return {x: (i,) for i, x in enumerate(self.inputs) if i >= self.carry_count}
 
     @cached_property
     def result_shapes(self) -> list[Shape]:
-        return [c.shape for c in self.carries] + [(self.steps, *y.shape) for y in self.ys]
+        return [c.shape for c in self.carries] + [(self.runs, *y.shape) for y in self.ys]
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -57,7 +58,7 @@ class Body:
         return [take(flat, index) for index in end_to_end(self.result_shapes)]
 
     def __repr__(self) -> str:
-        return f"{self.steps} {self.backward} {[fingerprint([e]) for e in self.outputs]}"
+        return f"{self.runs} {self.backward} {super().__repr__()}"
 
 
 def scan(fn: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any) -> tuple[Any, Any]:
@@ -72,11 +73,7 @@ def scan(fn: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any) -> tuple
         raise ModelError(f"ppl.scan needs xs of one length along their first axis, not {shapes}.")
     carries = [fresh(x.shape) for x in inits]
     items = [fresh(x.shape[1:], "x") for x in series]
-    token = in_step.set(True)
-    try:
-        result = fn(_like(init, carries), _like(xs, items))
-    finally:
-        in_step.reset(token)
+    result = traced("the step of ppl.scan", fn, _like(init, carries), _like(xs, items))
     if not isinstance(result, tuple) or len(result) != 2:
         raise ModelError("The function given to ppl.scan must return a pair: (carry, y).")
     updates, ys = _items(result[0]), _items(result[1])
@@ -100,10 +97,6 @@ def _like(template: Any, items: list[Expr]) -> Any:
     return None if template is None else tuple(items) if isinstance(template, tuple) else items[0]
 
 
-def _numbered(kind: str, nodes: list[Expr]) -> tuple[Expr, ...]:
-    return tuple(variable((kind, i), node.shape) for i, node in enumerate(nodes))
-
-
 def _loop(
     carries: list[Expr],
     items: list[Expr],
@@ -112,16 +105,10 @@ def _loop(
     args: list[Expr],
     backward: bool,
 ) -> list[Expr]:
-    """Close the step over whatever does not change between steps, which is computed outside."""
-    outputs = updates + ys
-    inner = dependants(outputs, carries + items)
-    used = outputs + [arg for node in walk(outputs) if node in inner for arg in node.args]
-    outer = [node for node in dict.fromkeys(used) if node not in inner and node.value is None]
-    named = _numbered("carry", carries), _numbered("x", items), _numbered("shared", outer)
-    renaming = dict(zip(carries + items + outer, sum(named, ()), strict=True))
-    closed = tuple(substitute(outputs, renaming))
+    """The last carries and the stacked ys, given the first carries and the series in `args`."""
+    inputs, outputs, outer = close(updates + ys, carry=carries, x=items)
     steps = len(args[len(carries)])
-    body = Body(*named, closed[: len(updates)], closed[len(updates) :], steps, backward)
+    body = Scan(inputs, outputs, steps, len(carries), len(items), backward)
     if not steps:
         return args[: len(carries)] + [broadcast(0.0, (0, *y.shape)) for y in ys]
     if is_small(body.inputs + body.outputs):
@@ -129,9 +116,9 @@ def _loop(
     return body.unpack(make(SCAN, args + outer, (body.offsets[-1],), body))
 
 
-def _in_scalars(body: Body, args: list[Expr]) -> list[Expr]:
+def _in_scalars(body: Scan, args: list[Expr]) -> list[Expr]:
     """The same results from a recurrence, in which each element of the step is a series."""
-    n, m, steps = len(body.carries), len(body.xs), body.steps
+    n, m, steps = len(body.carries), len(body.xs), body.runs
     firsts = [[take(x, i) for i in range(x.size)] for x in args[:n] + args[n + m :]]
     carries = [[fresh((steps,)) for _ in range(x.size)] for x in body.carries]
     columns = [
@@ -158,10 +145,10 @@ def _joined(items: list[Expr], shape: Shape) -> Expr:
 
 
 def _evaluate(node: Expr, *args: Array) -> Array:
-    body: Body = node.params
+    body: Scan = node.params
     n, m = len(body.carries), len(body.xs)
-    carries, ys = list(args[:n]), [np.empty((body.steps, *y.shape)) for y in body.ys]
-    for t in range(body.steps)[:: -1 if body.backward else 1]:
+    carries, ys = list(args[:n]), [np.empty((body.runs, *y.shape)) for y in body.ys]
+    for t in range(body.runs)[:: -1 if body.backward else 1]:
         values = [*carries, *(x[t] for x in args[n : n + m]), *args[n + m :]]
         results = evaluate(body.outputs, dict(zip(body.inputs, values, strict=True)))
         carries = results[:n]
@@ -174,7 +161,7 @@ def _gradient(
     node: Expr, adjoint: Expr, wanted: Sequence[bool], masked: bool = True
 ) -> list[Expr | None]:
     """A loop the other way, which carries the adjoints of the carries and of the shared values."""
-    body: Body = node.params
+    body: Scan = node.params
     if body.backward:
         raise ModelError("ppl.scan has no second derivative.")
     n, m = len(body.carries), len(body.xs)
@@ -184,9 +171,9 @@ def _gradient(
     def like(nodes: Sequence[Expr]) -> list[Expr]:
         return [fresh(item.shape) for item in nodes]
 
-    items = like(body.carries + body.xs)
-    inputs = items + like(body.shared)
-    step = substitute(body.updates + body.ys[:y_count], dict(zip(body.inputs, inputs, strict=True)))
+    inputs = like(body.inputs)
+    items = inputs[: n + m]
+    step = substitute(body.outputs[: n + y_count], dict(zip(body.inputs, inputs, strict=True)))
     seeds = like(step)
     moving = [i for i in range(n, n + m) if wanted[i]]
     shared = [i for i in range(n + m, len(inputs)) if wanted[i]]
