@@ -10,16 +10,22 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl import checks
+from ppl.dsl.ambiguity import Ambiguities
 from ppl.dsl.inputs import containers_defer, owned
 from ppl.dsl.labels import Labels
 from ppl.dsl.models import Model
 from ppl.errors import ModelError, say
 from ppl.graph import Array, Expr, Shape, as_array, walk
 from ppl.graph.data import label_watcher
+from ppl.graph.expr import method_watcher
 from ppl.statements import Deterministic, Observed, Term, Unknown
 
 MAX_NODES = 500_000
 RESERVED = ("chain", "draw", "sample")  # ArviZ's own dimensions
+
+
+class _NameNeeded(BaseException):
+    """The function uses a name that was given out as spare, so it must be called again."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Draft:
 
     arguments: dict[str, Array]
     replay: Replay
+    avoid: set[str]  # the names that the function is known to use further on
+    derived: set[str] = field(default_factory=set)  # the names that `spare` has given out
     statements: dict[str, Term | Deterministic] = field(default_factory=dict)
     optional: set[Expr] = field(default_factory=set)  # unknowns that exist only if they are used
     coords: dict[str, Labels] = field(default_factory=dict)
@@ -45,12 +53,24 @@ class Draft:
     labelled: list[tuple[Any, Array]] = field(default_factory=list)
     nodes: dict[Expr, None] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.ambiguities = Ambiguities(self.labelled)
+
+    def spare(self, name: str) -> str:
+        """A name of our own making, with as many `_` after it as keep it apart from the user's."""
+        while any(name in taken for taken in (self.statements, self.coords, self.avoid)):
+            name += "_"
+        self.derived.add(name)
+        return name
+
     def claim(self, name: Any) -> None:
         """Refuse a name that a trace could not hold."""
         if not isinstance(name, str) or not name.strip() or "/" in name or name in (".", ".."):
             raise ModelError(f"{name!r} cannot be a name: use some text without a '/'.")
         if name in RESERVED:
             raise ModelError(f"The name {name!r} is taken by a dimension of every trace.")
+        if name in self.derived:
+            raise _NameNeeded(name)
         if name in self.statements or name in self.coords:
             kind = "dimension" if name in self.coords else "variable"
             raise ModelError(
@@ -60,6 +80,7 @@ class Draft:
     def depend(self, name: str, roots: list[Expr]) -> None:
         """Take in the values that a statement is given."""
         checks.require_no_nan(name, self.add(roots), self.arguments)
+        self.ambiguities.require_current(name, roots)
 
     def add(self, roots: list[Expr]) -> list[Expr]:
         """Take in some expressions, and return the nodes that are new."""
@@ -152,10 +173,22 @@ def trace(
 ) -> Model:
     """Call the function on copies of its arguments, so that it can be called again later."""
     arguments = inspect.signature(function).bind(*args, **options).arguments
-    draft = Draft(_numeric(arguments), replay or Replay())
+    avoid: set[str] = set()
+    while True:
+        draft = Draft(_numeric(arguments), replay or Replay(), avoid)
+        try:
+            _record(draft, function, args, options)
+        except _NameNeeded as needed:
+            avoid.update(needed.args)
+        else:
+            return _finish(draft, function, (args, options))
+
+
+def _record(draft: Draft, function: Callable[..., Any], args: Any, options: Any) -> None:
     with containers_defer():
         drafting = _draft.set(draft)
         watching = label_watcher.set(lambda data, values: draft.labelled.append((data, values)))
+        calling = method_watcher.set(draft.ambiguities.watch)
         try:
             function(*owned(args), **owned(options))
         except ValueError as error:  # NumPy hides our message when it stores into an array
@@ -165,7 +198,7 @@ def trace(
         finally:
             _draft.reset(drafting)
             label_watcher.reset(watching)
-    return _finish(draft, function, (args, options))
+            method_watcher.reset(calling)
 
 
 def _numeric(arguments: Mapping[str, Any]) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, scatter, variable
 from ppl.graph.arrays import BROADCAST, broadcast
 from ppl.graph.data import element, subscript
-from ppl.graph.expr import holds_expr
+from ppl.graph.expr import holds_expr, named
 from ppl.graph.loops.body import in_body
 from ppl.graph.traversal import substitute
 from ppl.statements import Deterministic, Observed, Term, Unknown
@@ -67,7 +67,7 @@ def prior(
 def _unknown(
     name: str, dist: Distribution, shape: Shape, dims: tuple[str, ...], ordered: bool = False
 ) -> Unknown:
-    value = variable(name, shape)
+    value = named(name, shape)
     support, density, normalised = dist.support, _log_density(name, dist, value), dist.proper
     if ordered:
         support = support.ordered()
@@ -130,9 +130,9 @@ def observe(
     if data is None:
         values = np.full(draft.shape_of(dims, dist.shape), np.nan)
     else:
-        named = () if dims is None or isinstance(dims, str) else tuple(dims)
-        transposed = named and set(getattr(data, "dims", ())) == set(named)
-        values = as_array(data.transpose(*named) if transposed else data, name)
+        order = () if dims is None or isinstance(dims, str) else tuple(dims)
+        transposed = order and set(getattr(data, "dims", ())) == set(order)
+        values = as_array(data.transpose(*order) if transposed else data, name)
     if draft.replay.simulate:
         values = np.full(values.shape, np.nan)
     _require_fit(name, dist, values.shape, "has data of")
@@ -148,7 +148,7 @@ def observe(
             f"{subscript(name, element(partial))} is partly missing, and {type(dist).__name__} "
             "takes it as one value. Mark all of it missing, or model its parts one by one."
         )
-    holes = variable(f"{name}_missing", (int(absent.sum()), *values.shape[absent.ndim :]))
+    holes = named(draft.spare(f"{name}_missing"), (int(absent.sum()), *values.shape[absent.ndim :]))
     result: Any = values
     if absent.any():
         known = (const(values[~gaps]), np.flatnonzero(~gaps))
@@ -189,7 +189,6 @@ def _offer_gaps(draft: Draft, holes: Expr, dist: Distribution, absent: Array) ->
     name = holes.params
     if not holes.size:
         return
-    draft.claim(name)
     rows = dist.select(absent.shape, np.flatnonzero(absent))
     if holes in draft.nodes:  # a series: samplers take a prior to be free of its own unknown
         term = Term(f"{name}_prior", _log_density(name, rows, holes), prior=True)

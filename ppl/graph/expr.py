@@ -8,6 +8,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -22,6 +23,9 @@ type Rule = Callable[..., Expr | None]
 OPS: dict[str, Op] = {}
 NUMPY: dict[str, Callable[..., Any]] = {}  # what each NumPy or SciPy function does to expressions
 RULES: dict[str, list[Rule]] = {}  # simplifications by op name, tried on each new node
+
+# Told the name, operands, options and result of a call to some methods, while a model is traced.
+method_watcher: ContextVar[Callable[..., None] | None] = ContextVar("methods", default=None)
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,19 @@ def _method(name: str, swap: bool = False) -> Callable[..., Expr]:
     return method
 
 
+def _watched(name: str, operator: bool = False) -> Callable[..., Expr]:
+    """A method that a model checks, since on numbers its meaning may depend on their container."""
+
+    def method(self: Expr, *args: Any, **options: Any) -> Expr:
+        operands = (self, *args)
+        result: Expr = NUMPY[name](*operands) if operator else _dispatch(name, operands, options)
+        if watcher := method_watcher.get():
+            watcher(name, operands, options, result)
+        return result
+
+    return method
+
+
 class Expr:
     """An array that depends on unknowns. Use it as you would a NumPy array.
 
@@ -101,6 +118,7 @@ class Expr:
     """
 
     __slots__ = ("__weakref__", "args", "op", "params", "shape", "size", "value")
+    __match_args__ = ("op", "args")
     __pandas_priority__ = 5000
 
     def __init__(self, op: Op, args: tuple[Expr, ...], shape: Shape, params: Any) -> None:
@@ -118,24 +136,30 @@ class Expr:
     __matmul__, __rmatmul__ = _method("matmul"), _method("matmul", swap=True)
     __and__ = __rand__ = _method("bitwise_and")
     __or__ = __ror__ = _method("bitwise_or")
+    __xor__ = __rxor__ = _method("bitwise_xor")
     __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("absolute")
-    __invert__, __getitem__ = _method("logical_not"), _method("getitem")
+    __invert__, __getitem__ = _method("invert"), _watched("getitem", operator=True)
+    __iadd__, __isub__ = _watched("add", operator=True), _watched("subtract", operator=True)
+    __imul__, __itruediv__ = _watched("multiply", operator=True), _watched("divide", operator=True)
+    __ipow__, __imod__ = _watched("power", operator=True), _watched("remainder", operator=True)
+    __ifloordiv__ = _watched("floor_divide", operator=True)
     __lt__, __le__ = _method("less"), _method("less_equal")
     __gt__, __ge__ = _method("greater"), _method("greater_equal")
     __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
-    sum, mean, prod, cumsum = _method("sum"), _method("mean"), _method("prod"), _method("cumsum")
-    max, min, std, var = _method("max"), _method("min"), _method("std"), _method("var")
-    all, any, clip, dot = _method("all"), _method("any"), _method("clip"), _method("dot")
-    ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
-    copy, cumprod, repeat = _method("copy"), _method("cumprod"), _method("repeat")
+    sum, mean, prod = _watched("sum"), _watched("mean"), _watched("prod")
+    max, min, std, var = _watched("max"), _watched("min"), _watched("std"), _watched("var")
+    all, any = _watched("all"), _watched("any")
+    cumsum, cumprod = _watched("cumsum"), _watched("cumprod")
+    clip, dot, round = _watched("clip"), _watched("dot"), _watched("round")
+    ravel, flatten, squeeze = _watched("ravel"), _watched("ravel"), _watched("squeeze")
+    copy, repeat = _watched("copy"), _watched("repeat")
 
     def astype(self, dtype: Any) -> Expr:
-        kind = np.dtype(dtype).kind
-        return self != 0 if kind == "b" else _method("trunc")(self) if kind in "iu" else self
+        return _method("astype")(self, dtype)
 
-    def reshape(self, *shape: Any) -> Expr:
-        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, order: str = "C") -> Expr:
+        return _watched("reshape")(self, shape[0] if len(shape) == 1 else shape, order=order)
 
     def transpose(self, *axes: Any) -> Expr:
         return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
@@ -154,17 +178,19 @@ class Expr:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Expr]:
-        return (self[i] for i in range(len(self)))
+        return (NUMPY["getitem"](self, i) for i in range(len(self)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         if "out" in options:
             raise ModelError("A NumPy array cannot hold an unknown: write a = a + b, not a += b.")
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return _dispatch(name, args, options)
+        genuine = isinstance(ufunc, np.ufunc)  # a user's own may share a name with NumPy's
+        return _dispatch(name if genuine else f"the compiled {name}", args, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        qualified = f"{function.__module__.removeprefix('numpy.')}.{function.__name__}"
-        return _dispatch(qualified if qualified in NUMPY else function.__name__, args, options)
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        name = name if name in NUMPY else name.removeprefix("linalg.")
+        return _dispatch(name, args, options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         advice = (
@@ -199,11 +225,6 @@ class Expr:
     def __repr__(self) -> str:
         return str(NUMPY["array2string"](self))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from ppl.graph.traversal import from_rows, to_rows
-
-        return from_rows, (to_rows([self]),)
-
 
 def _dispatch(name: str, args: Any, options: Any) -> Any:
     if name not in NUMPY:
@@ -213,7 +234,7 @@ def _dispatch(name: str, args: Any, options: Any) -> Any:
         )
     try:
         return NUMPY[name](*args, **options)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, LookupError) as error:
         raise ModelError(f"In {name}() on an unknown: {error}") from error
 
 
@@ -245,7 +266,12 @@ def _number(value: float, sign: float) -> Expr:
 
 
 def variable(name: Hashable, shape: Shape = ()) -> Expr:
-    """An input of the graph."""
+    """An input of the graph. Whatever its name, it is never one of a model's unknowns."""
+    return make(VARIABLE, (), shape, name)
+
+
+def named(name: str, shape: Shape = ()) -> Expr:
+    """The input that stands for a model's unknown. No other input has plain text for `params`."""
     return make(VARIABLE, (), shape, name)
 
 

@@ -23,7 +23,7 @@ def describe(x: Expr, depth: int = 4, binding: int = 0) -> str:
     """The top few levels of an expression, with `data` standing for any long array."""
     name = x.op.name
     if x.op is VARIABLE:
-        return str(x.params)
+        return " ".join(map(str, x.params)) if isinstance(x.params, tuple) else str(x.params)
     if x.op is CONST and x.value is not None:
         if x.ndim > 1 or x.size > 4:
             return "data"

@@ -1,10 +1,13 @@
-"""Local rewrites, tried on every node as it is made: cheaper forms, and numerically stable ones."""
+"""Local rewrites, tried on every node as it is made: cheaper forms, and numerically stable ones.
+
+In a pattern, `Expr(ops.exp, [u])` is a node with that op and those arguments.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from ppl.graph import ops
+from ppl.graph import arrays, ops
 from ppl.graph.arrays import (
     BROADCAST,
     MAX,
@@ -23,6 +26,7 @@ from ppl.graph.arrays import (
 )
 from ppl.graph.data import Array
 from ppl.graph.expr import CONST, OPS, RULES, Expr, Op, Rule, const, make
+from ppl.graph.traversal import walk
 
 # Ops that are finite wherever their arguments are.
 _TOTAL = {TAKE, SCATTER, SUM, BROADCAST, ops.add, ops.subtract, ops.negative, ops.multiply}
@@ -85,7 +89,7 @@ def _broadcast(node: Expr, x: Expr) -> Expr | None:
 @rule(ops.add)
 def _add(node: Expr, a: Expr, b: Expr) -> Expr | None:
     for x, y in ((a, b), (b, a)):
-        if number(y) == 0:
+        if number(y) == 0 and not is_truth(x):  # 0 + a truth value is a number, which can be added
             return x
         if y.op is ops.negative:
             return x - y.args[0]
@@ -94,32 +98,55 @@ def _add(node: Expr, a: Expr, b: Expr) -> Expr | None:
 
 @rule(ops.subtract)
 def _subtract(node: Expr, a: Expr, b: Expr) -> Expr | None:
-    if number(a) == 0:
-        return -b
-    if number(a) == 1 and b.op is ops.expit:
-        return ops.expit(-b.args[0])
-    if b.op is ops.negative:
-        return a + b.args[0]
+    match number(a), b.op, b.args:
+        case 0, _, _:
+            return -b
+        case 1, ops.expit, [u]:
+            return ops.expit(-u)
+        case 1, ops.subtract, [one, u] if number(one) == 1:
+            return u
+        case _, ops.negative, [u]:
+            return ops.add(a, u)
     return a if number(b) == 0 else None
 
 
 @rule(ops.negative, ops.absolute, ops.square)
 def _sign(node: Expr, x: Expr) -> Expr | None:
-    if x.op is ops.negative:
-        return x.args[0] if node.op is ops.negative else node.op(x.args[0])
-    if node.op is ops.square and x.op is ops.multiply:  # a Normal's scale, given as sqrt(variance)
-        a, b = x.args
-        if b.op is ops.divide and number(b.args[0]) == 1 and (root := b.args[1]).op is ops.sqrt:
-            return ops.square(a) * ops.where(root.args[0] < 0, np.nan, 1 / root.args[0])
-    return x.args[0] if node.op is ops.square and x.op is ops.sqrt and is_positive(x) else None
+    match node.op, x.op, x.args:
+        case ops.negative, ops.negative, [u]:
+            return u
+        case _, ops.negative, [u]:
+            return node.op(u)
+        case ops.square, ops.sqrt, [u] if is_positive(x):
+            return u
+        case ops.square, ops.multiply, [u, Expr(ops.divide, [one, Expr(ops.sqrt, [variance])])]:
+            if number(one) == 1:  # a Normal's scale, given as a root
+                return ops.square(u) * ops.where(variance < 0, np.nan, 1 / variance)
+    return None
 
 
 @rule(ops.multiply)
 def _multiply(node: Expr, a: Expr, b: Expr) -> Expr | None:
     for x, y in ((a, b), (b, a)):
-        if number(y) in (1, -1):
-            return x if number(y) == 1 else -x
+        if y.value is None:
+            continue
+        if number(y) == 1 and not is_truth(x):  # as in `_add`
+            return x
+        if number(y) == -1:
+            return -x
+        if not y.value.any() and _is_finite(x):
+            return const(0.0)
     return None
+
+
+def _is_finite(x: Expr) -> bool:
+    """Whether x is finite at finite inputs, short of overflow."""
+    return all(
+        np.isfinite(node.value).all()
+        if node.value is not None
+        else node.op in _TOTAL or node.op.name in ("variable", "exp", "matmul")
+        for node in walk([x])
+    )
 
 
 @rule(ops.times)
@@ -133,15 +160,18 @@ def _times(node: Expr, a: Expr, b: Expr) -> Expr | None:
 
 @rule(ops.divide)
 def _divide(node: Expr, a: Expr, b: Expr) -> Expr | None:
-    u = _one_plus(b) if number(a) == 1 else None
-    if u is not None and u.op is ops.exp and not _is_decay(u):
-        return ops.expit(-u.args[0])
+    match number(a), _one_plus(b):
+        case 1, Expr(ops.exp, [u]) if not _is_decay(u):
+            return ops.expit(-u)
     return a if number(b) == 1 else None
 
 
-def _is_decay(x: Expr) -> bool:
-    """Whether x is exp(-|.|), which the stable forms are themselves made of."""
-    return x.args[0].op is ops.negative and x.args[0].args[0].op is ops.absolute
+def _is_decay(exponent: Expr) -> bool:
+    """Whether this is -|x|, whose exp the stable forms are themselves made of."""
+    match exponent:
+        case Expr(ops.negative, [Expr(ops.absolute)]):
+            return True
+    return False
 
 
 @rule(ops.power)
@@ -177,48 +207,53 @@ def _unscaled(x: Expr) -> Expr | None:
 
 @rule(ops.log)
 def _log(node: Expr, x: Expr) -> Expr | None:
-    if x.op is ops.exp:
-        return x.args[0]
-    if x.op is ops.expit:
-        return -ops.softplus(-x.args[0])
-    if x.op is ops.ndtr:
-        return ops.log_ndtr(x.args[0])
-    if x.op is ops.sqrt:
-        return 0.5 * ops.log(x.args[0])
-    if x.op is TAKE and (x.args[0].size <= x.size or is_positive(x)):
-        return take(ops.log(x.args[0]), x.args[1])
-    if (u := _one_plus(x)) is not None:
-        return ops.log1p(u)
-    if x.op is ops.subtract and number(x.args[0]) == 1:
-        return ops.log1p(-x.args[1])
-    if x.op in (ops.multiply, ops.divide) and (is_positive(x) or _unscaled(x) is not None):
-        a, b = map(ops.log, x.args)
-        return a + b if x.op is ops.multiply else a - b
+    match x.op, x.args:
+        case ops.exp, [u]:
+            return u
+        case ops.expit, [u]:
+            return -ops.softplus(-u)
+        case ops.ndtr, [u]:
+            return ops.log_ndtr(u)
+        case ops.sqrt, [u]:
+            return 0.5 * ops.log(u)
+        case arrays.TAKE, [source, index] if source.size <= x.size or is_positive(x):
+            return take(ops.log(source), index)
+        case ops.add, _ if (rest := _one_plus(x)) is not None:
+            return ops.log1p(rest)
+        case ops.subtract, [one, u] if number(one) == 1:
+            return ops.log1p(-u)
+        case ops.multiply, [a, b] if is_positive(x) or _unscaled(x) is not None:
+            return ops.log(a) + ops.log(b)
+        case ops.divide, [a, b] if is_positive(x) or _unscaled(x) is not None:
+            return ops.log(a) - ops.log(b)
     return None
 
 
 @rule(ops.log1p)
 def _log1p(node: Expr, x: Expr) -> Expr | None:
-    if x.op is ops.exp and not _is_decay(x):
-        return ops.softplus(x.args[0])
-    if x.op is ops.negative and (p := x.args[0]).op is TAKE and p.args[0].size <= p.size:
-        return take(ops.log1p(-p.args[0]), p.args[1])
-    if x.op is ops.negative and (p := x.args[0]).op in (ops.expit, ops.ndtr):
-        return ops.log(p.op(-p.args[0]))
+    match x.op, x.args:
+        case ops.exp, [u] if not _is_decay(u):
+            return ops.softplus(u)
+        case ops.negative, [Expr(arrays.TAKE, [p, index])] if p.size <= x.size:
+            return take(ops.log1p(-p), index)
+        case ops.negative, [Expr(ops.expit | ops.ndtr as link, [u])]:
+            return ops.log(link(-u))
+        case ops.negative, [Expr(ops.subtract, [one, u])] if number(one) == 1:
+            return ops.log(u)
     return None
 
 
 @rule(ops.less, ops.less_equal)
 def _compare(node: Expr, a: Expr, b: Expr) -> Expr | None:
-    if number(a) == 0 and is_positive(b):
-        return const(1.0)
-    if number(a) == 0 and b.op is ops.sqrt:
-        return node.op(a, b.args[0])
-    if number(a) == 0 and (u := _unscaled(b)) is not None:
-        return node.op(a, u)
-    probability = a.args[0] if a.op is TAKE else a
-    if node.op is ops.less_equal and number(b) == 1 and probability.op in (ops.expit, ops.ndtr):
-        return const(1.0)
+    if number(a) == 0:
+        if is_positive(b):
+            return const(1.0)
+        if (u := b.args[0] if b.op is ops.sqrt else _unscaled(b)) is not None:
+            return node.op(a, u)
+    if node.op is ops.less_equal and number(b) == 1:
+        match a:
+            case Expr(ops.expit | ops.ndtr) | Expr(arrays.TAKE, [Expr(ops.expit | ops.ndtr), _]):
+                return const(1.0)
     return None
 
 
@@ -251,8 +286,9 @@ def _where(node: Expr, test: Expr, a: Expr, b: Expr) -> Expr | None:
 def _take(node: Expr, x: Expr, index: Expr) -> Expr | None:
     if not x.shape:
         return x
-    if x.op is BROADCAST and x.args[0].size == 1:
-        return reshape(x.args[0], ())
+    source = x.args[0] if x.args else x
+    if x.op is BROADCAST and source.size == 1:
+        return reshape(source, ())
     if index.value is None or x.op is CONST:
         return None
     at = index.value.astype(np.intp)
@@ -262,9 +298,9 @@ def _take(node: Expr, x: Expr, index: Expr) -> Expr | None:
         if x.op in (SUM, MAX, SCATTER):  # these write flat results, of any shape
             return make(x.op, x.args, node.shape, x.params)
     if x.op is BROADCAST:
-        return take(x.args[0], broadcast_positions(x.args[0].shape, x.shape).flat[at])
+        return take(source, broadcast_positions(source.shape, x.shape).flat[at])
     if x.op is TAKE:
-        return take(x.args[0], take(x.args[1], at))
+        return take(source, take(x.args[1], at))
     if x.op is SCATTER and len(x.args) < 64 and all(i.value is not None for i in x.args[1::2]):
         return _unscattered(x, at)
     return None
@@ -301,7 +337,8 @@ def _sum(node: Expr, x: Expr) -> Expr | None:
         return -make(SUM, x.args, node.shape, node.params)
     if x.op is not BROADCAST:
         return None
-    inner = reshape(x.args[0], (1,) * (x.ndim - x.args[0].ndim) + x.args[0].shape)
+    [source] = x.args
+    inner = reshape(source, (1,) * (x.ndim - source.ndim) + source.shape)
     repeats = np.prod([x.shape[axis] // inner.shape[axis] for axis in node.params])
     kept = collapsed(inner.shape, node.params) if node.size > 1 else ()
     summed = reshape(total(inner, node.params), kept) * repeats

@@ -16,7 +16,7 @@ from ppl.graph import evaluate, gradient, ops, total, variable
 from ppl.graph.expr import NUMPY, OPS
 from ppl.native import kernel, link
 
-ELEMENTWISE = [name for name, op in OPS.items() if NUMPY.get(name) is op]
+ELEMENTWISE = [name for name, op in OPS.items() if NUMPY.get(name) is op] + ["add", "divide", "log"]
 OWN = {  # the ops that NumPy and SciPy lack: their meaning, and their number of arguments
     "times": (lambda a, b: np.where(a == 0, 0, a * b), 2),
     "where": (np.where, 3),
@@ -167,7 +167,29 @@ CASES = {
     "squeeze": [(np.squeeze, (1, 3, 1))],
     "expand_dims": [(lambda x: np.expand_dims(x, 1), M)],
     "atleast_1d": [(np.atleast_1d, ())],
-    "atleast_2d": [(np.atleast_2d, V)],
+    "atleast_2d": [(np.atleast_2d, V), (lambda a, b: np.atleast_2d(a, KNOTS, b)[2], (), V)],
+    "atleast_3d": [(np.atleast_3d, M)],
+    "block": [
+        (lambda a, b: np.block([[a, np.ones((3, 1))], [KNOTS[:4], b]]), M, ()),
+        (lambda a: np.block([a, 1]), V),
+    ],
+    "sort": [
+        (np.sort, (67,)),
+        (np.sort, T),
+        (lambda x: np.sort(x, -3), T),
+        (lambda x: np.sort(x, None), M),
+    ],
+    "argsort": [(lambda x: np.argsort(np.round(x), 1, stable=True), T), (np.argsort, (1,))],
+    "matrix_power": [
+        (lambda x, n=n: np.linalg.matrix_power(x + np.eye(3) * 2, n), shape)
+        for n, shape in [(0, (2, 3, 3)), (1, SQUARE), (5, (2, 3, 3)), (-2, SQUARE)]
+    ],
+    "astype": [
+        (lambda x: (3 * x).astype(int), V),
+        (lambda x: (x > 0).astype(float) + (x > 0.5), V),
+    ],
+    "around": [(lambda x: np.around(100 * x, -1), V)],
+    "bitwise_xor": [(lambda x: (GROUPS > 1) ^ (x > 0), V)],
     "flip": [(lambda x: np.flip(x, 1), T)],
     "roll": [(lambda x: np.roll(x, 2), V)],
     "repeat": [(lambda x: np.repeat(x, [1, 0, 3], axis=0), M), (lambda x: x.repeat(3), ())],
@@ -211,7 +233,12 @@ CASES = {
     "logaddexp.reduce": [(np.logaddexp.reduce, T), (np.logaddexp.reduce, V)],
     "cumsum": [(np.cumsum, M), (lambda x: x.cumsum(-1), T), (lambda x: x.cumsum(1), T)],
     "cumprod": [(lambda x: x.cumprod(0), M)],
-    "diff": [(lambda x: np.diff(x, 2), V), (lambda x: np.diff(x, axis=0), T)],
+    "diff": [
+        (lambda x: np.diff(x, 2), V),
+        (lambda x: np.diff(x, axis=0), T),
+        (lambda x, a: np.diff(x, 2, 0, prepend=a, append=np.ones((2, 4))), M, ()),
+        (lambda a: np.diff(KNOTS, prepend=a), ()),
+    ],
     "norm": [(np.linalg.norm, M), (lambda x: np.linalg.norm(x, axis=1), T)],
     "any": [(lambda x: np.any(x > 0.8, axis=1), T)],
     "all": [(lambda x: np.all(x > -0.8, axis=1), T)],
@@ -219,7 +246,7 @@ CASES = {
     "bitwise_and": [(lambda x: (GROUPS > 1) & (x > 0), V)],
     "bitwise_or": [(lambda x: (GROUPS > 1) | (x > 0), V)],
     "clip": [(lambda x, a: np.clip(x, a, 0.9), M, ()), (lambda x: x.clip(max=0), V)],
-    "round": [(np.round, V), (lambda x: np.round(x, 2), V), (lambda x: (3 * x).astype(int), V)],
+    "round": [(np.round, V), (lambda x: x.round(2), V)],
     "select": [(lambda a, b: np.select([a > 0.5, a > 0], [b, 2 * a], -1), V, V)],
     "matmul": [(np.matmul, T, (4, 2)), (lambda x: KNOTS @ x, V)],
     "dot": [(np.dot, M, (4,)), (np.dot, (), M), (np.dot, T, (4, 2)), (np.dot, (3,), T)],
@@ -344,7 +371,7 @@ def test_roots_of_exact_zeros_have_a_gradient():
 @pytest.mark.parametrize(
     "function",
     [
-        np.sort,
+        np.median,
         np.where,
         lambda x: np.sum(x, where=GROUPS > 0),
         lambda x: np.linalg.norm(x, 1),

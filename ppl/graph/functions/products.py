@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.graph import ops
-from ppl.graph.arrays import positions, scatter, take
+from ppl.graph.arrays import broadcast, positions, scatter, take
 from ppl.graph.expr import Expr, as_expr
 from ppl.graph.functions import linalg
 from ppl.graph.functions.reductions import mean, sum_
@@ -22,6 +22,8 @@ def dot(a: Any, b: Any) -> Expr:
 
 def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Expr:
     """Give each operand an axis for every letter, multiply, and sum over the unwanted ones."""
+    if not isinstance(subscripts, str):
+        raise ValueError("give the subscripts first, as text")
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     letters = sorted(set(inputs) - set(",."))
     if not arrow:
@@ -76,10 +78,14 @@ def interp(x: Any, xp: Any, fp: Any) -> Any:
     x, xp, fp = as_expr(x), as_expr(xp), as_expr(fp)
     if len(xp) != len(fp):
         raise ValueError("xp and fp must have one length")
-    inside = ops.minimum(ops.maximum(x, xp[0]), xp[-1])
+    if xp.value is not None and (np.diff(xp.value) < 0).any():
+        raise ValueError("xp must increase")
+    if len(xp) == 1:
+        return broadcast(fp[0], x.shape)
     left = ops.position(sum_(x[..., None] >= xp[1:-1], -1), len(xp) - 1)
     (x0, x1), (f0, f1) = ((take(knots, left), take(knots[1:], left)) for knots in (xp, fp))
-    return f0 + (inside - x0) / (x1 - x0) * (f1 - f0)
+    between = f0 + (x - x0) / (x1 - x0) * (f1 - f0)
+    return ops.where(x < xp[0], fp[0], ops.where(x >= xp[-1], fp[-1], between))
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

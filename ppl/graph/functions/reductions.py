@@ -54,7 +54,7 @@ def _product(x: Expr, axes: tuple[int, ...]) -> Expr:
 
 def _variance(x: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Expr:
     squares = sum_(ops.square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
-    return ops.divide(squares, as_expr(x).size / max(squares.size, 1) - ddof)
+    return ops.divide(squares, max(as_expr(x).size / max(squares.size, 1) - ddof, 0))
 
 
 def _running(op: Op, start: float) -> Callable[..., Expr]:
