@@ -12,6 +12,7 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.errors import listed
 from ppl.graph import Array
+from ppl.trace.building import settings_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 R_HAT, ESS_PER_CHAIN = 1.01, 100
 FAR_APART = 1.1  # an R-hat that a run which is only a little short does not reach
 SHORTLIST = 24  # elements that get ArviZ's full diagnostics, for each sign of trouble
+FROZEN = 1e-6  # a range that is this small, beside the value and beside all chains', is no move
 _BATCHES = 10  # in each half of each chain
 
 
@@ -29,10 +31,13 @@ def problems(model: Model, trace: xr.DataTree) -> list[str]:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
         survey = _Survey(model, trace)
-    stuck = list(_stuck(survey))
-    mixing = [*stuck, *_disagreeing(survey), *_slow(survey)]
-    apart = bool(stuck) or survey.r_hat.max(initial=1) > FAR_APART
-    return [*mixing, *_improper(survey, apart), *_diverged(survey), *_saturated(survey)]
+        stuck, unmixed = list(_stuck(survey)), [*_disagreeing(survey), *_slow(survey)]
+        apart = survey.r_hat.max(initial=1) > FAR_APART
+        modes = list(_separate_modes(survey)) if apart and not stuck else []
+    improper = list(_improper(survey, bool(stuck) or (apart and not modes)))
+    causes = [*stuck, *modes, *improper]
+    remedy = causes or (_longer_run(survey) if unmixed else [])
+    return [*unmixed, *remedy, *_diverged(survey), *_saturated(survey)]
 
 
 class _Survey:
@@ -42,6 +47,8 @@ class _Survey:
         self.unknowns, self.posterior = model.unknowns, trace["posterior"].dataset
         self.shape = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
         self.stats = trace["sample_stats"].dataset if "sample_stats" in trace.children else {}
+        self.settings = settings_of(trace) if "settings" in trace.attrs else {}
+        self.options = self.settings.get("options", {})
         recorded = list(map(str, self.posterior))
         names = [name for name in recorded if name in model.unknowns] or recorded
         self.columns = {
@@ -53,7 +60,9 @@ class _Survey:
         worst = np.unique(np.argsort(-np.nan_to_num(signs, nan=-np.inf))[:, :SHORTLIST])
         self.worst = worst[~np.isnan(signs[0][worst])]  # without constants
         draws = [self.columns[k][..., i] for k, i in map(self.places.__getitem__, self.worst)]
-        self.r_hat, self.ess = _diagnose(np.array(draws, float))
+        self.draws = np.array(draws, float).reshape(-1, *self.shape)
+        self.continuous = np.array([x.dtype == float for x in draws], bool)
+        self.r_hat, self.ess = _diagnose(self.draws)
 
     def flag(self, name: str) -> Array:
         found = self.stats[name].values if name in self.stats else np.zeros(self.shape)
@@ -72,13 +81,18 @@ class _Survey:
 
 
 def _stuck(survey: _Survey) -> Iterator[str]:
-    moving = {k: v for k, v in survey.columns.items() if v.dtype == float and v.size}
-    halves = [values[:, survey.shape[1] // 2 :] for values in moving.values()]
-    still = np.all([(half == half[:, :1]).all((1, 2)) for half in halves], axis=0)
-    if halves and still.any():
+    """A chain that stays put in every continuous unknown, or in one that has other values too."""
+    late = slice(survey.shape[1] // 2, None)
+    moving = {k: v[:, late] for k, v in survey.columns.items() if v.dtype == float and v.size}
+    still = np.all([(half == half[:, :1]).all((1, 2)) for half in moving.values()], axis=0)
+    halves = survey.draws[..., late]
+    yardstick = np.minimum(abs(halves).max(2), np.ptp(halves, axis=(1, 2))[:, None])
+    frozen = (np.ptp(halves, axis=2) < FROZEN * yardstick) & survey.continuous[:, None]
+    if moving and (chains := np.flatnonzero(still | frozen.any(0))).size:
+        names = survey.listed(survey.worst[frozen.any(1)]) or listed(moving, 5)
         yield (
-            f"Chains {np.flatnonzero(still).tolist()} are stuck: {', '.join([*moving][:5])} never "
-            "moved. Try other init= values, or a larger tune=."
+            f"Chains {chains.tolist()} are stuck: {names} never moved. Look for a scale that is "
+            "nearly zero there, or a cliff in the density, and keep it away with the prior."
         )
 
 
@@ -87,21 +101,36 @@ def _disagreeing(survey: _Survey) -> Iterator[str]:
     limit = 1 + (R_HAT - 1) * np.log(max(len(survey.places), 100)) / np.log(100)
     if (order := np.argsort(-survey.r_hat)[: (survey.r_hat > limit).sum()]).size:
         listed = survey.listed(survey.worst[order], (f" ({x:.3f})" for x in survey.r_hat[order]))
-        yield (
-            f"The chains disagree: R-hat is above {limit:.4g} for {listed}. Use more draws= and "
-            "tune=. If it stays high, look for separate modes with az.plot_trace_dist."
-        )
+        yield f"The chains disagree: R-hat is above {limit:.4g} for {listed}."
 
 
 def _slow(survey: _Survey) -> Iterator[str]:
     (chains, count), ess = survey.shape, survey.ess
     if (order := np.argsort(ess)[: (ess < min(ESS_PER_CHAIN, count / 4) * chains).sum()]).size:
         listed = survey.listed(survey.worst[order], (f" ({x:.0f})" for x in ess[order]))
-        factor = int(np.ceil(1.5 * ESS_PER_CHAIN * chains / max(ess[order[0]], 1)))
+        yield f"The effective sample size is low for {listed}."
+
+
+def _separate_modes(survey: _Survey) -> Iterator[str]:
+    """Chains that are far apart, though each mixes well by itself."""
+    (chains, count), draws = survey.shape, survey.draws[survey.r_hat.argmax()]
+    own_ranks = draws.argsort(1, kind="stable").argsort(1)
+    if chains > 1 and _diagnose(own_ranks[None])[1][0] > chains * min(ESS_PER_CHAIN, count / 4) / 2:
+        proper = all(unknown.dist.proper for unknown in survey.unknowns.values())
         yield (
-            f"The effective sample size is low for {listed}. Use about {factor} times the draws=, "
-            "with thin= if memory is short."
+            "Each chain keeps to a region of its own, so a longer run will not help. See them with "
+            "az.plot_trace_dist. The sampler 'smc' weighs separate modes"
+            f"{'' if proper else ', given priors that are not flat'}."
         )
+
+
+def _longer_run(survey: _Survey) -> list[str]:
+    """R-hat passes reliably only at about four times the least effective sample size."""
+    (chains, count), thin = survey.shape, survey.settings.get("thin", 1)
+    factor = max(2, int(np.ceil(4 * ESS_PER_CHAIN * chains / max(survey.ess.min(), 1))))
+    if count < 10 * ESS_PER_CHAIN:
+        return [f"Run again with draws={factor * count}."]
+    return [f"Run again with thin={factor * thin}, which takes {factor} times as long."]
 
 
 def _improper(survey: _Survey, mixed_badly: bool) -> Iterator[str]:
@@ -118,19 +147,33 @@ def _diverged(survey: _Survey) -> Iterator[str]:
     if (diverging := survey.flag("diverging")).any():
         shifts = np.nan_to_num(survey.shifts)
         involved = np.argsort(-shifts)[: np.clip((shifts > shifts.max() / 2).sum(), 1, 3)]
+        remedy = _by_hand(survey) or (
+            "If the density ends there, put that limit in the prior, as with ppl.Truncated. "
+            "Otherwise a prior that keeps away from those values helps."
+        )
         yield (
             f"{diverging.sum()} of {diverging.size} transitions diverged, most often at unusual "
-            f"values of {survey.listed(involved)}. Try target_accept=0.95, or a tighter prior."
+            f"values of {survey.listed(involved)}. {remedy}"
         )
 
 
 def _saturated(survey: _Survey) -> Iterator[str]:
     if (share := survey.flag("reached_max_treedepth").mean()) > 0.05:
+        remedy = _by_hand(survey) or (
+            "Look for unknowns that the data cannot tell apart with az.plot_pair, or use "
+            f"max_treedepth={survey.options.get('max_treedepth', 10) + 2}."
+        )
         yield (
             f"{share:.0%} of transitions reached the maximum tree depth; slowest to move is "
-            f"{survey.listed(survey.worst[np.argsort(survey.ess)[:3]])}. Look for unknowns that "
-            "the data cannot tell apart with az.plot_pair, or raise max_treedepth=."
+            f"{survey.listed(survey.worst[np.argsort(survey.ess)[:3]])}. {remedy}"
         )
+
+
+def _by_hand(survey: _Survey) -> str:
+    """Advice to drop the options that stop NUTS from fitting itself to the posterior."""
+    names = ("centring", "metric", "step_size")
+    given = [f"{name}=" for name in names if survey.options.get(name) not in (None, "auto")]
+    return f"Leave out {' and '.join(given)}." if given else ""
 
 
 def _chunks(columns: Iterable[Array]) -> Iterable[Array]:

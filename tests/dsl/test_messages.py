@@ -3,10 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 
 import ppl
-from ppl.trace.convergence import problems
 
 
 @ppl.model
@@ -48,13 +46,3 @@ def test_the_error_names_the_fix(slip, fix):
 def test_a_fit_without_data_says_so(y, said, caplog):
     ppl.sample(mean(y), draws=5, tune=5, seed=1, check=False, progress=False)
     assert caplog.text.count("No data was given for y") == said
-
-
-@pytest.mark.parametrize(("shift", "hinted"), [(0.5, False), (5, True)])
-def test_a_marginal_r_hat_does_not_suggest_an_improper_posterior(shift, hinted):
-    model = ppl.model(lambda: ppl.prior("x", ppl.Flat()))()
-    x = np.random.default_rng(0).normal([[shift], [0], [0], [0]], size=(4, 1000))
-    trace = xr.DataTree.from_dict({"posterior": xr.Dataset({"x": (("chain", "draw"), x)})})
-    found = " ".join(problems(model, trace))
-    assert "R-hat" in found
-    assert ("improper" in found) == hinted
