@@ -1,13 +1,60 @@
-"""Settings of the whole process that ppl changes for a moment."""
+"""State of the whole process, safe to reach from many threads at once."""
 
 import functools
 import gc
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import importlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, _GeneratorContextManager, contextmanager
 from typing import Any
 
 
-@functools.cache
+def once[T](make: Callable[[], T]) -> Callable[[], T]:
+    """A value made on first use. Threads may race to make it, but all get the one that is kept.
+
+    `functools.cache` would hand each its own, and drop all but one while they are in use.
+    """
+    kept: list[T] = []
+
+    @functools.wraps(make)
+    def get() -> T:
+        if not kept:
+            kept.append(make())
+        return kept[0]
+
+    return get
+
+
+def loaded(module: str) -> Any:
+    """A module if anything has imported it, or else None. It waits for an import under way."""
+    return importlib.import_module(module) if sys.modules.get(module) else None
+
+
+def _shared(setting: Callable[[], Any]) -> Callable[[], "_GeneratorContextManager[None]"]:
+    """A setting that the first thread to enter makes, and the last to leave undoes."""
+    lock, undo, inside = threading.RLock(), ExitStack(), 0
+
+    @contextmanager
+    @functools.wraps(setting)
+    def enter() -> Iterator[None]:
+        nonlocal inside
+        with lock:
+            if not inside:
+                undo.enter_context(setting())
+            inside += 1
+        try:
+            yield
+        finally:
+            with lock:
+                inside -= 1
+                if not inside:
+                    undo.close()
+
+    return enter
+
+
+@once
 def _blas() -> Any:
     import scipy.linalg  # noqa: F401  (so that its BLAS is loaded, and found)
     from threadpoolctl import ThreadpoolController
@@ -15,11 +62,13 @@ def _blas() -> Any:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+@_shared
+def one_blas_thread() -> Any:
     """Chains fill the cores already, and a BLAS result can depend on its number of threads."""
-    return _blas().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    return _blas().limit(limits=1, user_api="blas")
 
 
+@_shared
 @contextmanager
 def no_collection() -> Iterator[None]:
     """Compiling makes many objects, and looking for cycles takes up to a third of its time."""

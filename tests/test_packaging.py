@@ -24,7 +24,7 @@ def test_plugins_use_only_public_names():
                     private.append(f"{path.name}: .{node.attr}")
             for module, name in used:
                 if module.partition(".")[0] == "ppl" and not (
-                    module in ("ppl", "ppl.graph", "ppl.target", "ppl.testing")
+                    module in ("ppl", "ppl.graph", "ppl.native", "ppl.target", "ppl.testing")
                     and name in importlib.import_module(module).__all__
                 ):
                     private.append(f"{path.name}: {module}.{name}")

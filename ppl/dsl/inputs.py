@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import sys
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppl.graph import Expr, as_expr
+from ppl.process import loaded
 
 
 def owned(value: Any) -> Any:
@@ -79,7 +79,7 @@ def _wider(dtype: Any) -> str | None:
 
 
 def _is(value: Any, library: str, name: str) -> bool:
-    return library in sys.modules and isinstance(value, getattr(sys.modules[library], name))
+    return bool(module := loaded(library)) and isinstance(value, getattr(module, name))
 
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne and or".split()  # noqa: SIM905
@@ -100,9 +100,9 @@ def containers_defer() -> Iterator[None]:
     protocol to stop them. Operations that involve no unknown are passed through untouched.
     """
     classes = [
-        getattr(sys.modules[library], name)
+        getattr(module, name)
         for library, names in _CONTAINERS.items()
-        if library in sys.modules
+        if (module := loaded(library))
         for name in names
     ]
     methods = [f"__{name}__" for name in _OPERATORS] + ["dot", "__array_ufunc__"]

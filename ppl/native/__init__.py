@@ -1,5 +1,14 @@
-"""From a graph to fused, vectorised machine code."""
+"""From a graph to fused, vectorised machine code; and `lanes` and `blas`, for compiled samplers."""
+
+import importlib
+from typing import Any
 
 from ppl.native.kernel import Frame, Kernel
 
-__all__ = ["Frame", "Kernel"]
+__all__ = ["Frame", "Kernel", "blas", "lanes"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("blas", "lanes"):  # they load Numba, which is slow to import
+        return importlib.import_module(f"ppl.native.jitted.{name}")
+    raise AttributeError(f"module 'ppl.native' has no attribute {name!r}")

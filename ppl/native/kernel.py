@@ -20,13 +20,16 @@ from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
 from ppl.native.link import has_avx512, host_lanes, link
 from ppl.native.memory import Memory, address_of, aligned
 from ppl.native.program import Program
+from ppl.process import once
 
 _FLOAT = np.dtype(np.float64)
 BLOCK = 256  # points that a batched kernel takes at once
 MANY = 8192  # points that are worth compiling one for
 
+# LLVM leaves spilled vectors unaligned, and one that straddles two pages can double a loop's time.
 _KERNEL = """
-define double @kernel(ptr %x, ptr %out, ptr %frame) nounwind "min-legal-vector-width"="512" {{
+define double @kernel(ptr %x, ptr %out, ptr %frame) nounwind alignstack(64)
+  "min-legal-vector-width"="512" {{
 {body}
 }}
 {declarations}
@@ -60,7 +63,7 @@ end:
 """
 
 
-@functools.cache
+@once
 def _batch() -> tuple[Any, Any]:
     library = link(_BATCH)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(library["kernel"]), library

@@ -2,14 +2,17 @@
 
 import functools
 import itertools
+import os
 import threading
 from typing import Any
+
+from ppl.process import once
 
 _lock = threading.RLock()
 _names = itertools.count()
 
 
-@functools.cache
+@once
 def _llvm() -> Any:
     import llvmlite.binding as llvm
 
@@ -18,13 +21,26 @@ def _llvm() -> Any:
     return llvm
 
 
-@functools.cache
-def _host() -> tuple[Any, Any, str]:
-    llvm = _llvm()
-    features = llvm.get_host_cpu_features().flatten()
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        llvm.get_host_cpu_name(), features, opt=1, reloc="pic", codemodel="small", jit=True
+def target_machine(triple: str, cpu: str = "", features: str = "") -> Any:
+    """A code generator whose code may lie at any distance from its constants and its callees.
+
+    The linker places each section wherever there is room, and a large array can come between two.
+    "jitdefault" is the large code model, and on Windows the object format that the linker reads.
+    """
+    target = _llvm().Target.from_triple(triple)
+    return target.create_target_machine(
+        cpu, features, opt=1, reloc="static", codemodel="jitdefault", jit=True
     )
+
+
+@once
+def _host() -> tuple[Any, Any, str]:
+    """Numba's variables choose another processor for kernels, as they do for the samplers."""
+    llvm = _llvm()
+    cpu = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
+    features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
+    features = os.environ.get("NUMBA_CPU_FEATURES", features)
+    machine = target_machine(llvm.get_process_triple(), cpu, features)
     return machine, llvm.create_lljit_compiler(suppress_errors=True), features
 
 

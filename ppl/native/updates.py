@@ -1,22 +1,16 @@
 """Call the updates of a sweep through a table of addresses, so one compiled loop serves all."""
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, is_jitted
 
 from ppl.caching import jit
 from ppl.graph import Array
-from ppl.native.bridge import from_handle, target_type
+from ppl.native.bridge import from_handle
+from ppl.native.jitted.calls import call, entry_point, pointer
 from ppl.native.memory import address_of
-
-VECTOR = types.float64[::1]
-ARGUMENTS = (target_type, VECTOR, VECTOR, numba.typeof(np.random.default_rng(0)), types.boolean)
 
 # A row of the table. Each of its arrays takes two columns: address, then length.
 FUNCTION, HANDLE, TRANSFORMED, SLOTS, X, STATE, SCRATCH, STATS = 0, 1, 2, 3, 5, 7, 9, 11
@@ -36,7 +30,7 @@ class Sweep:
     ) -> None:
         arrays = slots.astype(float), x, state, np.empty(slots.size), state[:stats]
         spans = [number for array in arrays for number in (address_of(array), array.size)]
-        self.rows.append([_address(function), target.handle, target.transform, *spans])
+        self.rows.append([entry_point(function), target.handle, target.transform, *spans])
         self.held.append((function, target, x, state, arrays))
 
     def run(self, count: int, rng: np.random.Generator, tuning: bool) -> tuple[Array, Array]:
@@ -65,46 +59,9 @@ class Sweep:
         return points, stats
 
 
-def _address(function: Callable[..., Any]) -> int:
-    """Where a Numba function's code for ARGUMENTS lies; 0 if it has to be called from Python."""
-    if not is_jitted(function):
-        return 0
-    dispatcher: Any = function
-    if ARGUMENTS not in dispatcher.overloads:
-        dispatcher.compile(ARGUMENTS)
-    found = dispatcher.overloads[ARGUMENTS]
-    if found.objectmode or found.signature.return_type != types.none:
-        return 0
-    return int(found.library.get_pointer_to_function(found.fndesc.llvm_func_name))
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _call(context: Any, address: Any, target: Any, x: Any, state: Any, rng: Any, flag: Any) -> Any:
-    """A call by Numba's own convention, so that an exception passes through."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        convention = context.call_conv
-        kind = convention.get_function_type(types.none, ARGUMENTS)
-        function = builder.inttoptr(args[0], kind.as_pointer())
-        status, _ = convention.call_function(builder, function, types.none, ARGUMENTS, args[1:])
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return context.get_dummy_value()
-
-    return types.none(types.int64, *ARGUMENTS), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer(context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(types.float64)(types.int64), generate
-
-
 @jit
 def _array(table: Array, i: int, column: int) -> Any:
-    return numba.carray(_pointer(table[i, column]), table[i, column + 1])
+    return numba.carray(pointer(table[i, column]), table[i, column + 1])
 
 
 @jit
@@ -145,7 +102,7 @@ def _sweeps(
             target = from_handle(table[i, HANDLE])
             _enter(table, i, values)
             x, state = _array(table, i, X), _array(table, i, STATE)
-            _call(table[i, FUNCTION], target, x, state, rng, tuning)
+            call(table[i, FUNCTION], target, x, state, rng, tuning)
             _leave(table, i, values)
             for value in _array(table, i, STATS):
                 stats[n, column] = value

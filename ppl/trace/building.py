@@ -15,6 +15,7 @@ from ppl.dsl import Model
 from ppl.dsl.labels import Labels
 from ppl.errors import ModelError
 from ppl.graph import Array
+from ppl.process import loaded
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -74,7 +75,7 @@ def data_groups(model: Model) -> dict[str, xr.Dataset]:
 @functools.cache
 def versions() -> dict[str, str]:
     names = ("numpy", "scipy", "numba", "llvmlite", "xarray")
-    found = {name: sys.modules[name].__version__ for name in names if name in sys.modules}
+    found = {name: module.__version__ for name in names if (module := loaded(name))}
     return {"python": sys.version.split()[0], "ppl": metadata.version("pluggable-ppl"), **found}
 
 

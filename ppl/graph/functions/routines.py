@@ -8,40 +8,13 @@ import math
 from typing import Any
 
 from numba import carray, types
-from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
 
 from ppl.caching import c_function, jit
+from ppl.native.jitted.blas import address_of as address_of
+from ppl.native.jitted.blas import fortran
 
 N, T, U, LEFT = map(ord, "NTUL")
 routine = c_function("void(CPointer(CPointer(float64)), CPointer(int64))")
-
-
-def address_of(name: str) -> int:
-    """Where SciPy keeps a BLAS or LAPACK function."""
-    library = "blas" if name in ("dgemm", "dtrsm") else "lapack"
-    return int(get_cython_function_address(f"scipy.linalg.cython_{library}", name))
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def fortran(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call with everything by reference. Return the last argument, if it is an integer (info)."""
-
-    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointers, info = [], None
-        for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True):
-            if isinstance(kind, types.Array):
-                pointers.append(context.make_array(kind)(context, builder, value).data)
-            elif isinstance(kind, types.Integer):
-                info = cgutils.alloca_once_value(builder, builder.trunc(value, cgutils.int32_t))
-                pointers.append(info)
-            else:
-                pointers.append(cgutils.alloca_once_value(builder, value))
-        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [p.type for p in pointers])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), pointers)
-        return builder.load(info)
-
-    return types.int32(address, arguments), write
 
 
 @jit
@@ -127,8 +100,9 @@ def slogdet(buffers: Any, sizes: Any) -> None:
     for k in range(count):
         _copy(lu, a[k])
         sign, size = 0.0 if fortran(getrf, (n, n, lu, n, pivots, 0)) else 1.0, 0.0
+        stride = 2 if pivots[1] == 0 else 1  # pivots count from 1, so 0 is half of a 64-bit one
         for i in range(n):
-            sign = -sign if (lu[i, i] < 0) != (pivots[i] != i + 1) else sign
+            sign = -sign if (lu[i, i] < 0) != (pivots[stride * i] != i + 1) else sign
             size += math.log(abs(lu[i, i]))
         result[k, 0], result[k, 1] = sign, size
 

@@ -1,0 +1,138 @@
+"""Numba's dispatcher and disk cache, made quick to load and never out of date."""
+
+import contextlib
+import functools
+import pickle
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+from numba.core import ccallback, entrypoints, sigutils
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
+from numba.cpython import hashing  # noqa: F401
+from numba.extending import register_jitable
+
+from ppl.native.jitted.stamps import Sources
+from ppl.process import no_collection
+
+_MATHS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+# A cache file was cut short, or names a class that an upgrade has moved.
+_UNREADABLE = (EOFError, pickle.UnpicklingError, ImportError, AttributeError)
+
+
+def compiled(function: Any, allocate: bool, inner: bool, inline: bool) -> Any:
+    """What `ppl.jit` makes of a function."""
+    options = {"_nrt": allocate, "inline": "always" if inline else "never", **_MATHS}
+    in_file = function.__code__.co_filename == function.__globals__.get("__file__")
+    if inner and in_file:
+        function.py_func = function  # as on a compiled function
+        # Passing arrays to a function takes a third of a small model's NUTS step, so LLVM inlines.
+        return register_jitable(**options, forceinline=not allocate)(function)
+    options |= {"nopython": True, "nogil": True, "no_cfunc_wrapper": True}
+    kind = Dispatcher if in_file else Interactive
+    result = kind(function, locals={}, targetoptions=options)
+    return _with_cache(result, function) if in_file else result
+
+
+def c_callback(function: Any, signature: str) -> Any:
+    """The function as C would call it. Its `address` is valid while it is held."""
+    result = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, dict(_MATHS))
+    with _compiling():
+        _with_cache(result, function).compile()
+    return result
+
+
+def _with_cache(owner: Any, function: Any) -> Any:
+    with contextlib.suppress(RuntimeError):  # no source file, or nowhere to write: no cache
+        owner._cache = _Cache(function)
+    return owner
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for the user's own `numba.njit`: our loops cannot run as Python."""
+    with global_compiler_lock, no_collection():
+        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = disabled
+
+
+class Dispatcher(CPUDispatcher):  # type: ignore[misc]
+    def compile(self, signature: Any) -> Any:
+        with _compiling():
+            return super().compile(signature)
+
+
+class Interactive(Dispatcher):
+    """A function in a notebook or at a prompt, where what it reads can be defined again."""
+
+    sources: Sources | None = None
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if self.sources and self.sources.changed():
+            self._refresh()
+        return super().__call__(*args, **options)
+
+    def compile(self, signature: Any) -> Any:
+        self._refresh()
+        return super().compile(signature)
+
+    def _refresh(self) -> None:
+        with global_compiler_lock:
+            if not self.sources or self.sources.changed():
+                self._make_finalizer()()
+                self._reset_overloads()
+                self.sources = Sources(self.py_func)
+
+
+class _Files(IndexDataCacheFile):  # type: ignore[misc]
+    """Numba writes an entry's index before its code. A kill or a race can pair them wrongly."""
+
+    def save(self, key: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs only the next process a wait
+            super().save(key, (key, data))
+
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(*_UNREADABLE):
+            if (found := super().load(key)) and found[0] == key:
+                return found[1]
+        return None
+
+    def _load_index(self) -> Any:
+        with contextlib.suppress(*_UNREADABLE):
+            return super()._load_index()
+        return {}
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _Files
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return signature, codegen.magic_tuple(), Sources(self._py_func).digest()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all of its compiler. Finished code needs only the symbols of
+        # the runtime, of hashing and of extensions.
+        rtsys.initialize(context)
+        entrypoints.init_all()
+        found = None
+        with self._guard_against_spurious_io_errors():
+            found = self._load_overload(signature, context)
+        if found is None:
+            _explain_wait()
+        return found
+
+
+@functools.cache
+def _explain_wait() -> None:
+    print(
+        "ppl: compiling a new sampler or step. This happens once per installation.", file=sys.stderr
+    )

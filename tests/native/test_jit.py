@@ -1,0 +1,83 @@
+"""`ppl.jit` never runs code that is out of date, and compiles no more than it must."""
+
+import os
+
+import numpy as np
+from helpers import output_of, start_python
+
+import ppl
+
+PLUGIN = """
+import helpers, ppl
+from constants import SCALE
+
+@ppl.jit
+def by_module(x):
+    return helpers.f(x)
+
+@ppl.jit
+def by_constant(x):
+    return SCALE * x
+"""
+HELPERS = """
+import constants, ppl
+
+@ppl.jit(inner=True)
+def f(x):
+    return constants.TABLE[1] * x
+"""
+
+
+def test_the_disk_cache_follows_content(tmp_path):
+    def run():
+        script = "import plugin; print(plugin.by_module(1.0), plugin.by_constant(1.0))"
+        out, err = output_of(start_python(script, PYTHONPATH=tmp_path, PYTHONDONTWRITEBYTECODE=1))
+        return out.split(), "compiling" in err
+
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    (tmp_path / "helpers.py").write_text(HELPERS)
+    for k in (2.0, 3.0):
+        constants = f"import numpy\nSCALE = {k}\nTABLE = numpy.full(2, {k})"
+        (tmp_path / "constants.py").write_text(constants)
+        assert run() == ([str(k)] * 2, True)
+    for path in tmp_path.glob("*.py"):
+        os.utime(path, (1e9, 1e9))  # as in a layer of a container's image
+    assert run() == (["3.0"] * 2, False)
+    for path in tmp_path.glob("__pycache__/*by_constant*.nbi"):
+        path.write_bytes(b"")
+    assert run() == (["3.0"] * 2, True)
+
+
+def test_a_notebook_may_define_a_helper_or_constant_again():
+    cells = {"__name__": "__main__", "ppl": ppl, "SCALE": 2.0}
+    exec("@ppl.jit(inner=True)\ndef helper(x): return SCALE * x", cells)
+    exec("@ppl.jit\ndef update(target, x, state, rng, tuning): x[0] = helper(1.0)", cells)
+
+    @ppl.model
+    def one():
+        ppl.prior("x", ppl.Normal(0, 1))
+
+    def sampled():
+        sampler = ppl.as_sampler(lambda block: ppl.Update(cells["update"], block.target()))
+        return ppl.sample(one(), sampler, draws=1, tune=0, chains=1, check=False)["posterior"]["x"]
+
+    assert sampled() == 2
+    cells["SCALE"] = 3.0
+    assert cells["helper"](1.0) == 3
+    assert sampled() == 3
+    exec("@ppl.jit\ndef helper(x): return SCALE + x", cells)
+    cells["update"](one().compile(), x := np.zeros(1), x, np.random.default_rng(), False)
+    assert x[0] == 4
+
+
+def test_samplers_work_with_numbas_jit_disabled():
+    script = """
+        import numba, ppl
+        model = ppl.model(lambda: ppl.prior("x", ppl.Normal(3, 0.01)))()
+        for name in ("nuts", "mh", "gibbs"):
+            print(float(ppl.sample(model, name, chains=1, check=False)["posterior"]["x"].mean()))
+        assert ppl.jit(lambda x: -x.sum())(model.flatten({"x": -2})) == 2
+        assert not hasattr(numba.njit(lambda: 0), "py_func")
+    """
+    out, _ = output_of(start_python(script, NUMBA_DISABLE_JIT=1))
+    np.testing.assert_allclose(list(map(float, out.split())), [3, 3, 3], atol=0.01)
