@@ -23,6 +23,7 @@ from ppl.dsl import (
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
 from ppl.forward import log_likelihood, predict, sample_prior
 from ppl.graph import blackbox, logsumexp, scan, softmax
+from ppl.optimise.curvature import curvature
 from ppl.optimise.estimates import Mode, find_map, find_mle, find_modes
 from ppl.optimise.starts import find_start
 from ppl.run.contract import Chain, Draws, Run
@@ -50,6 +51,7 @@ __all__ = [
     "as_sampler",
     "blackbox",
     "constant",
+    "curvature",
     "deterministic",
     "dim",
     "draw_noise",  # noqa: F405  (see __getattr__)

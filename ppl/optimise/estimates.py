@@ -1,6 +1,5 @@
 """Point estimates, and the search for a density's separate modes."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,8 @@ from ppl.dsl import Model, Target
 from ppl.dsl.models import require_model
 from ppl.errors import ModelError, SamplingError
 from ppl.graph import Array
-from ppl.optimise.climbing import Mode, Summit, climb
+from ppl.optimise.polishing import Mode, Summit, polish
+from ppl.optimise.search import Search
 from ppl.optimise.starts import find_start
 from ppl.process import one_blas_thread
 from ppl.target.transforms import unconstrained_without_jacobian, without_priors
@@ -18,6 +18,7 @@ from ppl.target.transforms import unconstrained_without_jacobian, without_priors
 __all__ = ["Mode", "find_map", "find_mle", "find_modes"]
 
 MOST_CLIMBS = 64
+EFFORT = 8  # times that of the search before a run, since here it is the whole job
 NEGLIGIBLE = 30  # a mode whose log mass is this far below the largest is left out
 _WAY = np.linspace(0, 1, 24)[:, None]
 
@@ -57,7 +58,9 @@ def _maximum(model: Model, form: str, init: Mapping[str, Any] | None) -> dict[st
             "Use ppl.find_map or ppl.sample, or leave it out of the model."
         )
     rng = np.random.default_rng(0)
-    x = _search(target, [find_start(target, rng, init)] if init else _starts(target, rng))[0].x
+    x = _polished(target, [find_start(target, rng, init)] if init else _tops(target, rng, None))[
+        0
+    ].x
     for slot in np.flatnonzero(abs(x) > 10):  # a bound is infinitely far away: try the bound itself
         moved = np.where(np.arange(len(x)) == slot, 800 * np.sign(x), x)
         x = moved if target.logp(moved) >= target.logp(x) - 1e-13 and abs(x[slot]) < 800 else x
@@ -74,34 +77,20 @@ def find_modes(
     """
     if not target.transform:
         raise ModelError("find_modes needs an unconstrained target: use model.compile().")
-    modes = _search(target, [find_start(target, rng, init), *_starts(target, rng)])
+    modes = _polished(target, _tops(target, rng, init))
     masses = np.array([mode.logp + np.linalg.slogdet(mode.scale)[1] for mode in modes])
     return [mode for mode, m in zip(modes, masses, strict=True) if m > masses.max() - NEGLIGIBLE]
 
 
-def _starts(target: Target, rng: np.random.Generator) -> list[Array]:
-    """Points at many distances from a valid one, and from the priors. The best come early."""
-    count, first = max(8, min(512, 8192 // target.dim)), find_start(target, rng)
-    points = first + rng.normal(size=(count, target.dim)) * 10 ** rng.uniform(-1, 1, (count, 1))
-    natural = target.constrain(points)
-    for name, unknown in target.model.unknowns.items():
-        values = natural[name][count // 4 :]
-        if unknown.dist.proper:
-            with contextlib.suppress(ValueError):  # it depends on an unknown, or has no draws
-                draws = unknown.dist.sample(rng, values.shape)
-                values[:] = np.sort(draws) if unknown.ordered else draws
-        elif unknown.support.elementwise:
-            values *= 10 ** rng.uniform(-1, 3, values.shape)
-    points = target.unconstrain(np.hstack([v.reshape(count, -1) for v in natural.values()]))
-    points = np.vstack([first, points[np.isfinite(points).all(1)]])
-    points = points[np.isfinite(heights := target.logp(points))]
-    ranked = np.argsort(-heights[np.isfinite(heights)])
-    order = np.column_stack([ranked, rng.permutation(len(points))]).ravel()
-    return [points[i] for i in dict.fromkeys(order)]
+def _tops(target: Target, rng: np.random.Generator, init: Mapping[str, Any] | None) -> list[Array]:
+    """Where the search's climbs ended, highest first, without those that cannot matter."""
+    basins = sorted(Search(target, rng, [init], True).run(EFFORT), key=lambda basin: -basin.logp)
+    floor = max(basin.log_mass for basin in basins) - NEGLIGIBLE - target.dim
+    return [basins[0].x, *(basin.x for basin in basins[1:] if basin.log_mass > floor)]
 
 
-def _search(target: Target, starts: list[Array]) -> list[Mode]:
-    """Climb from each start that a valley parts from all known modes, while that finds new ones."""
+def _polished(target: Target, starts: list[Array]) -> list[Mode]:
+    """Polish each start that a valley parts from all known modes, while that finds new ones."""
     summits: list[Summit] = []
     failed: list[Summit] = []
     repeats = 0
@@ -112,7 +101,7 @@ def _search(target: Target, starts: list[Array]) -> list[Mode]:
                 break
             if (crest := _crest(target, start, summits)) is None:
                 continue
-            summit = climb(target, crest)
+            summit = polish(target, crest)
             new = not summit.fault and _crest(target, summit.x, summits) is not None
             repeats = 0 if new else repeats + 1
             if new or summit.fault:

@@ -1,15 +1,20 @@
-"""The search for a point where the posterior is finite."""
+"""Places to start from, and the search for one where the posterior is finite."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ppl.distributions.supports import REAL
 from ppl.dsl import Target, Unknown
 from ppl.errors import ModelError, SamplingError
 from ppl.graph import Array, Expr, as_expr, evaluate
+from ppl.optimise import feasibility
 
 ATTEMPTS = 200
+PLAIN_ATTEMPTS = 10  # before any at other distances
+REPAIR_EVERY = 40  # attempts: a repair compiles a kernel, so chance goes first
 
 
 def find_start(
@@ -17,26 +22,12 @@ def find_start(
     rng: np.random.Generator,
     init: Mapping[str, Any] | None = None,
     gradient: bool = False,
-    candidates: int = 1,
 ) -> Array:
     """A random point of a whole-model target with a finite density, and if asked, gradient.
 
-    The unknowns named in `init` have exactly the values given. Of several `candidates`, it takes
-    the first that is not vastly worse than the best: the worst lead into modes with no mass.
+    The unknowns named in `init` have exactly the values given.
     """
-    return starts(target, rng, init, gradient, candidates)[0]
-
-
-def starts(
-    target: Target,
-    rng: np.random.Generator,
-    init: Mapping[str, Any] | None,
-    gradient: bool,
-    candidates: int,
-) -> list[Array]:
-    """`find_start`'s point, and the best of the other candidates, if there is a finite one."""
     model = target.model
-    free = target if target.transform else model.compile()
     given = {} if init is None else init
     names = [name for name in model.unknowns if name in given]
     model.join(given, names)  # refuses wrong names and shapes
@@ -44,20 +35,22 @@ def starts(
     for name, value in fixed.items():
         if model.unknowns[name].support.discrete and (value != np.rint(value)).any():
             raise ModelError(f"{name} is discrete, so its init must be whole numbers, not {value}.")
-    fault = ""
+    direct = target.transform and not (fixed or target.discrete.any())
     for attempt in range(1 if len(fixed) == len(model.unknowns) else ATTEMPTS):
-        if fixed or attempt or free is not target or target.discrete.any():
-            point = _adjusted(free, _near_centre(free, rng, attempt), fixed, rng, attempt)
-            rows = target.unconstrain(point)[None]
+        repair = attempt % REPAIR_EVERY == REPAIR_EVERY - 1
+        if direct and attempt % 2 == 0:
+            point, x = None, _near_home(target, rng, attempt)
         else:
-            point, rows = None, _near_centre(target, rng, attempt, candidates)
-        logp, slopes = target.logp_and_grad(rows) if gradient else (target.logp(rows), rows)
-        first = (logp >= logp.max() - 3 * target.dim - 20).argmax()
-        x, numbers = rows[first].copy(), rows[first] + slopes[first]
-        if np.isfinite(logp[first]) and np.isfinite(numbers).all():
-            logp[first] = -np.inf
-            return [x, rows[logp.argmax()].copy()] if np.isfinite(logp.max()) else [x]
-        fault = fault or _explain(target, point or target.constrain(x), numbers)
+            free = model.compile()
+            point = _adjusted(free, _near_home(free, rng, attempt), fixed, rng, attempt)
+            point = feasibility.repaired(model, point, fixed) if repair else point
+            x = target.unconstrain(point)
+        logp, slopes = target.logp_and_grad(x) if gradient else (target.logp(x), x)
+        if np.isfinite(logp) and np.isfinite(x + slopes).all():
+            return x
+        if not attempt:
+            first = point or target.constrain(x), x + slopes
+    fault = _explain(target, *first)
     if len(fixed) == len(model.unknowns):
         raise SamplingError(f"The run cannot start at init: {fault}.")
     raise SamplingError(
@@ -66,20 +59,47 @@ def starts(
     )
 
 
+def scattered(target: Target, rng: np.random.Generator, count: int) -> Array:
+    """Rows of an unconstrained target. Every fourth is from the unit box, and most from the priors.
+
+    The rest are from wider boxes, since a prior may be flat, or may conflict with the data.
+    """
+    centre, spread = target.home
+    points, turn = spread * rng.uniform(-2, 2, (count, target.dim)), np.arange(count)[:, None] % 8
+    decades = rng.random((count, 1)) * (turn % 4 > 0)
+    for name, unknown in target.posterior.unknowns.items():
+        if name in target.posterior.standardised:
+            continue
+        own, support = points[:, target.slices[name]], unknown.support
+        own *= 10 ** (decades * (3 if support is REAL and not unknown.dist.proper else 1))
+        own += centre[target.slices[name]]
+        if unknown.dist.proper and support.elementwise and unknown.inputs <= {unknown.value}:
+            with contextlib.suppress(ValueError):  # it has no way to draw
+                draws = unknown.dist.sample(rng, (count, *unknown.shape))
+                draws = support.unconstrain(np.sort(draws) if unknown.ordered else draws)
+                draws = draws.reshape(own.shape)
+                np.copyto(own, draws, where=np.isfinite(draws) & (turn % 4 > 0) & (turn != 3))
+    return np.where(target.discrete, np.rint(points), points) if target.discrete.any() else points
+
+
 def _explain(target: Target, point: Mapping[str, Any], values: Array) -> str:
     names = [name for name, slots in target.slices.items() if not np.isfinite(values[slots]).all()]
-    return target.model.explain(point) or (
+    if fault := target.model.explain(point):
+        return f"{fault}{feasibility.cause(target.model, point)}"
+    return (
         f"{', '.join(names) or 'the point'} is on the edge of its support or has no finite gradient"
     )
 
 
-def _near_centre(target: Target, rng: np.random.Generator, attempt: int, *count: int) -> Array:
+def _near_home(target: Target, rng: np.random.Generator, attempt: int) -> Array:
     """Within 2 of zero, or of a known prior location. Later attempts try other distances."""
-    x = rng.uniform(-2, 2, (*count, target.dim))
-    if attempt >= 10:
-        x *= np.exp(rng.uniform(-5, 3))
     centre, spread = target.home
-    return np.asarray(centre + spread * x)
+    x = spread * rng.uniform(-2, 2, target.dim)
+    if attempt < PLAIN_ATTEMPTS:
+        return np.asarray(centre + x)
+    if attempt % 4 == 0:  # the coefficients of unscaled predictors must be tiny
+        return np.asarray((centre + x) * 0.1 ** (attempt / 4))
+    return np.asarray(centre + x * np.exp(rng.uniform(-5, 3)))
 
 
 def _adjusted(

@@ -28,8 +28,8 @@ class Chain:
     `x` is one point of `target`, or a batch of at most `room` rows; `stats` is a dict with a value
     for each. The first `tune` draws are warm-up, and no batch reaches past it. A statistic named
     "proposal" is a point too, and goes to the trace's `proposals` group. `state` is a dict of
-    arrays that is saved with the trace, and is filled when a run resumes. `spare` may be a second
-    random start; it is None if the user chose where to start.
+    arrays that is saved with the trace, and is filled when a run resumes. `widths` is a first guess
+    at each slot's standard deviation, given the others.
     """
 
     model: Model
@@ -42,7 +42,7 @@ class Chain:
     state: dict[str, Array] = field(default_factory=dict)
     shared: Shared = field(default_factory=Shared, repr=False)
     save_warmup: bool = False
-    spare: Array | None = None
+    widths: Array | float = 1.0
 
     @property
     def attrs(self) -> dict[str, Any]:

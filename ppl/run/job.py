@@ -1,7 +1,7 @@
 """Everything that fixes a run's draws, checked and settled before it starts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,15 @@ from ppl.dsl import Model, Target, Unknown
 from ppl.errors import ModelError, SamplingError, listed, require_count
 from ppl.graph import Array, Expr, walk
 from ppl.graph.blackbox import BLACKBOX
+from ppl.optimise.survey import Survey, survey
+from ppl.process import one_blas_thread
 from ppl.run.machine import require_memory
 from ppl.run.registry import NEEDS, Entry
 from ppl.statements import Deterministic
 
 RECOVERY_STREAM = 2**31  # past any child that a sampler spawns from its generator
+SEARCH_STREAM = 2**30  # past any chain
+FEW_SLOTS = 10  # up to here, differences cost a search less than compiling a gradient does
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Job:
     init: Any
     save_warmup: bool
     var_names: Sequence[str]
+    survey: Survey | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("draws", 0), ("tune", 0), ("chains", 1), ("thin", 1)):
@@ -140,6 +145,20 @@ class Job:
         nothing = np.zeros((0, target.dim))
         (target.logp_and_grad if "gradient" in self.needs else target.logp)(nothing)
         self.record(target, nothing, self.recovery_rng(0), None)
+
+    def surveyed(self) -> "Job":
+        """This job with the search for the mass done, unless its chains have no use for one."""
+        target, inits = self.target(), [init for init in self.inits if init]
+        placed = len(inits) == self.chains and "jumps" not in self.needs
+        if placed or not self.sampler.markov:
+            return self
+        target = target if target.transform else self.model.compile()
+        if target.discrete.any():  # a basin would hold only for one set of discrete values
+            return self
+        target.vectorise, gradient = False, "gradient" in self.needs or target.dim > FEW_SLOTS
+        distinct = list({id(init): init for init in inits}.values())
+        with one_blas_thread():
+            return replace(self, survey=survey(target, self.rng(SEARCH_STREAM), distinct, gradient))
 
 
 def as_seed(seed: Any) -> int:

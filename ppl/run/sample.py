@@ -95,6 +95,7 @@ def sample(
         law = "the prior and the factors" if model.factors else "the prior"
         say(f"No data was given for {listed(model.observed)}, so these draws follow only {law}.")
     began, steps = time.perf_counter(), job.target().posterior.plan
+    job = job.surveyed()
     plan = {"plan": "\n".join(steps)} if steps else {}
 
     def build(result: Result) -> xr.DataTree:
@@ -135,11 +136,17 @@ def sample(
             RuntimeWarning,
             stacklevel=2,
         )
-    return _checked(model, tree) if check and job.sampler.markov else tree
+    return (
+        _checked(model, tree, job.survey.problems if job.survey else ())
+        if check and job.sampler.markov
+        else tree
+    )
 
 
-def _checked(model: Model, tree: xr.DataTree) -> xr.DataTree:
-    if tree["posterior"].sizes["draw"] and (problems := convergence.problems(model, tree)):
+def _checked(model: Model, tree: xr.DataTree, known: Sequence[str] = ()) -> xr.DataTree:
+    if tree["posterior"].sizes["draw"] and (
+        problems := [*known, *convergence.problems(model, tree)]
+    ):
         warnings.warn("\n".join(problems), ConvergenceWarning, stacklevel=3)
     return tree
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ppl.graph import Array
 from ppl.graph.blackbox import raise_pending
-from ppl.optimise.starts import starts
 from ppl.run.contract import Chain, Shared
 from ppl.run.job import Job
+from ppl.run.placing import start_of, widths_of, with_jumps
 from ppl.run.records import Record, checked
 from ppl.trace.snapshots import Snapshot
 
@@ -40,9 +40,8 @@ class Walker:
     def _begin(self) -> Chain:
         job, target, rng = self.job, self.target, self.job.rng(self.index)
         state: dict[str, Array] = {}
-        spares: list[Array] = []
         if self.resume is None:
-            start, *spares = starts(target, rng, job.inits[self.index], "gradient" in job.needs, 32)
+            start = start_of(job, self.index, target, rng)
         else:
             start, state = self.resume.position.copy(), _copied(self.resume.state)
             rng.bit_generator.state = self.resume.rng
@@ -60,9 +59,10 @@ class Walker:
             state=state,
             shared=self.shared,
             save_warmup=job.save_warmup,
-            spare=spares[0] if spares else None,
+            widths=widths_of(job, self.index, target),
         )
-        self.generator = job.sampler.function(self.chain, **job.options)
+        draws = job.sampler.function(self.chain, **job.options)
+        self.generator = with_jumps(job, self.chain, draws, new=self.resume is None)
         return self.chain
 
     def advance(self, goal: int) -> None:

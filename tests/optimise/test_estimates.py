@@ -122,7 +122,7 @@ def test_the_highest_peak_wins_unless_init_says_where():
 def test_modes_come_with_their_widths():
     modes = ppl.find_modes(model_of(three_peaks).compile(), np.random.default_rng(0))
     np.testing.assert_allclose([mode.x[0] for mode in modes], [100, -40, 0], atol=1e-5)
-    np.testing.assert_allclose([mode.scale[0, 0] for mode in modes], [0.1, 0.1, 2], rtol=0.45)
+    np.testing.assert_allclose([mode.scale[0, 0] for mode in modes], [0.1, 0.1, 2], rtol=1e-3)
 
 
 def separated(y):

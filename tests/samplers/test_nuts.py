@@ -162,20 +162,6 @@ def test_a_state_with_another_layout_is_refused():
         next(nuts(chain))
 
 
-def test_a_second_start_avoids_a_low_hill_unless_init_chose_it():
-    @ppl.model
-    def hills():
-        x = ppl.prior("x", ppl.Flat())
-        ppl.factor("hills", 2 * abs(x) - x**2 / np.where(x > 0, 200, 30))
-
-    def lost(**options):
-        trace = ppl.sample(hills(), chains=300, tune=40, draws=1, seed=0, check=False, **options)
-        return (trace.posterior["x"] < 0).mean()
-
-    assert lost() < 0.35  # half of the starts lead left, so at most a quarter of the pairs do
-    assert lost(init={"x": -30}) > 0.9  # a long step in warm-up can hop the valley
-
-
 def test_rank_follows_the_evidence():
     rng = np.random.default_rng(0)
     loadings = rng.normal(size=(60, 2))

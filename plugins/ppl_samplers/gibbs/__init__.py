@@ -60,9 +60,13 @@ def gibbs(
     yield from sweeps(replace(chain, tune=chain.tune - trial), np.inf)
 
 
+def _needs(model: ppl.Model, options: Mapping[str, Any]) -> list[str]:
+    return ["natural"] if options.get("steps") else ["natural", "jumps"]
+
+
 @ppl.hookimpl
 def register_samplers(register: Callable[..., None]) -> None:
-    register("gibbs", gibbs, needs="natural")
+    register("gibbs", gibbs, needs=_needs)
 
 
 @ppl.hookimpl

@@ -18,6 +18,7 @@ from ppl_samplers.supports import require_movable, slot_bounds
 ACCEPTANCE = 0.35  # near the best for steps that avoid zero (Yang and Rodríguez 2013)
 DEGREES = 8.0  # of the jumps' Student t
 MOST_VALUES = 2000
+FEWEST = 20  # draws that say anything of the posterior's shape
 
 # Where each window of warm-up ends, as a share of it. The chain may still be far from the mass in
 # the early ones, where its draws say less about the posterior's shape than the curvature does.
@@ -114,15 +115,14 @@ def adaptive(chain: ppl.Chain) -> Iterator[tuple[Array, Array, dict[str, Array]]
     target, x, dim = chain.target, chain.start, chain.target.dim
     slots = _slots(target)
     rounds = np.array([1 + (dim > 5), 0])
-    first = Moves(np.eye(dim), np.eye(dim), np.zeros(dim), np.ones(dim), rounds)
+    first = Moves(np.eye(dim), np.eye(dim), np.zeros(dim), np.ones(dim) * chain.widths, rounds)
     saved = zip(Moves.__annotations__, first, strict=True)
     moves = Moves(*(chain.state.setdefault(name, array) for name, array in saved))
-    logp = np.array([target.logp(x)])
 
     def batch(count: int, gain: float) -> tuple[Array, Array, dict[str, Array], Array]:
         points, proposals = np.empty((2, count, dim))
         out = points, proposals, np.empty(count, bool), np.empty(count)
-        _draws(target, x, logp, moves, slots, gain, chain.rng, out)
+        _draws(target, x, np.array([target.logp(x)]), moves, slots, gain, chain.rng, out)
         steps = np.full(count, moves.counts[0] * (dim + moves.counts[1]))
         return points, proposals, {"accepted": out[2], "n_steps": steps}, out[3]
 
@@ -134,40 +134,55 @@ def adaptive(chain: ppl.Chain) -> Iterator[tuple[Array, Array, dict[str, Array]]
             points, proposals, stats, jumps = batch(min(chain.room, left), gain)
             window.append(points)
             done, landed = done + len(points), landed + jumps.sum()
+            if done == chain.tune:  # the state must be final when the last draw is handed over
+                _settle(moves, np.concatenate(window), landed)
             yield points, proposals, stats
-        if sum(map(len, window)) >= (4 if share in EARLY else 20):
-            _learn(target, x, moves, np.concatenate(window), landed, share)
-            logp[0] = target.logp(x)
+        if done < chain.tune and sum(map(len, window)) >= (4 if share in EARLY else FEWEST):
+            # Draws from several modes show how far apart those are, and not the shape of any.
+            local = share in EARLY or "modes" in chain.attrs
+            _learn(target, x, moves, np.concatenate(window), landed, share, local)
     while True:
         yield batch(chain.room, 0.0)[:3]
 
 
 def _learn(
-    target: ppl.Target, x: Array, moves: Moves, points: Array, landed: float, share: float
+    target: ppl.Target,
+    x: Array,
+    moves: Moves,
+    points: Array,
+    landed: float,
+    share: float,
+    local: bool,
 ) -> None:
-    """Improve the moves at the end of a window."""
+    """Improve the moves at the end of a window: from its draws or, if `local`, the curvature."""
     free = ~target.discrete
     square, count = np.ix_(free, free), int(free.sum())
     rounds, jumps = moves.counts
     if share > LATE[0]:
         moves.counts[0] = learning.rounds_needed(points, rounds)
-    if share == 1 or not count:
-        rate = landed / max(len(points) * rounds * jumps, 1)
-        moves.counts[1] = jumps if rate > 0.01 else 0
+    if not count:
         return
     directions = moves.directions[free] * (moves.scales[free, None] / 2)
     recentred = share >= EARLY[2] and learning.recentre(target, points)
     x[:], moves.centre[:] = points[-1], points.mean(0)
-    if share in EARLY or recentred:
+    if local or recentred:
         directions = learning.from_curvature(target, x, directions)
     found = directions[:, free]
-    if share in LATE:
+    if not local:
         found = learning.from_draws(points[:, free], found)
         rate = (landed + 1) / (len(points) * rounds * jumps + 1) if jumps else 0.3
         moves.counts[1] = min(np.ceil(1 / rate), count)
     if np.isfinite(found).all() and np.linalg.slogdet(found)[0]:
         moves.directions[square], moves.inverse[square] = found, np.linalg.inv(found).T
         moves.scales[free] = 2.0
+
+
+def _settle(moves: Moves, points: Array, landed: float) -> None:
+    """Fix the rounds in a draw, and drop the jumps if they hardly ever land."""
+    if len(points) >= FEWEST:
+        rounds, jumps = moves.counts
+        useful = landed > 0.01 * len(points) * rounds * jumps
+        moves.counts[:] = learning.rounds_needed(points, rounds), jumps * useful
 
 
 def _slots(target: ppl.Target) -> tuple[Array, Array, Array]:

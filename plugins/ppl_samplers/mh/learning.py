@@ -12,18 +12,13 @@ GOAL = 2.5  # draws for each independent one
 @np.errstate(all="ignore")
 def from_curvature(target: ppl.Target, x: Array, directions: Array) -> Array:
     """Directions in which the posterior near x is uncorrelated, by differences along these."""
-    steps, n = 0.5 * directions, len(directions)
-    bends, here = np.zeros((n, n)), target.logp(x)
-    for i in range(n):
-        pairs = steps[i] + steps[: i + 1]
-        pairs[i] = steps[i]
-        bends[i, : i + 1] = 2 * here - target.logp(x + pairs) - target.logp(x - pairs)
-    own = np.diag(bends)  # a' H a; the others are (a + b)' H (a + b)
-    mixed = np.tril(bends - own - own[:, None], -1) / 2
+    steps = 0.5 * directions
+    bends = ppl.curvature(target, x, steps, gradient=False)
+    own = np.diag(bends)
     if not (np.isfinite(bends).all() and (abs(own) > 1e-9).all()):
         return directions
     size = np.sqrt(abs(own))
-    values, vectors = np.linalg.eigh((mixed + np.diag(own)) / size / size[:, None])
+    values, vectors = np.linalg.eigh(bends / size / size[:, None])
     found = (vectors / np.sqrt(np.maximum(abs(values), 1e-4))).T @ (steps / size[:, None])
     return np.asarray(found)
 

@@ -31,14 +31,11 @@ def nuts(
     `centring` is "auto", or a fixed weight from 0 (non-centred) to 1 (centred), or a dict of
     weights by name, with 0 for the rest.
     """
-    target, x = chain.target, chain.start.copy()
+    target, x = chain.target, chain.start
     state = new_state(target, chain.tune, metric, target_accept, max_treedepth, step_size)
     if chain.state:
         state = resumed(chain.state["nuts"], target.dim)
     rows = state[s.HEADER :].reshape(-1, padded(x.size))
-    if chain.spare is not None:
-        state[s.SPARE], first = True, int(state[s.WINDOW])
-        rows[first, : x.size], rows[first + 1] = chain.spare, rows[s.SCALE]
     while True:
         wanted = s.STATS if chain.save_warmup or state[s.COUNT] >= state[s.TUNE] else {}
         if target.adaptive and state[s.COUNT] == state[s.NEXT_FIT] and state[s.COUNT]:
@@ -117,7 +114,13 @@ def _passes(model: ppl.Model, options: Mapping[str, Any]) -> list[Pass] | None:
 
 @ppl.hookimpl
 def register_samplers(register: Any) -> None:
-    register("nuts", nuts, tune=400, needs=("gradient", "continuous", "centring"), passes=_passes)
+    register(
+        "nuts",
+        nuts,
+        tune=400,
+        needs=("gradient", "continuous", "centring", "jumps"),
+        passes=_passes,
+    )
 
 
 @ppl.hookimpl

@@ -38,7 +38,6 @@ EXTRA = 30  # gradients that warm-up used outside the tree, to add to the next d
 DIVERGENCES = 31  # in the settled part of warm-up
 WARPS = 32  # how many coordinates are warped
 USUAL_DEPTH = 33  # the mean depth of trees since the last fit
-SPARE = 34  # whether the window's first rows hold a second start, and its scales
 HEADER = 40
 
 # The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.

@@ -11,7 +11,7 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl_samplers.nuts import state as s
-from ppl_samplers.nuts.climb import ROUND, climb, vast
+from ppl_samplers.nuts.climb import ROUND, climb
 from ppl_samplers.nuts.lanes import copy
 from ppl_samplers.nuts.metric import fit
 from ppl_samplers.nuts.tree import GAIN, GRADIENT, PULL
@@ -48,15 +48,8 @@ def refit(target: ppl.Target, x: Array, state: Array, rows: Array) -> None:
     done, capacity = int(state[s.COUNT]), int(state[s.CAPACITY])
     learn_metric = state[s.WANTED_RANK] != s.FROZEN
     if done < CLIMB_UNTIL * state[s.TUNE] and learn_metric:
-        rounds, height = climb(target, x, rows[s.SCALE])
+        rounds, _ = climb(target, x, rows[s.SCALE])
         state[s.EXTRA] += 1 + rounds * ROUND
-        if state[s.SPARE] and not done:  # one climb may end on a low hill, with no mass
-            spare, scale = rows[int(state[s.WINDOW])][: x.size], rows[int(state[s.WINDOW]) + 1]
-            more, other_height = climb(target, spare, scale)
-            state[s.EXTRA] += 1 + more * ROUND
-            if other_height > height + vast(x.size):
-                copy(spare, x)
-                copy(scale, rows[s.SCALE])
         if rounds > 1:  # what came before no longer applies
             state[s.FIRST], state[s.RANK], state[s.WARPS] = done, 0, 0
     age = done - int(state[s.FIRST])

@@ -1,4 +1,4 @@
-"""From a starting point to a local maximum of a target, whatever the units of its unknowns.
+"""From near a maximum to its last digits, even at a kink or on a bound; or why there is none.
 
 Each round measures the density's width along each coordinate, turns the axes to match its
 curvature, and hands the resulting well-scaled problem to scipy.optimize.
@@ -11,10 +11,10 @@ import numpy as np
 
 from ppl.dsl import Target
 from ppl.graph import Array, as_expr
+from ppl.optimise.curvature import STEPS, principal_axes, reach
 
 ROUNDS = 40
 MOST_TURNED = 500  # with more unknowns than this, a dense Hessian costs more than it saves
-_STEPS = 2.0 ** np.arange(-6, 4)
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,18 @@ class Mode:
 
 @dataclass(frozen=True)
 class Summit(Mode):
-    """Where a climb ended. If that is no maximum, `fault` says why, and `slots` where."""
+    """Where polishing ended. If that is no maximum, `fault` says why, and `slots` where."""
 
     fault: str = ""
     slots: Any = ()
 
 
-def climb(target: Target, start: Array) -> Summit:
+def polish(target: Target, start: Array) -> Summit:
     """Go uphill until nothing gains."""
     x, widths, moving = start.copy(), np.ones(target.dim), np.flatnonzero(~target.discrete)
     bounded = np.zeros(target.dim, bool)
     for name, own in target.slices.items():
-        support = target.model.unknowns[name].support
+        support = target.posterior.unknowns[name].support
         ends = (as_expr(end).value for end in (support.lower, support.upper))
         finite = any(end is None or np.isfinite(end).any() for end in ends)
         bounded[own] = finite and support.elementwise and not support.discrete
@@ -48,7 +48,7 @@ def climb(target: Target, start: Array) -> Summit:
         # The others settle first, or a discrete value would be judged where it does not belong.
         for slot in range(target.dim) if round_ else moving.tolist():
             widths[slot] = _scan(target, x, slot, widths[slot], bounded[slot])
-        scale = _turned(target, x, widths, moving)
+        scale = principal_axes(target, x, widths) if target.dim <= MOST_TURNED else np.diag(widths)
         x = _optimised(target, x, scale[:, moving])
         # A transform has no resolution left out here, so what still gains will gain for ever.
         far = abs(x) > np.where(bounded, 230, 1e100)
@@ -71,7 +71,7 @@ def _scan(target: Target, x: Array, slot: int, width: float, bounded: bool) -> f
     """Move one coordinate of x to the best of many steps, and return its width there."""
     direction = np.zeros(len(x))
     direction[slot] = 1
-    steps = width * np.concatenate([_STEPS, -_STEPS, 16 * _STEPS[-4:], -16 * _STEPS[-4:]])
+    steps = width * np.concatenate([STEPS, -STEPS, 16 * STEPS[-4:], -16 * STEPS[-4:]])
     if target.discrete[slot]:
         steps = np.rint(np.concatenate([steps, np.arange(-64, 65)]))
     elif bounded:  # near a bound the density is flat, and hides what lies farther in
@@ -81,24 +81,10 @@ def _scan(target: Target, x: Array, slot: int, width: float, bounded: bool) -> f
         if not values.max() > (here := target.logp(x)) + _noise(here):
             break
         x[slot] += (step := steps[values.argmax()])
-        steps = step * np.concatenate([_STEPS, -_STEPS])
+        steps = step * np.concatenate([STEPS, -STEPS])
         steps = np.rint(steps) if target.discrete[slot] else steps
-    width *= _reach(target, x, width * direction)
+    width *= reach(target, x, width * direction)
     return max(width, 0.5) if target.discrete[slot] else width
-
-
-def _reach(target: Target, x: Array, direction: Array) -> float:
-    """How many steps it takes for the log density to change by a half, on its gentler side."""
-    here, found = target.logp(x), []
-    for sign in (1, -1):
-        length = 1.0
-        for _ in range(12):
-            near = abs(target.logp(x + np.outer(sign * length * _STEPS, direction)) - here) < 0.5
-            if near[0] and not near.all():
-                found.append(1.4 * length * _STEPS[near.argmin() - 1])
-                break
-            length *= 512 if near[0] else 1 / 512
-    return float(max(found, default=1.0))
 
 
 def _slope(target: Target, x: Array, basis: Array) -> tuple[float, Array]:
@@ -111,27 +97,6 @@ def _slope(target: Target, x: Array, basis: Array) -> tuple[float, Array]:
     rises = np.stack([ahead - value, value - behind])
     known = np.isfinite(rises)
     return value, np.where(known, rises, 0).sum(0) / (step * known.sum(0))
-
-
-def _turned(target: Target, x: Array, widths: Array, moving: Array) -> Array:
-    """A matrix whose columns are the peak's principal axes, each as long as the peak is wide."""
-    scale = np.diag(widths)
-    if not 1 < len(moving) <= MOST_TURNED:
-        return scale
-    basis = scale[:, moving]
-    for _ in range(2):  # the second pass resolves what rounding hid from the first
-        ahead, behind = (
-            np.array([_slope(target, x + step * column, basis)[1] for column in basis.T])
-            for step in (1e-3, -1e-3)
-        )
-        if not np.isfinite(hessian := (ahead - behind) / 2e-3).all():
-            break
-        curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-        basis = basis @ axes / np.sqrt(np.maximum(abs(curvatures), 1e-6))
-    for column in basis.T:  # curvature misleads at a kink, on a flat top, and far from the top
-        column *= min(_reach(target, x, column), 1e6 / abs(column / widths).max())
-    scale[:, moving] = basis
-    return scale
 
 
 def _optimised(target: Target, x: Array, basis: Array) -> Array:
@@ -163,7 +128,7 @@ def _optimised(target: Target, x: Array, basis: Array) -> Array:
 def _checked(target: Target, summit: Summit, widths: Array) -> Summit:
     """Look along every axis, and outwards, for a path to infinity on which the density holds."""
     x = summit.x
-    axes = [*summit.scale.T, *np.diag(widths), x * max(_reach(target, x, x), 1)]
+    axes = [*summit.scale.T, *np.diag(widths), x * max(reach(target, x, x), 1)]
     for direction in (sign * axis for axis in axes for sign in (1, -1)):
         if not direction.any() or target.logp(x + direction / 4) < summit.logp - 1e-6:
             continue

@@ -1,0 +1,85 @@
+"""A Metropolis-Hastings move between separate modes.
+
+It maps a point to the same standardised place in another mode (Pompe, Holmes and Łatuszyński,
+Annals of Statistics, 2020). It is exact however poorly the modes' shapes are known.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.dsl import Target
+from ppl.graph import Array, softmax
+from ppl.optimise.curvature import principal_axes
+from ppl.optimise.search import Basin
+
+MOST_DENSE = 200  # slots; with more, a mode's shape is only its widths
+DEGREES = 7  # of the Student t that says which mode a point belongs to
+EVEN = 0.2  # the share of proposals that ignore the weights, in case those are wrong
+NEGLIGIBLE = 12  # a mode whose log mass is this far below the largest would never be drawn
+
+
+@dataclass(frozen=True)
+class Jumps:
+    """Modes around which points lie like `centres[k] + scales[k] @ normal`.
+
+    A scale is a triangular matrix or, with many slots, only its diagonal.
+    """
+
+    centres: Array
+    scales: Array
+    inverses: Array
+    log_heights: Array  # weight over volume
+    chances: Array  # of proposing each mode
+
+    @staticmethod
+    def between(target: Target, peaks: Sequence[Basin], gradient: bool) -> "Jumps | None":
+        """The move between those peaks that have mass; None if only one has."""
+        scales = diagonals = np.array([peak.widths for peak in peaks])
+        if dense := target.dim <= MOST_DENSE:
+            # Cholesky factors leave a slot in place wherever two modes agree on it.
+            axes = np.array([principal_axes(target, p.x, p.widths, gradient) for p in peaks])
+            scales = np.linalg.qr(axes.mT, "r").mT
+            scales *= np.sign(np.diagonal(scales, 0, 1, 2))[:, None]
+            diagonals = np.diagonal(scales, 0, 1, 2)
+        heights = np.array([peak.logp for peak in peaks])
+        masses = heights + np.log(diagonals).sum(1)
+        kept = np.flatnonzero(masses > masses.max() - (NEGLIGIBLE if dense else np.inf))
+        if len(kept) < 2:
+            return None
+        inverses = np.linalg.inv(scales[kept]) if dense else 1 / scales[kept]
+        chances = (1 - EVEN) * softmax(masses[kept]) + EVEN / len(kept)
+        centres = np.array([peak.x for peak in peaks])[kept]
+        return Jumps(centres, scales[kept], inverses, heights[kept], chances)
+
+    def move(self, target: Target, x: Array, rng: np.random.Generator) -> Array | None:
+        """Where x jumps to; None if it stays."""
+        standard, membership = self._placed(x)
+        old, new = _choice(np.exp(membership), rng), _choice(self.chances, rng)
+        if new == old:
+            return None
+        y = self.centres[new] + _times(self.scales[new], standard[old])
+        forth = target.logp(x) + membership[old] + self._log_volume(old) + np.log(self.chances[new])
+        back = target.logp(y) + self._placed(y)[1][new] + self._log_volume(new)
+        log_ratio = back + np.log(self.chances[old]) - forth
+        return y if -rng.standard_exponential() < log_ratio < np.inf else None
+
+    def _placed(self, x: Array) -> tuple[Array, Array]:
+        """x standardised by each mode, and the log probability that it belongs to each."""
+        standard = _times(self.inverses, x - self.centres)
+        squares = (standard * standard).sum(1)
+        densities = self.log_heights - (DEGREES + x.size) / 2 * np.log1p(squares / DEGREES)
+        return standard, densities - np.logaddexp.reduce(densities)
+
+    def _log_volume(self, k: int) -> float:
+        scale = self.scales[k]
+        return float(np.log(scale.diagonal() if scale.ndim == 2 else scale).sum())
+
+
+def _times(scale: Array, x: Array) -> Array:
+    return scale * x if scale.ndim == x.ndim else (scale @ x[..., None])[..., 0]
+
+
+def _choice(chances: Array, rng: np.random.Generator) -> int:
+    return min(int(chances.cumsum().searchsorted(rng.random())), len(chances) - 1)

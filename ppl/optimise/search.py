@@ -1,0 +1,240 @@
+"""The search for the mass: climb from varied places, and weigh the basins that they lead to.
+
+Its work is counted in evaluations, so that one seed always gives one result. With one peak it is a
+small share of a run. Each further peak is a sign that there may be more, and buys more work.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Target, Unknown
+from ppl.graph import Array, as_expr
+from ppl.graph.blackbox import raise_pending
+from ppl.optimise.starts import find_start, scattered
+
+SHARE = 400  # evaluations of climbs for each peak: 1% to 2% of a default run on an easy model
+SCREENED, CHEAP = 256, 10**6  # points for each peak, or as many as take so many operations
+HEAVY_SHARES = 16  # for each further peak that has mass, since a missed one would change the answer
+SURE_VISITS, FEW_PEAKS = 6, 3  # once climbs keep finding the best peak, light ones stop counting
+MOST_SHARES = 192  # a few default runs
+FEWEST_CLIMBS = 4  # from scattered starts, however long each one is
+HELD, HELD_STEPS = 8.0, 20  # a scale of e^-8 makes the data outweigh any prior
+FITS, FIT_STEPS = 3, 20  # turns of climbing and adapting, and the steps of each climb
+MOST_NEW = 32  # basins in a round: where every climb finds another, sweeps do better
+SWEPT_SLOTS, SWEPT_PEAKS = 4, 6  # in a round, and climbs from each sweep
+_CHORD = np.array([[0.15], [0.38], [0.5], [0.8]])  # uneven, so as to miss no valley of a wave
+
+
+@dataclass(frozen=True)
+class Basin:
+    """A place `x` with mass around it. It is a `peak` unless its climb never reached a useful top.
+
+    `widths` has each slot's standard deviation given the others. `log_mass` comes from those, so it
+    is rough, and is only for comparing basins.
+    """
+
+    x: Array
+    logp: float
+    widths: Array
+    log_mass: float
+    peak: bool
+
+
+def find_mass(
+    target: Target,
+    rng: np.random.Generator,
+    init: Mapping[str, Any] | None = None,
+    *,
+    gradient: bool = True,
+    effort: int = 1,
+) -> list[Basin]:
+    """The basins of an unconstrained target that may hold mass, heaviest first.
+
+    This is the quick search that starts every chain. It fits the coordinates of an adaptive target.
+    It takes differences if there is no gradient or `gradient` is false. `effort` multiplies its
+    least amount of work. Discrete slots stay as they are at each start.
+    """
+    return heavy(Search(target, rng, [init], gradient).run(effort))
+
+
+def heavy(basins: list[Basin]) -> list[Basin]:
+    """Those within e^-10 of the heaviest, or within the error of their masses."""
+    ranked = sorted(basins, key=lambda basin: -basin.log_mass)
+    return [b for b in ranked if b.log_mass >= ranked[0].log_mass - 10 - b.x.size / 2]
+
+
+def _positive(unknown: Unknown) -> bool:
+    support = unknown.support
+    lower = as_expr(support.lower).value
+    return (
+        support.elementwise
+        and not support.discrete
+        and lower is not None
+        and lower.min(initial=0) >= 0
+    )
+
+
+class Search:
+    """A search in progress."""
+
+    def __init__(
+        self, target: Target, rng: np.random.Generator, inits: Sequence[Any], gradient: bool
+    ) -> None:
+        from ppl.optimise import ascent
+
+        self.target, self.rng, self.climber = target, rng, ascent.new_climber(target, rng, gradient)
+        widths = np.where(target.discrete, 0, target.home[1])
+        first = find_start(target, rng, inits[0], self.climber.exact)
+        for _ in range(FITS * target.adaptive):  # towards the Laplace approximation's coordinates
+            top = ascent.path_of(target, self.climber, first, widths, FIT_STEPS)[-1]
+            first = target.adapt(top[None])[0]
+        self.given = [first, *(find_start(target, rng, x, self.climber.exact) for x in inits[1:])]
+        self.anchor = np.array([first, widths])
+        self.basins: list[Basin] = []
+        self.visits = np.zeros(0)  # to each peak
+        self.unfinished = False  # whether it was still finding much of the mass when it had to stop
+
+    @property
+    def spent(self) -> int:
+        return int(self.climber.evaluations[0])
+
+    @property
+    def peaks(self) -> list[Basin]:
+        return [basin for basin in self.basins if basin.peak]
+
+    @np.errstate(all="ignore")
+    def run(self, effort: int = 1) -> list[Basin]:
+        """Search in rounds, each as long as all before it, and return every basin found."""
+        shares = effort
+        starts = self._starts(shares)
+        first = np.array([*self.given, *self._near_data(starts[::4])])
+        self._climb(first, 0, len(first))
+        self._climb(self._screened(starts), shares, FEWEST_CLIMBS)
+        while shares < (wanted := min(self._shares_wanted(), MOST_SHARES)):
+            more, known = min(shares, wanted - shares), len(self.basins)
+            visits = self.visits.copy()
+            self._climb(self._swept(more), more)
+            self.visits[: visits.size] = visits  # those climbs did not start at random
+            self._climb(self._screened(self._starts(more)), more)
+            if (shares := shares + more) == MOST_SHARES:
+                masses = np.array([basin.log_mass for basin in self.basins])
+                new = np.logaddexp.reduce(masses[known:]) - np.logaddexp.reduce(masses)
+                self.unfinished = new > np.log(0.1)
+        if not self.basins:  # the density is finite at the start, and overflows all around it
+            logp = self.target.logp(self.anchor[0])
+            return [Basin(self.anchor[0], logp, self.anchor[1], logp, peak=False)]
+        return self.basins
+
+    def _shares_wanted(self) -> int:
+        if not (peaks := self.peaks):
+            return 0
+        best = max(range(len(peaks)), key=lambda k: peaks[k].log_mass)
+        count = min(len(peaks), FEW_PEAKS) if self.visits[best] >= SURE_VISITS else len(peaks)
+        return count + HEAVY_SHARES * (len(heavy(peaks)) - 1)
+
+    def _starts(self, shares: int) -> Array:
+        cheap = CHEAP // self.target.cost if self.climber.exact else 0
+        count = min(shares * max(SCREENED, cheap), shares * 2**15 // self.target.dim, 2**13)
+        return scattered(self.target, self.rng, max(count, 2 * FEWEST_CLIMBS))
+
+    def _screened(self, starts: Array) -> Array:
+        """In turn, the start that the known peaks explain least, and one as it comes.
+
+        On a Gaussian hill, the slope towards the top is twice the height still to climb. One
+        gradient tests that, so a basin is noticed though few starts lie in it.
+        """
+        target, peaks = self.target, heavy(self.peaks)[:8]
+        if not peaks:
+            return starts
+        tops = np.array([peak.x for peak in peaks])
+        if self.climber.exact:
+            heights, gradients = target.logp_and_grad(starts)
+            slopes = tops @ gradients.T - np.einsum("ij,ij->i", starts, gradients)
+        else:
+            heights = target.logp(starts)
+            slopes = np.array([target.logp(starts + 1e-3 * (top - starts)) for top in tops])
+            slopes = (slopes - heights) / 1e-3
+        left = np.array([[peak.logp] for peak in peaks]) - heights
+        surprise = np.nan_to_num(abs(np.arctan2(slopes, left) - np.arctan(2)).min(0))
+        odd = np.argsort(np.where(np.isfinite(heights), -surprise, 0))[: len(starts) // 8 + 2]
+        return np.asarray(starts[np.column_stack([odd, np.arange(len(odd))]).ravel()])
+
+    def _near_data(self, starts: Array) -> Iterator[Array]:
+        """Near the top of the likelihood alone, which a wide noise can hide behind the prior's.
+
+        A bounded unknown of an outcome may be its scale or its precision. So hold the last such one
+        near each end in turn, while the others climb.
+        """
+        from ppl.optimise.ascent import path_of
+
+        target, used = self.target, {x for term in self.target.children for x in term.inputs}
+        names = [
+            n for n, u in target.posterior.unknowns.items() if u.value in used and _positive(u)
+        ]
+        for name in names[-1:]:
+            slots, widths = target.slices[name], self.anchor[1].copy()
+            widths[slots] = 0
+            for start, end in zip(starts, (-HELD, HELD), strict=False):
+                start = start.copy()
+                start[slots] = end
+                yield path_of(target, self.climber, start, widths, HELD_STEPS)[-1]
+
+    def _climb(self, starts: Array, shares: int, fewest: int = 1) -> None:
+        from ppl.optimise import ascent
+
+        stop, done, most = self.spent + shares * SHARE, 0, len(self.basins) + MOST_NEW
+        while (
+            done < len(starts) and len(self.basins) < most and (done < fewest or self.spent < stop)
+        ):
+            peaks, shape = self.peaks, (-1, self.target.dim)
+            known = ascent.Peaks(
+                np.reshape([peak.x for peak in peaks], shape),
+                np.array([peak.logp for peak in peaks]),
+                np.reshape([peak.widths for peak in peaks], shape),
+                self.visits,
+            )
+            used, peak, log_mass, logp, x, widths = ascent.climb_to_new_basin(
+                self.target, self.climber, known, starts[done:], self.anchor, stop
+            )
+            raise_pending()
+            done += used
+            if np.isfinite(log_mass) and not (peak and self._joins(x, logp, known)):
+                self.basins.append(Basin(x.copy(), logp, widths.copy(), log_mass, peak))
+                self.visits = np.append(self.visits, [1] * peak)
+
+    def _joins(self, x: Array, logp: float, known: Any) -> bool:
+        """Whether a level way with no valley leads to a known peak, as along a ridge."""
+        level = np.flatnonzero(abs(known.logp - logp) < 1 + 0.01 * x.size)
+        if not level.size:
+            return False
+        nearest = level[np.nansum(((known.x - x) / known.widths)[level] ** 2, axis=1).argmin()]
+        way = x + _CHORD * (known.x[nearest] - x)
+        joined = bool(self._heights(way).min() > min(logp, known.logp[nearest]) - 1)
+        self.visits[nearest] += joined
+        return joined
+
+    def _heights(self, points: Array) -> Array:
+        """With the kernel that the climbs use, so that no other is compiled."""
+        self.climber.evaluations[0] += len(points)
+        found = self.target.logp_and_grad(points)[0] if self.climber.exact else self.target(points)
+        return np.asarray(found)
+
+    def _swept(self, shares: int) -> Array:
+        """The highest crests on some lines through the best peak, along one slot each."""
+        target, best, crests = self.target, heavy(self.peaks)[0], []
+        slot_count = min(SWEPT_SLOTS, target.dim)
+        places = scattered(
+            target, self.rng, min(shares * SHARE // slot_count, 2**22 // target.dim + 8)
+        )
+        # A slot whose peak is narrowest beside its prior has most room for other peaks.
+        room = np.nan_to_num(places.std(0) / best.widths, posinf=0) * self.rng.random(target.dim)
+        for slot in np.argsort(-room)[:slot_count]:
+            points = np.tile(best.x, (len(places), 1))
+            points[:, slot] = np.sort(places[:, slot])
+            heights = self._heights(points)
+            tops = 1 + np.flatnonzero(np.diff(np.sign(np.diff(heights))) < 0)
+            crests.append(points[tops[np.argsort(-heights[tops])[:SWEPT_PEAKS]]])
+        return np.concatenate(crests)

@@ -1,0 +1,94 @@
+"""What the search means for a run's chains: where they start, and between which modes they jump."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Target
+from ppl.errors import listed
+from ppl.graph import Array
+from ppl.optimise.jumps import Jumps
+from ppl.optimise.search import Basin, Search, heavy
+
+MOST_MODES = 64
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The basins of `target` that chains start in, heaviest first, and what to warn of."""
+
+    target: Target
+    basins: Sequence[Basin]
+    gradient: bool
+    jumps: Jumps | None
+    problems: Sequence[str]
+
+    def start(self, basin: Basin, rng: np.random.Generator) -> Array:
+        """A random point near a basin's top."""
+        step = basin.widths * rng.uniform(-2, 2, basin.x.size)
+        for _ in range(30):
+            if self.holds(basin, basin.x + step):
+                return np.asarray(basin.x + step)
+            step /= 2
+        return basin.x.copy()
+
+    def holds(self, basin: Basin, x: Array) -> bool:
+        """Whether x is as high as chance explains: a typical draw lies dim / 2 below the top."""
+        logp, slopes = self.target.logp_and_grad(x) if self.gradient else (self.target.logp(x), x)
+        return bool(basin.logp - x.size - 5 < logp < np.inf and np.isfinite(slopes).all())
+
+    def nearest(self, x: Array) -> Basin:
+        return min(self.basins, key=lambda basin: np.sum(((x - basin.x) / basin.widths) ** 2))
+
+
+@np.errstate(all="ignore")
+def survey(
+    target: Target, rng: np.random.Generator, inits: Sequence[Any], gradient: bool
+) -> Survey:
+    """Search a continuous, unconstrained target. `inits` are the user's starts, if any."""
+    search = Search(target, rng, inits or [None], gradient)
+    basins, gradient = heavy(search.run()), search.climber.exact
+    peaks, jumps, problems = [basin for basin in basins if basin.peak], None, []
+    swapped = _relabelled(target, peaks[:MOST_MODES])
+    if len(peaks) > 1 and not (swapped and inits):  # the user's start picks a labelling
+        jumps = Jumps.between(target, peaks[:MOST_MODES], gradient)
+    if swapped and not inits:
+        problems.append(
+            f"The labels switch: the posterior has modes that only swap the values of "
+            f"{listed(swapped)}, so a summary of one component mixes them all. Make one such "
+            "unknown a vector with ordered=True in its ppl.prior."
+        )
+    elif not swapped and (search.unfinished or _share(peaks[MOST_MODES:], peaks) > 0.02):
+        problems.append(
+            f"The posterior has more separate modes than the search could map ({len(peaks)} with "
+            "mass), so the draws may miss some. Use the sampler 'smc', or narrower priors."
+        )
+    # The others are light enough for jumps alone to serve them.
+    floor = basins[0].log_mass - 5 - target.dim / 4
+    return Survey(target, [b for b in basins if b.log_mass >= floor], gradient, jumps, problems)
+
+
+def _share(some: Sequence[Basin], every: Sequence[Basin]) -> float:
+    return sum(np.exp(b.log_mass - every[0].log_mass) for b in some) / max(
+        sum(np.exp(b.log_mass - every[0].log_mass) for b in every), 1
+    )
+
+
+def _relabelled(target: Target, peaks: Sequence[Basin]) -> list[str]:
+    """The unknowns whose values only change places between the first peak and one as high."""
+    twins = [peak for peak in peaks[1:] if abs(peak.logp - peaks[0].logp) < 0.05]
+    if not twins:
+        return []
+    points = target.constrain([peaks[0].x, peaks[0].x + peaks[0].widths, *(p.x for p in twins)])
+    names = np.repeat(list(points), [value[0].size for value in points.values()])
+    first, nearby, *others = np.hstack([v.reshape(len(v), -1) for v in points.values()])
+    width = abs(nearby - first)
+    for other in others:
+        moved = np.flatnonzero(abs(other - first) > width)[:1000]
+        gaps = abs(first[moved, None] - other[moved]).min(1, initial=np.inf)
+        swapped = moved[gaps < 0.2 * width[moved]]
+        if len(swapped) >= max(2, len(moved) / 2):  # a weight p becomes 1 - p, which is no swap
+            return list(dict.fromkeys(names[swapped].tolist()))
+    return []

@@ -1,0 +1,72 @@
+"""Put a chain where the search found the mass, and take it from mode to mode."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Target
+from ppl.graph import Array
+from ppl.optimise.starts import find_start
+from ppl.run.contract import Chain
+from ppl.run.job import Job
+
+
+def start_of(job: Job, index: int, target: Target, rng: np.random.Generator) -> Array:
+    """A new chain's first point. Chains take the basins in turn, so that R-hat can compare them."""
+    survey, init = job.survey, job.inits[index]
+    if survey and target.adaptive:
+        target.parameters[:] = survey.target.parameters
+    if survey and not init:
+        x = survey.start(survey.basins[index % len(survey.basins)], rng)
+        if not target.transform:
+            x = _translated(x, survey.target, target)
+        if target.transform or np.isfinite(target.logp(x)):  # it may have been rounded to a bound
+            return x
+    return find_start(target, rng, init, "gradient" in job.needs)
+
+
+def widths_of(job: Job, index: int, target: Target) -> Array:
+    """What is known of each slot's width where a chain starts."""
+    if job.survey and target.transform:
+        return job.survey.basins[index % len(job.survey.basins)].widths.copy()
+    return np.ones(target.dim)
+
+
+def with_jumps(job: Job, chain: Chain, draws: Iterator[Any], new: bool) -> Iterator[Any]:
+    """A sampler's draws, with `chain.start` moved between them, if it allows that."""
+    survey, x, target = job.survey, chain.start, chain.target
+    if not survey or "jumps" not in job.needs:
+        yield from draws
+        return
+
+    def place(y: Array | None) -> None:
+        if y is not None and np.isfinite(y := _translated(y, survey.target, target)).all():
+            x[:] = y if np.isfinite(target.logp(y)) else x
+
+    if new and chain.tune > 1 and job.inits[chain.index]:  # an init far from the mass lasts a draw
+        chain.room = 1
+        yield next(draws)
+        here = _translated(x, target, survey.target)
+        if not survey.holds(basin := survey.nearest(here), here):
+            place(survey.start(basin, chain.rng))
+    if not survey.jumps:
+        yield from draws
+        return
+    chain.attrs["modes"] = len(survey.jumps.centres)
+    while True:
+        with np.errstate(all="ignore"):
+            place(
+                survey.jumps.move(survey.target, _translated(x, target, survey.target), chain.rng)
+            )
+        chain.room = 1
+        yield next(draws)
+
+
+def _translated(x: Array, source: Target, destination: Target) -> Array:
+    """The same point in another target's coordinates."""
+    if source.transform == destination.transform and not source.adaptive:
+        return x
+    natural = np.empty(source.natural_size)
+    source.constrain(x, natural)
+    return destination.unconstrain(natural)

@@ -1,0 +1,178 @@
+"""Starts and modes under default settings, against quadrature and closed forms."""
+
+import functools
+
+import numpy as np
+import pytest
+from optimise.multimodal import CASES
+from scipy import special
+
+import ppl
+
+pytestmark = pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
+sample = functools.partial(ppl.sample, progress=False, seed=0)
+
+
+def model_of(body):
+    return ppl.model(body)()
+
+
+def signs():
+    ppl.observe("y", ppl.Normal(ppl.prior("x", ppl.Normal(2, 3)) ** 2, 1), [9, 9.5, 8.5])
+
+
+def share_of_positive_sign():
+    x = np.linspace(-6, 6, 4001)
+    return special.softmax(-((x - 2) ** 2) / 18 - 1.5 * (x * x - 9) ** 2)[x > 0].sum()
+
+
+@pytest.mark.parametrize("sampler", ["nuts", "mh", "gibbs"])
+@pytest.mark.parametrize("init", [None, {"x": 3.0}])
+def test_two_signs_get_their_shares(sampler, init):
+    trace = sample(model_of(signs), sampler, init=init, chains=2)
+    assert (trace.posterior.x > 0).mean() == pytest.approx(share_of_positive_sign(), abs=0.045)
+    assert trace.attrs["modes"] == 2
+
+
+@pytest.mark.parametrize("name", ["1d_3_needle", "2d_4_tilted", "10d_2", "positive_4d_2"])
+def test_modes_of_unequal_weight_and_width(name):
+    case = CASES[name]()
+    assert case.error(sample(case.model, chains=2)) < 0.05
+
+
+def test_jumps_are_exact_between_modes_that_are_far_from_gaussian():
+    def body():
+        x = ppl.prior("x", ppl.Normal(0, 30))
+        skewed, heavy = ppl.Gamma(1.5, rate=1).logp(x - 10), ppl.StudentT(3, -20, 0.3).logp(x)
+        flattened = np.logaddexp(np.log(0.7) + skewed, np.log(0.3) + heavy) + x**2 / 1800
+        ppl.factor("f", flattened)
+
+    x = sample(model_of(body), "mh", draws=2000).posterior.x.values
+    assert (x > 10).mean() == pytest.approx(0.7, abs=0.03)
+    assert x[x > 10].mean() == pytest.approx(11.5, abs=0.1)
+
+
+def test_jumps_resume_exactly_and_ignore_cores():
+    run = functools.partial(sample, model_of(signs), tune=50, check=False)
+    whole = run(draws=40, cores=3).posterior
+    assert whole.equals(run(draws=25, resume=run(draws=15, cores=1)).posterior)
+
+
+def test_chains_that_cannot_jump_start_apart_so_that_the_check_sees_it():
+    with pytest.warns(ppl.ConvergenceWarning):
+        sample(model_of(signs), "mh", proposal={"x": lambda x: ppl.Normal(x, 0.2)})
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 100])
+def test_a_prior_far_from_the_data(unit):
+    """A lower peak near mu = 39 blames the distance on the noise, and has the wider basin."""
+    y = unit * np.random.default_rng(0).normal(170, 1, 50)
+
+    def body():
+        mu = ppl.prior("mu", ppl.Normal(0, 10 * unit))
+        ppl.observe("y", ppl.Normal(mu, ppl.prior("s", ppl.HalfCauchy(5 * unit))), y)
+
+    model = model_of(body)
+    assert ppl.find_map(model)["mu"] == pytest.approx(y.mean(), abs=0.1 * unit)
+    for seed in range(5):
+        found = sample(model, seed=seed).posterior.mu.mean()
+        assert found == pytest.approx(y.mean(), abs=0.1 * unit)
+
+
+def test_an_init_far_below_the_mass_is_left():
+    def hills():
+        x = ppl.prior("x", ppl.Flat())
+        ppl.factor("hills", 2 * abs(x) - x**2 / np.where(x > 0, 200, 30))
+
+    for init in None, {"x": -30}:
+        assert sample(model_of(hills), init=init).posterior.x.mean() == pytest.approx(200, abs=1.5)
+
+
+@pytest.mark.parametrize("sampler", ["nuts", "grid", "rejection"])
+def test_one_peak_among_a_thousand(sampler):
+    rng = np.random.default_rng(1)
+    t = rng.uniform(0, 1000, 100)
+    y = np.sin(5.3 * t) + rng.normal(0, 0.7, 100)
+
+    def body():
+        ppl.observe("y", ppl.Normal(np.sin(ppl.prior("w", ppl.Uniform(0, 10)) * t), 0.7), y)
+
+    assert abs(sample(model_of(body), sampler).posterior.w - 5.3).max() < 0.002
+
+
+def test_more_modes_than_can_be_mapped_are_reported():
+    def body():
+        x = ppl.prior("x", ppl.Uniform(0, 1))
+        ppl.factor("f", 20 * np.cos(2000 * x))
+
+    with pytest.warns(ppl.ConvergenceWarning, match="more separate modes"):
+        sample(model_of(body), tune=50, draws=50, chains=1)
+
+
+def test_relabellings_are_named_unless_order_or_init_picks_one():
+    y = np.random.default_rng(2).normal(np.repeat([-3, 3], [30, 70]), 1)
+
+    @ppl.model
+    def mixture(ordered):
+        w = ppl.prior("w", ppl.Uniform(0, 1))
+        mu = ppl.prior("mu", ppl.Normal(0, 10), shape=2, ordered=ordered)
+        ppl.observe("y", ppl.Mixture([w, 1 - w], ppl.Normal(mu, 1)), y)
+
+    with pytest.warns(ppl.ConvergenceWarning, match="labels switch.* of mu,.*ordered=True"):
+        sample(mixture(False), chains=2)
+    for trace in sample(mixture(True)), sample(mixture(False), init={"mu": [-3, 3]}):
+        assert trace.posterior.w.mean() == pytest.approx(0.3, abs=0.02)
+
+
+def test_unscaled_predictors_that_overflow_the_link():
+    rng = np.random.default_rng(6)
+    heat = rng.normal(4000, 400, 150)
+    X, mean = np.column_stack([heat**0, heat, heat**2]), special.expit((heat - 5000) / 900)
+    y = rng.beta(300 * mean, 300 * (1 - mean))
+
+    def body():
+        mu = ppl.deterministic("mu", special.expit(X @ ppl.prior("b", ppl.Flat(), shape=3)))
+        ppl.observe("y", ppl.Beta(300 * mu, 300 * (1 - mu)), y)
+
+    assert abs(sample(model_of(body)).posterior.mu.mean(("chain", "draw")) - mean).max() < 0.03
+
+
+def test_a_start_in_a_narrow_feasible_region():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    y = 1000 + 30 * x + rng.uniform(-0.5, 0.5, 60)
+
+    def body():
+        line = ppl.prior("a", ppl.Flat()) + ppl.prior("b", ppl.Normal(0, 100)) * x
+        ppl.observe("y", ppl.Uniform(line - 0.5, line + 0.5), y)
+
+    target = model_of(body).compile()
+    for _ in range(5):
+        assert ppl.find_start(target, rng) == pytest.approx([1000, 30], abs=0.1)
+
+
+def test_no_start_names_the_parameter_or_the_singular_covariance():
+    def negative():
+        ppl.observe("y", ppl.Normal(0, -1 - ppl.prior("s", ppl.HalfNormal(1))), [1.0, 2])
+
+    def singular():
+        cov = ppl.prior("s", ppl.HalfNormal(1)) * np.diag([1.0] * 7 + [0])
+        ppl.observe("y", ppl.MvNormal(np.zeros(8), cov=cov), np.arange(8.0))
+
+    with pytest.raises(ppl.SamplingError, match=r"`0 <= .*s.*` does not hold"):
+        sample(model_of(negative))
+    with pytest.raises(ppl.SamplingError, match=r"covariance is singular.*jitter"):
+        sample(model_of(singular))
+
+
+@pytest.mark.parametrize("dim", [1, 5, 30])
+def test_a_gaussian_has_its_own_scale_and_curvature(dim):
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(dim, dim))
+    cov = root @ root.T / dim + 0.3 * np.eye(dim)
+    target = model_of(lambda: ppl.prior("x", ppl.MvNormal(np.zeros(dim), cov=cov))).compile()
+    [mode] = ppl.find_modes(target, rng)
+    np.testing.assert_allclose(mode.scale @ mode.scale.T, cov, atol=1e-6)
+    for gradient in True, False:
+        found = ppl.curvature(target, rng.normal(size=dim), np.eye(dim), gradient=gradient)
+        np.testing.assert_allclose(found, np.linalg.inv(cov), atol=1e-9)
