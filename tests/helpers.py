@@ -83,3 +83,26 @@ def output_of(process):
     out, err = process.communicate(timeout=180)
     assert process.returncode == 0, err
     return out, err
+
+
+def native_draws(dist, shape):
+    """Draws as a sampler's move makes them in compiled code, from the unknown x at zero."""
+    support = dist.support
+
+    class Alike(ppl.Distribution):
+        settings = ("event_ndim",)
+        shape = dist.shape
+
+        def __init__(self):
+            self.support, self.event_ndim = support, dist.event_ndim
+
+        def logp(self, x):
+            return 0.0
+
+    model = ppl.model(lambda: ppl.prior("x", Alike(), shape=shape))()
+    move, whole = ppl.Move(model, {"x": dist}), model.compile(False)
+    target = whole.conditional(["x"], np.zeros(whole.dim), transform=False)
+    target = target.attach(move.kernel(target), target.kernel(move.values, inputs=move.noise))
+    noise = np.empty(move.noise_size)
+    ppl.draw_noise(target, np.random.default_rng(0), noise)
+    return target.evaluate(1, noise).reshape(shape)

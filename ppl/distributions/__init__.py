@@ -9,13 +9,20 @@ from ppl.distributions.discrete import (
     Categorical,
     DiscreteUniform,
     NegativeBinomial,
-    OrderedLogistic,
     Poisson,
 )
-from ppl.distributions.mixtures import Mixture, ZeroInflated
-from ppl.distributions.multivariate import Dirichlet, LKJCholesky, Multinomial, MvNormal
+from ppl.distributions.interval import Beta, Uniform, VonMises
+from ppl.distributions.matrices import InverseWishart, LKJCholesky, LKJCorr, Wishart
+from ppl.distributions.mixtures import Mixture, PointMass, ZeroInflated
+from ppl.distributions.multivariate import (
+    Dirichlet,
+    DirichletMultinomial,
+    Multinomial,
+    MvNormal,
+    MvStudentT,
+)
+from ppl.distributions.ordinal import OrderedLogistic, OrderedProbit
 from ppl.distributions.positive import (
-    Beta,
     Exponential,
     Gamma,
     HalfCauchy,
@@ -23,18 +30,20 @@ from ppl.distributions.positive import (
     HalfNormal,
     HalfStudentT,
     InverseGamma,
+    InverseGaussian,
     LogNormal,
-    Uniform,
     Weibull,
 )
 from ppl.distributions.real import Cauchy, Flat, Laplace, Logistic, Normal, StudentT
 from ppl.distributions.series import AR, RandomWalk
+from ppl.distributions.skewed import AsymmetricLaplace, ExGaussian, GenExtreme, Gumbel, SkewNormal
 from ppl.distributions.spatial import ICAR, ZeroSumNormal
 from ppl.distributions.supports import Support
 
 __all__ = [
     "AR",
     "ICAR",
+    "AsymmetricLaplace",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -43,33 +52,46 @@ __all__ = [
     "Cauchy",
     "Censored",
     "Dirichlet",
+    "DirichletMultinomial",
     "DiscreteUniform",
     "Distribution",
+    "ExGaussian",
     "Exponential",
     "Flat",
     "Gamma",
+    "GenExtreme",
+    "Gumbel",
     "HalfCauchy",
     "HalfFlat",
     "HalfNormal",
     "HalfStudentT",
     "InverseGamma",
+    "InverseGaussian",
+    "InverseWishart",
     "LKJCholesky",
+    "LKJCorr",
     "Laplace",
     "LogNormal",
     "Logistic",
     "Mixture",
     "Multinomial",
     "MvNormal",
+    "MvStudentT",
     "NegativeBinomial",
     "Normal",
     "OrderedLogistic",
+    "OrderedProbit",
+    "PointMass",
     "Poisson",
     "RandomWalk",
+    "SkewNormal",
     "StudentT",
     "Support",
     "Truncated",
     "Uniform",
+    "VonMises",
     "Weibull",
+    "Wishart",
     "ZeroInflated",
     "ZeroSumNormal",
 ]

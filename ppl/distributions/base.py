@@ -9,13 +9,26 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from ppl.distributions.inversion import FROM_UNIFORMS
+from ppl.distributions import numerical
 from ppl.distributions.supports import REAL, Support
+from ppl.distributions.variates import Draw
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, Shape, as_expr, ops, pick, positions, reshape, variable
+from ppl.graph import (
+    Array,
+    Expr,
+    Shape,
+    as_expr,
+    broadcast,
+    ops,
+    pick,
+    positions,
+    reshape,
+    variable,
+)
 from ppl.graph.arrays import broadcast_positions
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import common_shape, holds_expr
+from ppl.graph.functions.reductions import plain
 
 type Fault = tuple[Array, str]  # which observations are impossible; why, and what to do
 
@@ -60,6 +73,26 @@ class Distribution:
         """log P(X > x)."""
         self._lacks("logsf(self, x)", "Truncation or censoring")
 
+    def cdf(self, x: Any) -> Any:
+        """P(X <= x)."""
+        return np.exp(self.logcdf(x))
+
+    def quantile(self, p: Any) -> Any:
+        """The least x with P(X <= x) >= p. On unknowns, it needs a family with a formula."""
+        self._require_univariate("quantiles")
+        chance = as_expr(p, "p")
+        if chance.value is not None and (bad := ~((chance.value >= 0) & (chance.value <= 1))).any():
+            raise ModelError(
+                f"A quantile's p must be between 0 and 1, but {subscript('p', element(bad))} is "
+                f"{show(chance.value[element(bad)])}."
+            )
+        value = ops.where((chance >= 0) & (chance <= 1), self._symbolic()._quantile(chance), np.nan)
+        return plain(broadcast(value, common_shape(chance.shape, self.shape)), p)
+
+    def mean(self) -> Any:
+        """The expected value, or NaN if there is none. On unknowns, it needs a formula."""
+        return plain(broadcast(self._symbolic()._mean(), self.shape))
+
     def sample(self, rng: np.random.Generator, shape: Any = None) -> Any:
         """Random values. The parameters broadcast to `shape`, which includes the event axes."""
         self._lacks("sample(self, rng, shape)", "Drawing from it")
@@ -68,14 +101,9 @@ class Distribution:
         """This distribution as a shifted and scaled standard one, if it is such a family."""
         return None
 
-    def native_draw(self) -> tuple[int, tuple[Expr, ...]] | None:
-        """The code and parameters for `ppl.distributions.draws.draw`, if that covers this."""
+    def recipe(self, draw: Draw) -> Expr | None:
+        """A draw as an expression of the primitive draws that `draw` gives, or None."""
         return None
-
-    def from_uniforms(self, uniform: Callable[[], Expr]) -> Expr | None:
-        """A draw as an expression of the numbers that `uniform()` gives, if there is a formula."""
-        code, parameters = self.native_draw() or (0, ())
-        return FROM_UNIFORMS[code](uniform, *parameters) if code in FROM_UNIFORMS else None
 
     @property
     def shape(self) -> Shape:
@@ -151,6 +179,29 @@ class Distribution:
                     f"{reason}."
                 )
 
+    def _symbolic(self) -> Any:
+        return self
+
+    def _quantile(self, p: Expr) -> Any:
+        self._require_numbers("quantile", p)
+        return numerical.quantile(self, np.asarray(p))
+
+    def _mean(self) -> Any:
+        self._require_univariate("mean()")
+        self._require_numbers("mean")
+        return numerical.mean(self)
+
+    def _require_univariate(self, what: str) -> None:
+        if self.event_ndim or not self.proper:
+            raise ModelError(f"{self} has no {what}: it is not univariate and proper.")
+
+    def _require_numbers(self, method: str, *arguments: Expr) -> None:
+        if any(x.value is None for x in (*self.parameters.values(), *arguments)):
+            raise ModelError(
+                f"{self} has no formula for its {method}, which so cannot depend on an unknown. "
+                f"After sampling, give the distribution the draws and call .{method} on that."
+            )
+
     def _faults(self, data: Array) -> Iterator[Fault]:
         """Each way in which data can be impossible whatever the unknowns are."""
         support, x = self.support, as_expr(data)
@@ -214,7 +265,7 @@ class Distribution:
         result = copy.copy(self)
         for name, value in vars(self).items():
             if name not in self.settings:
-                vars(result)[name] = visit(prefix + name, value, self._rank(name) + extra)
+                vars(result)[name] = visit(prefix + public(name), value, self._rank(name) + extra)
         return result
 
     def _keep(self, old: Any, new: Any) -> Any:
@@ -233,6 +284,11 @@ class Distribution:
             if _is_numeric(value) or isinstance(value, Distribution)
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def public(name: str) -> str:
+    """A parameter's name. One that a method has too is stored with an underscore, as `mean_`."""
+    return name[:-1] if name.endswith("_") and hasattr(Distribution, name[:-1]) else name
 
 
 def show(value: Array) -> str:

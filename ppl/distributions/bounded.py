@@ -8,12 +8,13 @@ import numpy as np
 
 from ppl.distributions.base import Distribution, Fault
 from ppl.distributions.family import NUMBER, Family, derived
+from ppl.distributions.real import Normal
 from ppl.distributions.special import LOG_2, log_difference
 from ppl.distributions.supports import Support
 from ppl.distributions.variates import TINY
 from ppl.distributions.wrapping import Wrapper, highest, lowest
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, Shape, as_expr, evaluate, ops, variable
+from ppl.graph import Array, Expr, Shape, as_expr, ops
 
 
 def just_below(dist: Distribution, x: Expr) -> Expr:
@@ -111,6 +112,14 @@ class Truncated(Bounded):
         ends = (x, self.upper) if upper else (self._start(), x)
         return log_mass(self.inner, *ends) - self._log_mass()
 
+    def _mean(self) -> Any:
+        if type(self.dist) is not Normal or all(
+            p.value is not None for p in self.parameters.values()
+        ):
+            return super()._mean()
+        at_lower, at_upper = (ops.exp(self.logp(end)) for end in self._ends())
+        return self.dist.loc + ops.square(self.dist.scale) * (at_lower - at_upper)
+
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
         """By rejection, and by inversion for the elements where that keeps failing."""
         lower, upper = (np.broadcast_to(end, shape).ravel() for end in self._ends())
@@ -121,31 +130,14 @@ class Truncated(Bounded):
                 return x.reshape(shape)
             x[left] = again = self.inner.select(shape, left).sample(rng, left.shape)
             left = left[(again < lower[left]) | (again > upper[left])]
-        x[left] = _invert(self.select(shape, left), -rng.standard_exponential(left.size))
+        rest = self.select(shape, left)
+        if np.any(rest.logcdf(np.inf) != 0):
+            raise ValueError("it has no probability between its bounds")
+        x[left] = rest.quantile(rng.random(left.size))
         return x.reshape(shape)
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return self.dist._own_faults(data)
-
-
-def _invert(dist: Distribution, log_p: Array) -> Array:
-    """The least x with logcdf(x) >= log_p, by bisection on the bits of a float."""
-    x = variable("x", log_p.shape)
-    logcdf = dist.logcdf(x)
-    if np.any(evaluate([logcdf], {x: np.full(x.shape, np.inf)})[0] != 0):
-        raise ValueError("it has no probability between its bounds")
-    high = np.full(x.shape, np.inf).view(np.int64)
-    low = -high
-
-    def number(bits: Array) -> Array:
-        return np.asarray(np.copysign(abs(bits).view(float), bits))
-
-    for _ in range(65):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        value = evaluate([logcdf], {x: number(middle)})[0]
-        reached = np.where(np.isnan(value), middle > 0, value >= log_p)  # NaN is from overflow
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    return number(high)
 
 
 class Censored(Bounded):
@@ -174,6 +166,9 @@ class Censored(Bounded):
             beyond = self.inner.logsf(just_below(self.dist, self.upper))
             value = ops.where(x == self.upper, beyond, value)
         return as_expr(value)
+
+    def _quantile(self, p: Any) -> Any:
+        return np.clip(self.dist.quantile(p), self.lower, self.upper)
 
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
         return np.asarray(np.clip(self.inner.sample(rng, shape), *self._ends()))

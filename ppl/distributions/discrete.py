@@ -7,14 +7,12 @@ import numpy as np
 from ppl.distributions.family import (
     ABOVE_ZERO,
     COUNT,
-    FINITE,
     NOT_NEGATIVE,
     NUMBER,
     PROBABILITY,
     WEIGHTS,
     WHOLE,
     Family,
-    Rule,
     derived,
 )
 from ppl.distributions.special import (
@@ -25,10 +23,19 @@ from ppl.distributions.special import (
     log_rising,
     log_sum,
 )
-from ppl.distributions.supports import COUNTS, Support, every
-from ppl.distributions.variates import Code
+from ppl.distributions.supports import COUNTS, Support
+from ppl.distributions.variates import Draw, Primitive
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, Shape, as_expr, broadcast, logsumexp, ops, positions, take
+from ppl.graph import (
+    Expr,
+    as_expr,
+    broadcast,
+    logsumexp,
+    ops,
+    positions,
+    softmax,
+    take,
+)
 from ppl.graph.expr import common_shape
 from ppl.graph.functions.reductions import slices
 
@@ -52,7 +59,6 @@ class Trials(Family):
 class Bernoulli(Trials):
     """1 with probability `p`, or expit(logits), and otherwise 0."""
 
-    recipe = Code.BERNOULLI, "p"
     support = Support(0.0, 1.0, discrete=True)
 
     def __init__(self, p: Any = None, *, logits: Any = None) -> None:
@@ -70,11 +76,16 @@ class Bernoulli(Trials):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return self._log_chances()[0 if upper else 1]
 
+    def _mean(self) -> Any:
+        return self.p
+
+    def _draw(self, draw: Draw) -> Any:
+        return draw(Primitive.UNIFORM) < self.p
+
 
 class Binomial(Trials):
     """The successes in `n` trials, each with probability `p` or expit(logits)."""
 
-    recipe = Code.BINOMIAL, "n", "p"
     n: Expr
     support: Any = derived(lambda self: Support(0.0, self.n, discrete=True))
 
@@ -89,51 +100,66 @@ class Binomial(Trials):
         success, failure = self._log_chances()
         return log_beta_tail(x + 1, self.n - x, success - failure, not upper)
 
+    def _mean(self) -> Any:
+        return self.n * self.p
+
+    def _draw(self, draw: Draw) -> Any:
+        return draw(Primitive.BINOMIAL, self.n, self.p)
+
 
 class Poisson(Family):
-    """Poisson with mean `rate`."""
+    """Poisson with mean `rate`, or exp(log_rate)."""
 
-    recipe = Code.POISSON, "rate"
-    rules: ClassVar = {"rate": NOT_NEGATIVE}
+    rules: ClassVar = {"rate": NOT_NEGATIVE, "log_rate": NUMBER}
     support = COUNTS
-    rate: Expr
+    rate: Any = derived(lambda self: np.exp(self.log_rate))
 
-    def __init__(self, rate: Any) -> None:
-        self._set(rate=rate)
+    def __init__(self, rate: Any = None, *, log_rate: Any = None) -> None:
+        self._set(**self._either(rate=rate, log_rate=log_rate))
 
     def _logp(self, x: Expr) -> Expr:
-        return ops.times(x, ops.log(self.rate)) - self.rate - ops.gammaln(x + 1)
+        return ops.times(x, ops.log(self.rate)) - as_expr(self.rate) - ops.gammaln(x + 1)
 
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return log_gamma_tail(x + 1, ops.log(self.rate), not upper)
+
+    def _mean(self) -> Any:
+        return self.rate
+
+    def _draw(self, draw: Draw) -> Any:
+        return draw(Primitive.POISSON, self.rate)
 
 
 class NegativeBinomial(Family):
     """Counts with this mean, and variance mean + mean² / concentration."""
 
-    recipe = Code.NEGATIVE_BINOMIAL, "mean", "concentration"
-    rules: ClassVar = {"mean": NOT_NEGATIVE, "concentration": ABOVE_ZERO}
+    rules: ClassVar = {"mean_": NOT_NEGATIVE, "concentration": ABOVE_ZERO}
     support = COUNTS
-    mean: Expr
+    mean_: Expr
     concentration: Expr
 
     def __init__(self, *, mean: Any, concentration: Any) -> None:
-        self._set(mean=mean, concentration=concentration)
+        self._set(mean_=mean, concentration=concentration)
 
     def _logp(self, x: Expr) -> Expr:
         r = self.concentration
-        by_mean = ops.times(x, ops.log(self.mean)) - (x + r) * ops.log1p(self.mean * (1 / r))
+        by_mean = ops.times(x, ops.log(self.mean_)) - (x + r) * ops.log1p(self.mean_ * (1 / r))
         return by_mean + log_rising(r, x) - ops.gammaln(x + 1)
 
     def _tail(self, x: Expr, upper: bool) -> Expr:
         r = self.concentration
-        return log_beta_tail(r, x + 1, ops.log(r) - ops.log(self.mean), upper)
+        return log_beta_tail(r, x + 1, ops.log(r) - ops.log(self.mean_), upper)
+
+    def _mean(self) -> Any:
+        return self.mean_
+
+    def _draw(self, draw: Draw) -> Any:
+        return draw(Primitive.NEGATIVE_BINOMIAL, self.mean_, self.concentration)
 
 
 class BetaBinomial(Family):
     """Binomial(n, p), with p drawn from Beta(alpha, beta)."""
 
-    recipe = Code.BETA_BINOMIAL, "n", "alpha", "beta"
     rules: ClassVar = {"n": COUNT, "alpha": ABOVE_ZERO, "beta": ABOVE_ZERO}
     n: Expr
     alpha: Expr
@@ -156,6 +182,12 @@ class BetaBinomial(Family):
         below = _summed_tail(self, x, False, x.value[np.isfinite(x.value)].max(initial=0))
         return log1mexp(below) if upper else below
 
+    def _mean(self) -> Any:
+        return self.n * self.alpha / (self.alpha + self.beta)
+
+    def _draw(self, draw: Draw) -> Any:
+        return draw(Primitive.BETA_BINOMIAL, self.n, self.alpha, self.beta)
+
 
 def _summed_tail(dist: Family, x: Expr, upper: bool, last: float) -> Expr:
     """A tail as the sum of its masses, among those of 0 to `last`."""
@@ -167,7 +199,6 @@ def _summed_tail(dist: Family, x: Expr, upper: bool, last: float) -> Expr:
 class DiscreteUniform(Family):
     """Each integer from `lower` to `upper`, inclusive, equally likely."""
 
-    recipe = Code.DISCRETE_UNIFORM, "lower", "upper"
     rules: ClassVar = {"lower": WHOLE, "upper": WHOLE}
     lower: Expr
     upper: Expr
@@ -189,6 +220,12 @@ class DiscreteUniform(Family):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return ops.log(self.upper - x if upper else x - self.lower + 1) + self._logp(x)
 
+    def _mean(self) -> Any:
+        return 0.5 * (self.lower + self.upper)
+
+    def _draw(self, draw: Draw) -> Any:
+        return np.floor(draw(Primitive.UNIFORM) * (self.upper - self.lower + 1)) + self.lower
+
 
 def choose(table: Expr, k: Expr) -> Expr:
     """Entry k along the last axis of the table, with k broadcast against the other axes."""
@@ -201,25 +238,22 @@ def choose(table: Expr, k: Expr) -> Expr:
     return take(table, ops.position(k, n) + n * positions(table.shape[:-1]))
 
 
-def draw_category(weights: Array, rng: np.random.Generator, shape: Shape) -> Array:
+def category(weights: Any, uniform: Any) -> Any:
     """Labels with chances in proportion to the weights along the last axis."""
     edges = np.cumsum(weights, axis=-1)
-    u = rng.random(shape) * edges[..., -1]
-    if edges.ndim == 1:
-        return np.asarray(np.searchsorted(edges[:-1], u, side="right"))
-    return np.asarray((edges[..., :-1] <= u[..., None]).sum(-1))
+    u = uniform * edges[..., -1]
+    if edges.ndim == 1 and not isinstance(u, Expr):
+        return np.searchsorted(edges[:-1], u, side="right")
+    return (edges[..., :-1] <= u[..., None]).sum(-1)
 
 
-class Categorical(Family):
-    """A label from 0 to K - 1, with probabilities `p` or softmax(logits) along the last axis."""
+class Choices(Family):
+    """A family with probabilities `p` along the last axis, which may be given as `logits`."""
 
-    rules: ClassVar = {"p": WEIGHTS, "logits": NUMBER}
-    ranks: ClassVar = {"p": 1, "logits": 1}
+    rules: ClassVar = {"n": COUNT, "p": WEIGHTS, "logits": NUMBER}
+    ranks: ClassVar = {"n": 0, "p": 1, "logits": 1}
     logits: Expr | None = None
-    p: Any = derived(lambda self: np.exp(self.logits - logsumexp(self.logits, keepdims=True)))
-
-    def __init__(self, p: Any = None, *, logits: Any = None) -> None:
-        self._set(**self._either(p=p, logits=logits))
+    p: Any = derived(lambda self: softmax(self.logits))
 
     def _validate(self) -> None:
         super()._validate()
@@ -227,10 +261,19 @@ class Categorical(Family):
             usable = abs(self.logits.max(-1)) < np.inf
             self._require(usable, "logits", "below inf, and not all -inf")
 
+    def _table(self) -> Any:
+        return self.p if self.logits is None else self.logits
+
+
+class Categorical(Choices):
+    """A label from 0 to K - 1, with probabilities `p` or softmax(logits) along the last axis."""
+
+    def __init__(self, p: Any = None, *, logits: Any = None) -> None:
+        self._set(**self._either(p=p, logits=logits))
+
     @derived
     def support(self) -> Support:
-        table = self.p if self.logits is None else self.logits
-        return Support(0.0, table.shape[-1] - 1.0, discrete=True)
+        return Support(0.0, self._table().shape[-1] - 1.0, discrete=True)
 
     def _logp(self, x: Expr) -> Expr:
         if self.logits is None:
@@ -244,41 +287,10 @@ class Categorical(Family):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return _summed_tail(self, x, upper, self.support.upper)
 
-    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
-        if self.logits is None:
-            return draw_category(self.p, rng, shape)
-        return draw_category(np.exp(self.logits - self.logits.max(-1, keepdims=True)), rng, shape)
+    def _mean(self) -> Any:
+        return (self.p * np.arange(self.p.shape[-1])).sum(-1)
 
-
-class OrderedLogistic(Family):
-    """How many of the increasing `cutpoints` lie below `eta` plus standard logistic noise."""
-
-    rules: ClassVar = {
-        "eta": FINITE,
-        "cutpoints": Rule(
-            "finite and increasing", lambda c: [every(ops.less_equal(c[..., :-1], c[..., 1:]))]
-        ),
-    }
-    ranks: ClassVar = {"cutpoints": 1}
-    eta: Expr
-    cutpoints: Expr
-    support: Any = derived(lambda self: Support(0.0, self.cutpoints.shape[-1], discrete=True))
-
-    def __init__(self, eta: Any, cutpoints: Any) -> None:
-        self._set(eta=eta, cutpoints=cutpoints)
-
-    def _logp(self, x: Expr) -> Expr:
-        # expit(b) - expit(a) = expit(b) expit(-a) (1 - exp(a - b)), which does not cancel.
-        end = np.full((*self.cutpoints.shape[:-1], 1), np.inf)
-        a = as_expr(np.concatenate([-end, self.cutpoints], axis=-1))
-        b = as_expr(np.concatenate([self.cutpoints, end], axis=-1))
-        sides = ops.softplus(choose(a, x) - self.eta) + ops.softplus(self.eta - choose(b, x))
-        return choose(log1mexp(a - b), x) - sides
-
-    def _tail(self, x: Expr, upper: bool) -> Expr:
-        gap = choose(self.cutpoints, x) - self.eta
-        return -ops.softplus(gap if upper else -gap)
-
-    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
-        latent = np.asarray(self.eta + rng.logistic(size=shape))
-        return np.asarray((self.cutpoints < latent[..., None]).sum(-1))
+    def _draw(self, draw: Draw) -> Any:
+        logits = self.logits
+        weights = self.p if logits is None else np.exp(logits - logits.max(-1, keepdims=True))
+        return category(weights, draw(Primitive.UNIFORM))

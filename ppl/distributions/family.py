@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ppl.distributions.base import Distribution, show
+from ppl.distributions.base import Distribution, public, show
 from ppl.distributions.supports import Simplex
-from ppl.distributions.variates import variates
+from ppl.distributions.variates import Draw, Primitive, variates
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops, variable, variables
 from ppl.graph.data import element, subscript
@@ -35,6 +35,7 @@ NUMBER = Rule("a number", finite=False)
 ABOVE_ZERO = Rule("positive and finite", lambda x: [x > 0])
 NOT_NEGATIVE = Rule("finite and not negative", lambda x: [x >= 0])
 PROBABILITY = Rule("between 0 and 1", lambda p: [p >= 0, p <= 1])
+INSIDE_UNIT = Rule("above 0 and below 1", lambda p: [p > 0, p < 1])
 WHOLE = Rule("a whole number", lambda n: [n == np.floor(n)])
 COUNT = Rule("a whole number, 0 or more", lambda n: [n >= 0, n == np.floor(n)])
 WEIGHTS = Rule(
@@ -88,11 +89,11 @@ class Family(Distribution):
 
     A subclass lists the `rules` for its parameters and writes, for valid parameters and values
     inside the support: `_logp(x)`; `_tail(x, upper)`, the log probability above x or up to it; and
-    `_sample(rng, shape)`, unless its `recipe` names a row of `variates` and that row's parameters.
+    `_draw(draw)`, a recipe in NumPy functions that serves arrays and expressions alike, or failing
+    that `_sample(rng, shape)`. `_mean()` and `_quantile(p)` are numerical unless it has formulas.
     """
 
     rules: ClassVar[Mapping[str, Rule]] = {}
-    recipe: ClassVar[tuple[Any, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls):
@@ -136,15 +137,9 @@ class Family(Distribution):
         whole = self.support.discrete and abs(draws).max(initial=0) <= 2**53
         return (draws.astype(np.int64, copy=False) if whole else draws)[()]
 
-    def native_draw(self) -> tuple[int, tuple[Expr, ...]] | None:
-        if not self.recipe:
-            return None
-        self = self._symbolic()
-        code, *names = self.recipe
-        first, *others = (getattr(self, name) for name in names)
-        for test in self._valid():
-            first = ops.where(test, first, np.nan)
-        return int(code), tuple(map(as_expr, (first, *others)))
+    def recipe(self, draw: Draw) -> Expr | None:
+        value = self._symbolic()._draw(draw)
+        return None if value is None else as_expr(value)
 
     @property
     def shape(self) -> Shape:
@@ -155,13 +150,14 @@ class Family(Distribution):
     def _set(self, **parameters: Any) -> None:
         """Store the parameters that were given, and refuse known ones that break a rule."""
         family = type(self).__name__
-        for name, given in parameters.items():
+        for stored, given in parameters.items():
+            name = public(stored)
             if isinstance(given, Distribution):
                 raise ModelError(
                     f"{family}'s {name} is the distribution {given}. To make it an unknown, "
                     f"pass ppl.prior('{name}', {given})."
                 )
-            value = vars(self)[name] = as_expr(given, f"{family}'s {name}")
+            value = vars(self)[stored] = as_expr(given, f"{family}'s {name}")
             if value.ndim < self._rank(name) or 0 in value.shape[value.ndim - self._rank(name) :]:
                 kind = "vector" if self._rank(name) == 1 else "matrix"
                 raise ModelError(f"{family}'s {name} must be a {kind}, not of shape {value.shape}.")
@@ -181,7 +177,7 @@ class Family(Distribution):
         """Raise if a test of a parameter is known to fail."""
         passed, value = _numbers(test), _numbers(getattr(self, name))
         if passed is not None and not passed.all():
-            at = element(passed == 0)
+            name, at = public(name), element(passed == 0)
             if value.shape[: passed.ndim] != passed.shape:
                 value = np.broadcast_to(value, passed.shape)
             raise ModelError(
@@ -259,10 +255,7 @@ class Family(Distribution):
         return tests
 
     def _whole_tail(self, x: Expr, upper: bool) -> Expr:
-        if self.event_ndim or not self.proper:
-            raise ModelError(
-                f"{self} has no distribution function: it is not univariate and proper."
-            )
+        self._require_univariate("distribution function")
         support = self.support
         x = ops.floor(x) if support.discrete else x
         before = x < support.lower if support.discrete or self.mixed else x <= support.lower
@@ -281,15 +274,20 @@ class Family(Distribution):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         raise NotImplementedError
 
+    def _draw(self, draw: Draw) -> Any:
+        return None
+
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
-        code, *names = self.recipe
-        a, b, c, *_ = *(getattr(self, name) for name in names), 0.0, 0.0
-        return np.asarray(variates(int(code), a, b, c, rng, shape))
+        def draw(kind: Primitive, *parameters: Any, per_row: bool = False) -> Any:
+            return variates(rng, shape[:-1] if per_row else shape, kind, *parameters)
+
+        return np.asarray(self._draw(draw))
 
     def __repr__(self) -> str:
         shown: list[str] = []
+        stored = {public(name): value for name, value in vars(self).items()}
         for i, (name, slot) in enumerate(inspect.signature(type(self)).parameters.items()):
-            if (value := vars(self).get(name)) is not None:
+            if (value := stored.get(name)) is not None:
                 text = str(as_expr(value) if isinstance(value, np.ndarray) else value)
                 bare = slot.kind is not slot.KEYWORD_ONLY and i == len(shown)
                 shown.append(text if bare else f"{name}={text}")

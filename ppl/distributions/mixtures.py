@@ -8,15 +8,47 @@ import numpy as np
 
 from ppl.distributions.base import Distribution, Fault
 from ppl.distributions.bounded import just_below, log_mass
-from ppl.distributions.discrete import FEW, draw_category
-from ppl.distributions.family import PROBABILITY, WEIGHTS, Family, derived
+from ppl.distributions.discrete import FEW, category
+from ppl.distributions.family import FINITE, PROBABILITY, WEIGHTS, Family, derived
 from ppl.distributions.special import log_sum
 from ppl.distributions.supports import Support, every
 from ppl.distributions.wrapping import Wrapper, guarded, highest, lowest
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, Shape, as_expr, logsumexp, ops, pick, positions
+from ppl.graph import Array, Expr, Shape, as_expr, broadcast, logsumexp, ops, pick, positions
 from ppl.graph.expr import common_shape
 from ppl.graph.functions.reductions import slices
+
+
+class PointMass(Family):
+    """Always `value`. In a Mixture with densities, it alone accounts for that value."""
+
+    rules: ClassVar = {"value": FINITE}
+    value: Expr
+    mixed: Any = derived(lambda self: bool(np.any(np.asarray(self.value) % 1)))
+    support: Any = derived(lambda self: Support(self.value, self.value, not self.mixed))
+
+    def __init__(self, value: Any) -> None:
+        self._set(value=value)
+        if self.value.value is None:
+            raise ModelError(
+                f"PointMass's value, {self.value}, depends on an unknown. Give a number or data, "
+                "or a narrow Normal in its place."
+            )
+
+    def _logp(self, x: Expr) -> Expr:
+        return broadcast(0.0, common_shape(x.shape, self.shape))
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        return self._logp(x)  # the ends of the support settle every x
+
+    def _mean(self) -> Any:
+        return self.value
+
+    def _quantile(self, p: Any) -> Any:
+        return self.value
+
+    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
+        return np.full(shape, self.value)
 
 
 class Mixture(Family):
@@ -29,18 +61,23 @@ class Mixture(Family):
     weights: Expr
     dist: Distribution | list[Distribution]
     event_ndim: Any = derived(lambda self: self._given()[0].event_ndim)
+    mixed: Any = derived(lambda self: bool(self._points()) and not self.support.discrete)
 
     def __init__(self, weights: Any, dist: Distribution | Sequence[Distribution]) -> None:
         self.dist = list(dist) if isinstance(dist, Sequence) else dist
         given = self._given()
         if not given or not all(isinstance(d, Distribution) for d in given):
             raise ModelError(f"Mixture needs a distribution or a list of them, not {dist}.")
-        if len({(d.support.discrete, d.event_ndim, type(d.support)) for d in given}) > 1:
+        others = [d for d in given if not isinstance(d, PointMass)]
+        kinds = {(d.support.discrete, d.event_ndim, type(d.support)) for d in others}
+        discrete = any(d.support.discrete for d in others)
+        kinds |= {(discrete and not point.mixed, 0, Support) for point in self._points()}
+        if len(kinds) > 1:
             raise ModelError(
                 f"The components {given} must be all discrete or all continuous, with values of "
-                "one kind. For a point mass at zero, use ZeroInflated."
+                "one kind. Only a PointMass mixes with a density."
             )
-        if any(d.mixed or not d.proper for d in given):
+        if any(d.mixed or not d.proper for d in others):
             raise ModelError(
                 f"The components {given} must be proper, and have no point mass in a continuous "
                 "support. Apply Censored or ZeroInflated to the whole Mixture."
@@ -49,6 +86,9 @@ class Mixture(Family):
 
     def _given(self) -> list[Distribution]:
         return self.dist if isinstance(self.dist, list) else [self.dist]
+
+    def _points(self) -> list[PointMass]:
+        return [d for d in self._given() if isinstance(d, PointMass)]
 
     def _rank(self, name: str) -> int:
         return 1 if name == "weights" else int(self.event_ndim) + (not isinstance(self.dist, list))
@@ -83,7 +123,8 @@ class Mixture(Family):
         if not supports[0].elementwise:
             return supports[0]
         lower, upper = [s.lower for s in supports], [s.upper for s in supports]
-        return Support(reduce(lowest, lower), reduce(highest, upper), supports[0].discrete)
+        discrete = all(s.discrete for s in supports)
+        return Support(reduce(lowest, lower), reduce(highest, upper), discrete)
 
     def _conditions(self, x: Expr) -> list[Expr]:
         return []  # each component has its own
@@ -102,14 +143,26 @@ class Mixture(Family):
         return as_expr(logsumexp(ops.log(self.weights) + terms))
 
     def _logp(self, x: Expr) -> Expr:
-        return self._averaged("logp", x)
+        if not (self.mixed and isinstance(self.dist, list)):
+            return self._averaged("logp", x)
+        at_point = reduce(ops.logical_or, (x == point.value for point in self._points()))
+        masses: list[Expr] = []
+        densities: list[Expr] = []
+        for weight, dist in zip(slices(self.weights, -1), self.dist, strict=True):
+            terms = masses if isinstance(dist, PointMass) else densities
+            terms.append(ops.log(weight) + guarded(dist).logp(x))
+        return ops.where(at_point, log_sum(masses), log_sum(densities or masses))
 
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return self._averaged("logsf" if upper else "logcdf", x)
 
+    def _mean(self) -> Any:
+        pairs = zip(slices(self.weights, -1), self.components, strict=True)
+        return sum(ops.times(w[(..., *[None] * self.event_ndim)], d.mean()) for w, d in pairs)
+
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
         batch, event = shape[: len(shape) - self.event_ndim], self._event_shape()
-        labels = draw_category(np.asarray(self.weights), rng, batch)
+        labels = category(np.asarray(self.weights), rng.random(batch))
         if not isinstance(self.dist, list):
             count = self.weights.shape[-1]
             chosen = self.dist.select((*batch, count), positions(batch) * count + labels)
@@ -170,6 +223,9 @@ class ZeroInflated(Wrapper):
         zero = ops.where(x < 0 if upper else x >= 0, ops.log(self.p_zero), -np.inf)
         tail = self.inner.logsf(x) if upper else self.inner.logcdf(x)
         return ops.logaddexp(zero, ops.log1p(-self.p_zero) + tail)
+
+    def _mean(self) -> Any:
+        return ops.times(1 - self.p_zero, self.dist.mean())
 
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
         return np.where(rng.random(shape) < self.p_zero, 0, self.inner.sample(rng, shape))

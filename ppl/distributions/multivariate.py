@@ -1,4 +1,4 @@
-"""Distributions of vectors and matrices. Axes before the event's are batch axes."""
+"""Distributions of vectors. Axes before the event's are batch axes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ppl.distributions.base import Fault
-from ppl.distributions.family import ABOVE_ZERO, COUNT, FINITE, WEIGHTS, Family, derived
-from ppl.distributions.special import LOG_PI, LOG_ROOT_2PI
-from ppl.distributions.supports import TOLERANCE, Composition, CorrelationFactor, Simplex, every
-from ppl.distributions.variates import TINY
+from ppl.distributions.discrete import Choices
+from ppl.distributions.family import ABOVE_ZERO, COUNT, FINITE, Family, derived
+from ppl.distributions.special import LOG_ROOT_2PI, log_rising
+from ppl.distributions.supports import TOLERANCE, Composition, Simplex, diagonal, every
+from ppl.distributions.variates import TINY, Draw, Primitive
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops, reshape, total
 from ppl.graph.expr import Op, common_shape, make
@@ -18,36 +19,32 @@ from ppl.graph.functions import linalg
 from ppl.graph.functions.reductions import slices
 
 
-def _diagonal(a: Expr) -> Expr:
-    return as_expr(np.diagonal(a, 0, -2, -1))
+class Elliptical(Family):
+    """`loc + chol @ z`, where every direction of z is alike."""
 
-
-class MvNormal(Family):
-    """Multivariate normal with a covariance `cov`, its Cholesky factor `chol`, or its inverse."""
-
-    rules: ClassVar = dict.fromkeys(("loc", "cov", "chol", "precision"), FINITE)
-    ranks: ClassVar = {"cov": 2, "chol": 2, "precision": 2}
+    rules: ClassVar = dict.fromkeys(("loc", "cov", "chol", "precision"), FINITE) | {
+        "df": ABOVE_ZERO
+    }
+    ranks: ClassVar = {"df": 0, "cov": 2, "chol": 2, "precision": 2}
     event_ndim = 1
     loc: Expr
     cov: Expr | None = None
     precision: Expr | None = None
 
-    def __init__(
-        self, loc: Any, *, cov: Any = None, chol: Any = None, precision: Any = None
-    ) -> None:
-        ((name, matrix),) = self._either(cov=cov, chol=chol, precision=precision).items()
-        loc, matrix = as_expr(loc, "MvNormal's loc"), as_expr(matrix, f"MvNormal's {name}")
+    def _set_ellipse(self, loc: Any, **forms: Any) -> None:
+        family, ((name, matrix),) = type(self).__name__, self._either(**forms).items()
+        loc, matrix = as_expr(loc, f"{family}'s loc"), as_expr(matrix, f"{family}'s {name}")
         n = matrix.shape[-1] if matrix.ndim else 0
         if matrix.shape[-2:] != (n, n) or loc.shape[-1:] not in ((), (1,), (n,)):
             raise ModelError(
-                f"MvNormal needs a loc of shape (..., n) and a {name} of shape (..., n, n), not "
+                f"{family} needs a loc of shape (..., n) and a {name} of shape (..., n, n), not "
                 f"{loc.shape} and {matrix.shape}."
             )
         self._set(loc=broadcast(loc, (*loc.shape[:-1], n)), **{name: matrix})
         wording = "lower triangular, with a positive diagonal"
-        for test in self._valid():
+        for test in Elliptical._valid(self):
             self._require(
-                test, name, "symmetric and positive definite" if chol is None else wording
+                test, name, wording if name == "chol" else "symmetric and positive definite"
             )
 
     @derived
@@ -71,7 +68,20 @@ class MvNormal(Family):
         if self.cov is not None or self.chol.op is linalg.CHOLESKY:
             return [(self._entries()[-1][-1] if n <= linalg.TINY else self.chol[..., -1, -1]) > 0]
         above = self.chol[(..., *np.triu_indices(n, 1))]
-        return [every(_diagonal(self.chol) > 0), every(above == 0)]
+        return [every(diagonal(self.chol) > 0), every(above == 0)]
+
+    def _spread(self, z: Any) -> Any:
+        factor = self.chol
+        return z @ factor.T if factor.ndim == 2 else np.matvec(factor, z)
+
+
+class MvNormal(Elliptical):
+    """Multivariate normal with a covariance `cov`, its Cholesky factor `chol`, or its inverse."""
+
+    def __init__(
+        self, loc: Any, *, cov: Any = None, chol: Any = None, precision: Any = None
+    ) -> None:
+        self._set_ellipse(loc, cov=cov, chol=chol, precision=precision)
 
     def _logp(self, x: Expr) -> Expr:
         n = x.shape[-1]
@@ -82,7 +92,7 @@ class MvNormal(Family):
                 if self.precision.ndim == 2
                 else (self.precision * r[..., None, :]).sum(-1)
             )
-            half_log_det = ops.log(_diagonal(linalg.cholesky(self.precision))).sum(-1)
+            half_log_det = ops.log(diagonal(linalg.cholesky(self.precision))).sum(-1)
             return -0.5 * (r * product).sum(-1) + half_log_det - n * LOG_ROOT_2PI
         if n <= linalg.TINY:
             z: list[Expr] = []
@@ -99,16 +109,18 @@ class MvNormal(Family):
         count = math.prod(batch) if factor.ndim == 2 else 1
         rows = reshape(broadcast(residual, (*batch, n)), (*stack, count, n))
         white = linalg.solve_rows(factor, rows, lower=True)
-        half_log_det = ops.log(_diagonal(factor)).sum(-1, keepdims=True)
+        half_log_det = ops.log(diagonal(factor)).sum(-1, keepdims=True)
         value = -0.5 * ops.square(white).sum(-1) - half_log_det
         if factor.op is linalg.CHOLESKY:
             cov = broadcast(factor.args[0], (*stack, n, n))
             value = make(_GAUSSIAN, [value, cov, rows, factor, white], value.shape)
         return reshape(value, batch) - n * LOG_ROOT_2PI
 
-    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
-        z, factor = rng.standard_normal(shape), self.chol
-        return np.asarray((z @ factor.T if factor.ndim == 2 else np.matvec(factor, z)) + self.loc)
+    def _mean(self) -> Any:
+        return self.loc
+
+    def _draw(self, draw: Draw) -> Any:
+        return self._spread(draw(Primitive.NORMAL, 0, 1)) + self.loc
 
 
 def _gaussian_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
@@ -125,6 +137,33 @@ def _gaussian_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> lis
 _GAUSSIAN = Op(
     "gaussian", lambda node, value, *_: value, _gaussian_gradient, expand=lambda value, *_: value
 )
+
+
+class MvStudentT(Elliptical):
+    """Multivariate t. `cov`, or `chol` times its transpose, is (df - 2) / df of the covariance."""
+
+    df: Expr
+
+    def __init__(self, df: Any, loc: Any, *, cov: Any = None, chol: Any = None) -> None:
+        self._set_ellipse(loc, cov=cov, chol=chol)
+        self._set(df=df)
+
+    def _valid(self) -> list[Expr]:
+        return [*super()._valid(), self.df > 0]
+
+    def _logp(self, x: Expr) -> Expr:
+        n, df, factor = x.shape[-1], self.df, self.chol
+        white = linalg.solve_triangular(factor, (x - self.loc)[..., None])[..., 0]
+        constant = log_rising(0.5 * df, 0.5 * n) - ops.log(diagonal(factor)).sum(-1)
+        squares = ops.square(white).sum(-1)
+        return -0.5 * (df + n) * ops.log1p(squares * (1 / df)) + (constant - n * LOG_ROOT_2PI)
+
+    def _mean(self) -> Any:
+        return ops.where(self.df[..., None] > 1, self.loc, np.nan)
+
+    def _draw(self, draw: Draw) -> Any:
+        precision = draw(Primitive.GAMMA, self.df / 2, self.df / 2, per_row=True)
+        return self._spread(draw(Primitive.NORMAL, 0, 1)) / np.sqrt(precision)[..., None] + self.loc
 
 
 class Dirichlet(Family):
@@ -148,14 +187,17 @@ class Dirichlet(Family):
         constant = ops.gammaln(self.alpha.sum(-1)) - ops.gammaln(self.alpha).sum(-1)
         return ops.times(self.alpha - 1, ops.log(x)).sum(-1) + constant
 
-    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
-        alpha = np.asarray(self.alpha)
-        if np.all(alpha >= 0.1):
-            x = rng.standard_gamma(alpha, shape)
-        else:  # these would underflow, so use Gamma(a) = Gamma(a + 1) U^(1/a), in logs
-            x = np.log(rng.standard_gamma(alpha + 1, shape)) - rng.exponential(1 / alpha, shape)
+    def _mean(self) -> Any:
+        return self.alpha / self.alpha.sum(-1, keepdims=True)
+
+    def _draw(self, draw: Draw) -> Any:
+        alpha = self.alpha
+        if not isinstance(alpha, Expr) and alpha.min(initial=1) >= 0.1:
+            x = draw(Primitive.GAMMA, alpha, 1)
+        else:  # these may underflow, so use Gamma(a) = Gamma(a + 1) U^(1/a), in logs
+            x = np.log(draw(Primitive.GAMMA, alpha + 1, 1)) - draw(Primitive.EXPONENTIAL) / alpha
             x = np.exp(x - x.max(-1, keepdims=True))
-        return np.asarray(np.maximum(x / x.sum(-1, keepdims=True), TINY))
+        return np.maximum(x / x.sum(-1, keepdims=True), TINY)
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         yield abs(data.sum(-1) - 1) > TOLERANCE, "it does not sum to 1. Divide it by its sum"
@@ -163,70 +205,59 @@ class Dirichlet(Family):
         yield ((data == 0) & free).any(-1), "its density is zero or infinite at a weight of 0"
 
 
-class Multinomial(Family):
-    """How many of `n` trials fall in each category, with probabilities `p` along the last axis."""
+class Counts(Choices):
+    """How many of `n` trials fall in each category."""
 
-    rules: ClassVar = {"n": COUNT, "p": WEIGHTS}
-    ranks: ClassVar = {"n": 0}
     event_ndim = 1
     n: Expr
-    p: Expr
     support: Any = derived(lambda self: Composition(upper=self.n[..., None]))
 
-    def __init__(self, n: Any, p: Any) -> None:
-        self._set(n=n, p=p)
-
     def _event_shape(self) -> Shape:
-        return self.p.shape[-1:]
+        return tuple(self._table().shape[-1:])
 
     def _logp(self, x: Expr) -> Expr:
         ways = ops.gammaln(self.n + 1) - ops.gammaln(x + 1).sum(-1)
         return ops.times(x, ops.log(self.p)).sum(-1) + ways
 
-    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
-        p = np.asarray(self.p)
-        return rng.multinomial(np.asarray(self.n, int), p / p.sum(-1, keepdims=True), shape[:-1])
+    def _mean(self) -> Any:
+        return self.n[..., None] * self.p
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         if self.n.value is not None:
             yield data.sum(-1) != self.n.value, "it does not sum to n. Pass each row's total as n"
 
 
-class LKJCholesky(Family):
-    """The Cholesky factor of an n by n correlation matrix with density det^(eta - 1).
+class Multinomial(Counts):
+    """How many of `n` trials fall in each category, with probabilities `p` or softmax(logits)."""
 
-    Row i has i free entries v, with density proportional to (1 - |v|²)^(b - 1) on the unit ball,
-    where b = eta + (n - 1 - i) / 2 (Lewandowski, Kurowicka and Joe, 2009).
-    """
-
-    rules: ClassVar = {"eta": ABOVE_ZERO}
-    ranks: ClassVar = {"eta": 0}
-    settings: ClassVar = ("n",)
-    event_ndim = 2
-    support = CorrelationFactor()
-    eta: Expr
-
-    def __init__(self, n: int, eta: Any) -> None:
-        if not isinstance(n, int | np.integer) or n < 1:
-            raise ModelError(f"LKJCholesky's n is the matrix's size, a positive integer, not {n}.")
-        self.n = int(n)
-        self._set(eta=eta)
-
-    def _event_shape(self) -> Shape:
-        return self.n, self.n
-
-    def _powers(self) -> Any:
-        return self.eta[..., None] + (self.n - 1 - np.arange(self.n)) / 2
-
-    def _logp(self, x: Expr) -> Expr:
-        b, half = self._powers(), np.arange(self.n) / 2
-        volumes = (ops.gammaln(b) - ops.gammaln(b + half) + half * LOG_PI).sum(-1)
-        return ops.times(2 * (b - 1), ops.log(_diagonal(x))).sum(-1) - volumes
+    def __init__(self, n: Any, p: Any = None, *, logits: Any = None) -> None:
+        self._set(n=n, **self._either(p=p, logits=logits))
 
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
-        x, i = np.tril(rng.standard_normal(shape), -1), np.arange(self.n)
-        x[..., i, i] = np.sqrt(np.maximum(rng.chisquare(2 * self._powers(), shape[:-1]), TINY))
-        return np.asarray(x / np.linalg.norm(x, axis=-1, keepdims=True))
+        p = np.asarray(self.p)
+        return rng.multinomial(np.asarray(self.n, int), p / p.sum(-1, keepdims=True), shape[:-1])
 
-    def _own_faults(self, data: Array) -> Iterator[Fault]:
-        yield ~self.support.contains(data), "it is not the Cholesky factor of a correlation matrix"
+
+class DirichletMultinomial(Counts):
+    """Multinomial(n, p), with p drawn from Dirichlet(alpha)."""
+
+    rules: ClassVar = {"n": COUNT, "alpha": ABOVE_ZERO}
+    alpha: Expr
+    p: Any = derived(lambda self: self.alpha / self.alpha.sum(-1, keepdims=True))
+
+    def __init__(self, n: Any, alpha: Any) -> None:
+        self._set(n=n, alpha=alpha)
+
+    def _table(self) -> Any:
+        return self.alpha
+
+    def _valid(self) -> list[Expr]:
+        return [*COUNT.tests(self.n), every(self.alpha > 0)]
+
+    def _logp(self, x: Expr) -> Expr:
+        spread = log_rising(self.alpha, x).sum(-1) - log_rising(self.alpha.sum(-1), self.n)
+        return super()._logp(x) + spread
+
+    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
+        p = Dirichlet(self.alpha).sample(rng, shape)
+        return rng.multinomial(np.asarray(self.n, int), p)

@@ -13,13 +13,14 @@ from ppl.distributions.special import (
     LOG_PI,
     LOG_ROOT_2PI,
     log1mexp,
-    log_beta_tail,
     log_gamma_tail,
+    log_mills,
+    log_rising,
+    shifted_normal_tail,
 )
-from ppl.distributions.supports import POSITIVE, UNIT, Support
-from ppl.distributions.variates import Code
+from ppl.distributions.supports import POSITIVE
+from ppl.distributions.variates import TINY, Draw, Primitive
 from ppl.graph import Array, Expr, as_expr, broadcast, ops
-from ppl.graph.expr import common_shape
 
 
 def on_edge(data: Array, edge: float, power: Any = 0) -> Iterator[Fault]:
@@ -28,7 +29,7 @@ def on_edge(data: Array, edge: float, power: Any = 0) -> Iterator[Fault]:
     yield (
         (data == edge) & (True if known is None else known != 1),
         f"its density at exactly {edge} is zero or infinite. Shift the data, or model such values "
-        f"with {'ZeroInflated or ' if edge == 0 else ''}Censored",
+        f"with {'ZeroInflated' if edge == 0 else 'a Mixture with a PointMass'} or Censored",
     )
 
 
@@ -42,8 +43,6 @@ class Positive(Family):
 
 class HalfNormal(Positive):
     """The size of a Normal(0, scale) variate."""
-
-    recipe = Code.HALF_NORMAL, "scale"
 
     def __init__(self, scale: Any) -> None:
         self._set(scale=scale)
@@ -59,11 +58,18 @@ class HalfNormal(Positive):
             return ops.where(z < 1, ops.log1p(-inner), outer)
         return ops.where(z < 1, ops.log(inner), ops.log1p(-ops.exp(outer)))
 
+    def _mean(self) -> Any:
+        return self.scale * (2 / np.pi) ** 0.5
+
+    def _quantile(self, p: Any) -> Any:
+        return self.scale * abs(ops.ndtri(0.5 * (1 - p)))
+
+    def _draw(self, draw: Draw) -> Any:
+        return abs(draw(Primitive.NORMAL, 0, self.scale))
+
 
 class HalfCauchy(Positive):
     """The size of a Cauchy(0, scale) variate."""
-
-    recipe = Code.HALF_CAUCHY, "scale"
 
     def __init__(self, scale: Any) -> None:
         self._set(scale=scale)
@@ -76,11 +82,19 @@ class HalfCauchy(Positive):
         small, rest = ops.arctan2(a, b) * (2 / np.pi), ops.arctan2(b, a) * (2 / np.pi)
         return ops.where(a < b, ops.log(small), ops.log1p(-rest))
 
+    def _mean(self) -> Any:
+        return np.inf
+
+    def _quantile(self, p: Any) -> Any:
+        return self.scale * ops.sin(np.pi / 2 * p) / ops.sin(np.pi / 2 * (1 - p))
+
+    def _draw(self, draw: Draw) -> Any:
+        return abs(draw(Primitive.CAUCHY)) * self.scale
+
 
 class HalfStudentT(Positive):
     """The size of a StudentT(df, 0, scale) variate."""
 
-    recipe = Code.HALF_STUDENT_T, "scale", "df"
     df: Expr
 
     def __init__(self, df: Any, scale: Any) -> None:
@@ -92,11 +106,18 @@ class HalfStudentT(Positive):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return student_tail(self.df, x * (1 / self.scale), upper)
 
+    def _mean(self) -> Any:
+        df = self.df
+        size = 2 * df / (df - 1) * ops.exp(log_rising(0.5 * df, 0.5) - LOG_ROOT_2PI)
+        return ops.where(df > 1, self.scale * size, np.inf)
+
+    def _draw(self, draw: Draw) -> Any:
+        return abs(draw(Primitive.STUDENT_T, self.df)) * self.scale
+
 
 class LogNormal(Positive):
     """The exponential of a Normal(loc, scale) variate."""
 
-    recipe = Code.LOG_NORMAL, "loc", "scale"
     loc: Expr
 
     def __init__(self, loc: Any, scale: Any) -> None:
@@ -116,6 +137,15 @@ class LogNormal(Positive):
         z = (ops.log(x) - self.loc) * (1 / self.scale)
         return ops.log_ndtr(-z if upper else z)
 
+    def _mean(self) -> Any:
+        return ops.exp(self.loc + 0.5 * ops.square(self.scale))
+
+    def _quantile(self, p: Any) -> Any:
+        return ops.exp(self.loc + self.scale * ops.ndtri(p))
+
+    def _draw(self, draw: Draw) -> Any:
+        return np.exp(draw(Primitive.NORMAL, self.loc, self.scale))
+
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return on_edge(data, 0)
 
@@ -130,8 +160,6 @@ class Rated(Positive):
 class Exponential(Rated):
     """Exponential with a `rate`, or with mean `scale`."""
 
-    recipe = Code.EXPONENTIAL, "rate"
-
     def __init__(self, *, rate: Any = None, scale: Any = None) -> None:
         self._set(**self._either(rate=rate, scale=scale))
 
@@ -141,11 +169,19 @@ class Exponential(Rated):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return ops.multiply(-x, self.rate) if upper else log1mexp(-x * self.rate)
 
+    def _mean(self) -> Any:
+        return 1 / self.rate
+
+    def _quantile(self, p: Any) -> Any:
+        return -ops.log1p(-p) / self.rate
+
+    def _draw(self, draw: Draw) -> Any:
+        return draw(Primitive.EXPONENTIAL) / self.rate
+
 
 class Gamma(Rated):
     """Gamma with shape `alpha`, and mean alpha / rate or alpha * scale."""
 
-    recipe = Code.GAMMA, "alpha", "rate"
     alpha: Expr
 
     def __init__(self, alpha: Any, *, rate: Any = None, scale: Any = None) -> None:
@@ -158,6 +194,12 @@ class Gamma(Rated):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return log_gamma_tail(self.alpha, ops.log(x) + ops.log(self.rate), upper)
 
+    def _mean(self) -> Any:
+        return self.alpha / self.rate
+
+    def _draw(self, draw: Draw) -> Any:
+        return draw(Primitive.GAMMA, self.alpha, self.rate)
+
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return on_edge(data, 0, self.alpha)
 
@@ -165,7 +207,6 @@ class Gamma(Rated):
 class InverseGamma(Positive):
     """The reciprocal of a Gamma(alpha, rate=scale) variate."""
 
-    recipe = Code.INVERSE_GAMMA, "alpha", "scale"
     alpha: Expr
 
     def __init__(self, alpha: Any, *, scale: Any) -> None:
@@ -181,6 +222,12 @@ class InverseGamma(Positive):
     def _tail(self, x: Expr, upper: bool) -> Expr:
         return log_gamma_tail(self.alpha, ops.log(self.scale) - ops.log(x), not upper)
 
+    def _mean(self) -> Any:
+        return ops.where(self.alpha > 1, self.scale / (self.alpha - 1), np.inf)
+
+    def _draw(self, draw: Draw) -> Any:
+        return 1 / draw(Primitive.GAMMA, self.alpha, self.scale)
+
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return on_edge(data, 0)
 
@@ -188,7 +235,6 @@ class InverseGamma(Positive):
 class Weibull(Positive):
     """Survival function exp(-(x / scale)^alpha)."""
 
-    recipe = Code.WEIBULL, "alpha", "scale"
     alpha: Expr
 
     def __init__(self, alpha: Any, *, scale: Any) -> None:
@@ -205,8 +251,51 @@ class Weibull(Positive):
             return -ops.exp(log_hazard)
         return ops.where(log_hazard < -40, log_hazard, log1mexp(-ops.exp(log_hazard)))
 
+    def _mean(self) -> Any:
+        return self.scale * ops.gamma(1 + 1 / self.alpha)
+
+    def _quantile(self, p: Any) -> Any:
+        return self.scale * (-ops.log1p(-p)) ** (1 / self.alpha)
+
+    def _draw(self, draw: Draw) -> Any:
+        return np.maximum(draw(Primitive.EXPONENTIAL) ** (1 / self.alpha) * self.scale, TINY)
+
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return on_edge(data, 0, self.alpha)
+
+
+class InverseGaussian(Positive):
+    """A Brownian motion's time to reach a level, with this mean and variance mean³ / shape."""
+
+    rules: ClassVar = {"mean_": ABOVE_ZERO, "shape_": ABOVE_ZERO}
+    mean_: Expr
+    shape_: Expr
+
+    def __init__(self, *, mean: Any, shape: Any) -> None:
+        self._set(mean_=mean, shape_=shape)
+
+    def _conditions(self, x: Expr) -> list[Expr]:
+        return [x > 0]
+
+    def _logp(self, x: Expr) -> Expr:
+        squares = self.shape_ * ops.square(x * (1 / self.mean_) - 1) * (1 / x)
+        return -0.5 * squares + 0.5 * ops.log(self.shape_) - (1.5 * ops.log(x) + LOG_ROOT_2PI)
+
+    def _tail(self, x: Expr, upper: bool) -> Expr:
+        z, reflected = (ops.sqrt(self.shape_ / x) * (x / self.mean_ + side) for side in (-1, 1))
+        return shifted_normal_tail(z, log_mills(reflected) - 0.5 * ops.square(z), upper)
+
+    def _mean(self) -> Any:
+        return self.mean_
+
+    def _draw(self, draw: Draw) -> Any:
+        """One of the two values with a drawn z² (Michael, Schucany and Haas, 1976)."""
+        y = draw(Primitive.NORMAL, 0, 1) ** 2 * (0.5 * self.mean_ / self.shape_)
+        ratio = 1 + y + np.sqrt(y * (y + 2))
+        return self.mean_ * np.where(draw(Primitive.UNIFORM) * (1 + ratio) < 1, ratio, 1 / ratio)
+
+    def _own_faults(self, data: Array) -> Iterator[Fault]:
+        return on_edge(data, 0)
 
 
 class HalfFlat(Flat):
@@ -216,53 +305,3 @@ class HalfFlat(Flat):
 
     def _logp(self, x: Expr) -> Expr:
         return broadcast(0.0, x.shape)
-
-
-class Uniform(Family):
-    """Uniform between `lower` and `upper`."""
-
-    recipe = Code.UNIFORM, "lower", "upper"
-    rules: ClassVar = {"lower": FINITE, "upper": FINITE}
-    lower: Expr
-    upper: Expr
-    support: Any = derived(lambda self: Support(self.lower, self.upper))
-
-    def __init__(self, lower: Any, upper: Any) -> None:
-        self._set(lower=lower, upper=upper)
-
-    def _validate(self) -> None:
-        super()._validate()
-        self._require(self.lower < self.upper, "upper", "above lower")
-
-    def _valid(self) -> list[Expr]:
-        return [self.lower < self.upper]
-
-    def _logp(self, x: Expr) -> Expr:
-        return broadcast(-ops.log(self.upper - self.lower), common_shape(x.shape, self.shape))
-
-    def _tail(self, x: Expr, upper: bool) -> Expr:
-        return ops.log(self.upper - x if upper else x - self.lower) + self._logp(x)
-
-
-class Beta(Family):
-    """Density proportional to x^(alpha - 1) (1 - x)^(beta - 1)."""
-
-    recipe = Code.BETA, "alpha", "beta"
-    rules: ClassVar = {"alpha": ABOVE_ZERO, "beta": ABOVE_ZERO}
-    support = UNIT
-    alpha: Expr
-    beta: Expr
-
-    def __init__(self, alpha: Any, beta: Any) -> None:
-        self._set(alpha=alpha, beta=beta)
-
-    def _logp(self, x: Expr) -> Expr:
-        a, b = self.alpha, self.beta
-        return ops.times(a - 1, ops.log(x)) + ops.times(b - 1, ops.log1p(-x)) - ops.betaln(a, b)
-
-    def _tail(self, x: Expr, upper: bool) -> Expr:
-        return log_beta_tail(self.alpha, self.beta, ops.log(x) - ops.log1p(-x), upper)
-
-    def _own_faults(self, data: Array) -> Iterator[Fault]:
-        yield from on_edge(data, 0, self.alpha)
-        yield from on_edge(data, 1, self.beta)

@@ -2,16 +2,17 @@
 
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ppl.graph import Expr, as_expr, ops
-from ppl.graph.expr import Gradient, Op
+from ppl.graph import Expr, as_expr, logsumexp, ops
+from ppl.graph.expr import Gradient, Op, common_shape
 
 LOG_2, LOG_PI, LOG_ROOT_2PI = math.log(2), math.log(math.pi), 0.5 * math.log(2 * math.pi)
+NEGLIGIBLE = 40.0  # a density that has fallen so far in its log adds nothing to a float
 
 
 def log1mexp(x: Expr) -> Expr:
@@ -31,6 +32,28 @@ def log_sum(terms: Sequence[Expr]) -> Expr:
     top = ops.fixed(reduce(ops.maximum, terms))
     mass = reduce(ops.add, (ops.exp(term - top) for term in terms))
     return ops.where(abs(top) == np.inf, top, ops.log(mass) + top)
+
+
+def log_integral(log_f: Callable[[Expr], Expr], start: Expr, end: Expr) -> Expr:
+    """The log of the integral of a smooth exp(log_f) that falls by about NEGLIGIBLE at most."""
+    nodes, weights = np.polynomial.legendre.leggauss(32)
+    column = (-1, *[1] * len(common_shape(log_f(start).shape, end.shape)))
+    half = 0.5 * (end - start)
+    terms = log_f(start + half * (nodes + 1).reshape(column)) + np.log(weights).reshape(column)
+    return ops.where(half <= 0, -np.inf, logsumexp(terms, axis=0) + ops.log(half))
+
+
+def log_mills(z: Expr) -> Expr:
+    """log Φ(-z) + z² / 2, for z >= 0."""
+    return ops.log(ops.erfcx(z * 0.5**0.5)) - LOG_2
+
+
+def shifted_normal_tail(z: Expr, log_shift: Expr, upper: bool) -> Expr:
+    """The log of Φ(z) + shift, or with `upper` of 1 less that."""
+    below = ops.logaddexp(ops.log_ndtr(z), log_shift)
+    above = log_difference(ops.log_ndtr(-z), log_shift)
+    wanted, other = (above, below) if upper else (below, above)
+    return ops.where(other < -LOG_2, log1mexp(other), wanted)
 
 
 def log_rising(r: Expr, k: Any) -> Expr:

@@ -27,6 +27,7 @@ from ppl.graph import (
     scatter,
     walk,
 )
+from ppl.graph.functions import linalg
 from ppl.graph.functions.reductions import SHORT_AXIS, plain, slices
 
 TOLERANCE = 1e-6  # for sums that should be 1; loose enough for single-precision data
@@ -306,6 +307,67 @@ class CorrelationFactor(Support):
         below = (..., *np.tril_indices(x.shape[-1], -1))
         rest = ops.square(x) @ np.tril(np.ones(x.shape[-2:]), -1)
         return ops.arcsinh(x[below] / ops.sqrt(rest[below]))
+
+
+@dataclass(frozen=True)
+class PositiveDefinite(Support):
+    """Symmetric, positive definite matrices. Densities are with respect to the lower triangle.
+
+    The Cholesky factor's rows are exp(u) on the diagonal, and multiples of that before it.
+    """
+
+    elementwise: ClassVar[bool] = False
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
+
+    def conditions(self, x: Expr) -> list[Expr]:
+        return [linalg.cholesky(x)[..., -1, -1] > 0]
+
+    def _axes(self) -> tuple[int, ...]:
+        return (-2, -1)
+
+    def _constrain(self, u: Expr, shape: Shape) -> tuple[Expr, Expr]:
+        n = shape[-1]
+        below = scatter([(u[..., n:], positions(shape)[(..., *np.tril_indices(n, -1))])], shape)
+        factor = ops.exp(u[..., :n, None]) * (below + np.eye(n))
+        return gram(factor), (n + 1) * u[..., :n] + math.log(2)
+
+    def _unconstrain(self, x: Expr) -> Expr:
+        factor, (rows, columns) = linalg.cholesky(x), np.tril_indices(x.shape[-1], -1)
+        return _join(
+            ops.log(diagonal(factor)), factor[..., rows, columns] / factor[..., rows, rows]
+        )
+
+
+@dataclass(frozen=True)
+class Correlation(PositiveDefinite):
+    """Correlation matrices. Densities are with respect to the entries below the diagonal."""
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return CorrelationFactor().free_shape(shape)
+
+    def conditions(self, x: Expr) -> list[Expr]:
+        return [*super().conditions(x), every(abs(diagonal(x) - 1) <= TOLERANCE)]
+
+    def _constrain(self, u: Expr, shape: Shape) -> tuple[Expr, Expr]:
+        factor, slopes = CorrelationFactor()._constrain(u, shape)
+        later_rows = np.arange(shape[-1])[::-1]  # in each, an entry is a multiple of the diagonal's
+        log_jacobian = _join(slopes, later_rows * ops.log(diagonal(factor)))
+        return ops.where(np.eye(shape[-1]), 1, gram(factor)), log_jacobian
+
+    def _unconstrain(self, x: Expr) -> Expr:
+        return CorrelationFactor()._unconstrain(linalg.cholesky(x))
+
+
+def diagonal(a: Expr) -> Expr:
+    """Of each matrix."""
+    return as_expr(np.diagonal(a, 0, -2, -1))
+
+
+def gram(a: Any) -> Any:
+    """a aᵀ, for each matrix."""
+    return a @ np.matrix_transpose(a)
 
 
 def every(test: Expr) -> Expr:

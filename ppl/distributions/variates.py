@@ -1,16 +1,12 @@
-"""The table of random variates. NumPy runs it on arrays, and Numba on scalars (see `draws`)."""
+"""The primitive draws that every family's recipe is made of.
+
+NumPy runs this table on arrays, and Numba on scalars.
+"""
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-
-Code = IntEnum(
-    "Code",
-    "NORMAL STUDENT_T CAUCHY LAPLACE LOGISTIC HALF_NORMAL HALF_STUDENT_T HALF_CAUCHY LOG_NORMAL "
-    "EXPONENTIAL GAMMA INVERSE_GAMMA WEIBULL UNIFORM BETA BERNOULLI BINOMIAL POISSON "
-    "NEGATIVE_BINOMIAL BETA_BINOMIAL DISCRETE_UNIFORM",
-)
 
 # A draw that would round onto the edge of its support, where the density may be infinite, is
 # moved just inside.
@@ -18,51 +14,53 @@ TINY, ALMOST_ONE = 2.0**-1022, 1 - 2.0**-53
 MANY = 2.0**30  # far past this rate, NumPy's Poisson loses its law to rounding, and then overflows
 
 
-def variates(code: int, a: Any, b: Any, c: Any, rng: Any, size: Any) -> Any:
-    """Draws from one family, whose `recipe` gives the meaning of a, b and c."""
-    if code == Code.NORMAL:
+class Primitive(IntEnum):
+    """A kind of draw, with its parameters. None of these may be a draw itself."""
+
+    NORMAL = 0  # loc, scale
+    UNIFORM = 1
+    EXPONENTIAL = 2
+    CAUCHY = 3
+    STUDENT_T = 4  # df
+    GAMMA = 5  # alpha, rate
+    BETA = 6  # alpha, beta
+    BINOMIAL = 7  # n, p
+    BETA_BINOMIAL = 8  # n, alpha, beta
+    POISSON = 9  # rate
+    NEGATIVE_BINOMIAL = 10  # mean, concentration
+
+
+class Draw(Protocol):
+    """Where a recipe gets its primitive draws from, as arrays or as expressions."""
+
+    def __call__(self, kind: Primitive, *parameters: Any, per_row: bool = False) -> Any:
+        """New draws in the shape of the value, or with `per_row`, of all but its last axis."""
+
+
+def variates(rng: Any, size: Any, kind: int, a: Any = 0.0, b: Any = 0.0, c: Any = 0.0) -> Any:
+    """Draws of one kind."""
+    if kind == Primitive.NORMAL:
         return rng.standard_normal(size) * b + a
-    if code == Code.STUDENT_T:
-        return rng.standard_t(c, size) * b + a
-    if code == Code.CAUCHY:
-        return rng.standard_cauchy(size) * b + a
-    if code == Code.LAPLACE:
-        u = rng.random(size) - ALMOST_ONE / 2  # by inversion, as NumPy's log is vectorised
-        return np.copysign(np.log(1 - 2 * np.abs(u)), u) * b + a
-    if code == Code.LOGISTIC:
-        return rng.logistic(a, b, size)
-    if code == Code.HALF_NORMAL:
-        return np.abs(rng.standard_normal(size)) * a
-    if code == Code.HALF_STUDENT_T:
-        return np.abs(rng.standard_t(b, size)) * a
-    if code == Code.HALF_CAUCHY:
-        return np.abs(rng.standard_cauchy(size)) * a
-    if code == Code.LOG_NORMAL:
-        return np.exp(rng.standard_normal(size) * b + a)
-    if code == Code.EXPONENTIAL:
-        return rng.standard_exponential(size) / a
-    if code == Code.GAMMA:
+    if kind == Primitive.UNIFORM:
+        return rng.random(size)
+    if kind == Primitive.EXPONENTIAL:
+        return rng.standard_exponential(size)
+    if kind == Primitive.CAUCHY:
+        return rng.standard_cauchy(size)
+    if kind == Primitive.STUDENT_T:
+        return rng.standard_t(a, size)
+    if kind == Primitive.GAMMA:
         return np.maximum(rng.standard_gamma(a, size) / b, TINY)
-    if code == Code.INVERSE_GAMMA:
-        return np.minimum(b / rng.standard_gamma(a, size), 1 / TINY)
-    if code == Code.WEIBULL:
-        return np.maximum(rng.weibull(a, size) * b, TINY)
-    if code == Code.UNIFORM:
-        return rng.random(size) * (b - a) + a
-    if code == Code.BETA:
+    if kind == Primitive.BETA:
         return np.minimum(np.maximum(rng.beta(a, b, size), TINY), ALMOST_ONE)
-    if code == Code.BERNOULLI:
-        return rng.random(size) < a
-    if code == Code.BINOMIAL:
+    if kind == Primitive.BINOMIAL:
         return rng.binomial(np.int64(a), b, size)
-    if code == Code.POISSON or code == Code.NEGATIVE_BINOMIAL:
-        rate = a if code == Code.POISSON else np.fmax(rng.standard_gamma(b, size) / b * a, 0)
-        counts = rng.poisson(np.minimum(rate, MANY), size)
-        if not np.any(rate > MANY):
-            return counts
-        z = rng.standard_normal(size)  # Cornish and Fisher (1938): the law is off by O(1 / rate)
-        large = np.rint(rate + np.sqrt(np.minimum(rate, 1 / TINY)) * z + (z * z - 1) / 6)
-        return counts * (rate <= MANY) + large * (rate > MANY)
-    if code == Code.BETA_BINOMIAL:
+    if kind == Primitive.BETA_BINOMIAL:
         return rng.binomial(np.int64(a), rng.beta(b, c, size), size)
-    return np.floor(rng.random(size) * (b - a + 1)) + a
+    rate = a if kind == Primitive.POISSON else np.fmax(rng.standard_gamma(b, size) / b * a, 0)
+    counts = rng.poisson(np.minimum(rate, MANY), size)
+    if not np.any(rate > MANY):
+        return counts
+    z = rng.standard_normal(size)  # Cornish and Fisher (1938): the law is off by O(1 / rate)
+    large = np.rint(rate + np.sqrt(np.minimum(rate, 1 / TINY)) * z + (z * z - 1) / 6)
+    return counts * (rate <= MANY) + large * (rate > MANY)

@@ -2,21 +2,14 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ppl.distributions import (
-    Categorical,
-    Dirichlet,
-    Distribution,
-    Exponential,
-    Gamma,
-    MvNormal,
-    Normal,
-    Uniform,
-)
-from ppl.distributions.variates import TINY
+from ppl.distributions import Distribution
+from ppl.distributions.variates import Primitive
+from ppl.distributions.wrapping import guarded
 from ppl.dsl import Model, Target, Unknown
 from ppl.errors import ModelError
 from ppl.graph import (
@@ -27,7 +20,6 @@ from ppl.graph import (
     broadcast,
     evaluate,
     ops,
-    softmax,
     substitute,
     variable,
 )
@@ -49,13 +41,15 @@ class Move:
         self.model = model
         self.unknowns = [u for name, u in model.unknowns.items() if name in functions]
         self.dists = [_traced(model, u, functions[u.name], role) for u in self.unknowns]
-        recipes = [_recipe(u, dist) for u, dist in zip(self.unknowns, self.dists, strict=True)]
-        self.native = all(source.native_draw() for sources, _ in recipes for source, _ in sources)
+        self._sources: list[Source] = []
+        pairs = zip(self.unknowns, self.dists, strict=True)
+        values = [_recipe(u, dist, self._sources) for u, dist in pairs]
+        self.values = [value for value in values if value is not None]
+        self.native = len(self.values) == len(values)
+        self.noise = [source.noise for source in self._sources]
         if not self.native:
-            recipes = [_plain(u, d) for u, d in zip(self.unknowns, self.dists, strict=True)]
-        self._sources = [source for sources, _ in recipes for source in sources]
-        self.noise = [noise for _, noise in self._sources]
-        self.values = [value for _, value in recipes]
+            self._sources = []
+            self.noise = self.values = [variable(("noise", u.name), u.shape) for u in self.unknowns]
         self.noise_size = sum(noise.size for noise in self.noise)
 
     def log_density(self, end: Sequence[Expr], start: Sequence[Expr]) -> Expr:
@@ -66,12 +60,10 @@ class Move:
 
     def kernel(self, target: Target) -> Any:
         """What `ppl.draw_noise` needs as the first kernel attached to a conditional target."""
-        columns: list[list[Expr]] = [[], [], [], []]
-        for source, noise in self._sources if self.native else ():
-            code, parameters = source.native_draw() or (0, ())
-            for column, entry in zip(columns, (code, *parameters, 0, 0), strict=False):
-                column.append(broadcast(entry, noise.shape))
-        return target.kernel([entry for column in columns for entry in column], inputs=[])
+        rows = [
+            [broadcast(x, s.noise.shape) for x in (s.kind, *s.parameters)] for s in self._sources
+        ]
+        return target.kernel([x for column in zip(*rows, strict=True) for x in column], inputs=[])
 
     def sample(self, state: Array, rng: np.random.Generator) -> Array:
         """New values end to end, drawn in Python, given a state as by `model.flatten`."""
@@ -121,23 +113,25 @@ def _kind(support: Any) -> str:
     return f"values in a {type(support).__name__}"
 
 
-type Recipe = tuple[list[tuple[Distribution, Expr]], Expr]  # each noise with its law; the value
+@dataclass(frozen=True)
+class Source:
+    """A part of a move's noise, and the primitive draw that fills it."""
+
+    noise: Expr
+    kind: Primitive
+    parameters: tuple[Any, ...]  # three, and the first is NaN if the move's own are invalid
 
 
-def _plain(unknown: Unknown, dist: Distribution) -> Recipe:
-    noise = variable(("noise", unknown.name), unknown.shape)
-    return [(dist, noise)], noise
+def _recipe(unknown: Unknown, dist: Distribution, sources: list[Source]) -> Expr | None:
+    """A new value in terms of primitive draws, which are added to `sources`."""
 
+    def draw(kind: Primitive, *parameters: Any, per_row: bool = False) -> Expr:
+        shape = unknown.shape[:-1] if per_row else unknown.shape
+        first, second, third, *_ = *parameters, 0, 0, 0
+        for test in guarded(dist)._valid():
+            first = ops.where(test[(..., *[None] * (dist.event_ndim - per_row))], first, np.nan)
+        noise = variable(("noise", unknown.name, len(sources)), shape)
+        sources.append(Source(noise, kind, (first, second, third)))
+        return noise
 
-def _recipe(unknown: Unknown, dist: Distribution) -> Recipe:
-    """A draw in terms of univariate draws."""
-    u, v = (variable(("noise", unknown.name, i), unknown.shape) for i in range(2))
-    if type(dist) is MvNormal:
-        return [(Normal(0, 1), u)], dist.loc + (as_expr(dist.chol) * u[..., None, :]).sum(-1)
-    if type(dist) is Categorical:
-        edges = as_expr(dist.p).cumsum(-1)
-        return [(Uniform(0, 1), u)], (edges[..., :-1] <= (u * edges[..., -1])[..., None]).sum(-1)
-    if type(dist) is Dirichlet:  # Gamma(a) is Gamma(a + 1) U^(1/a), whose log cannot underflow
-        sources = [(Gamma(dist.alpha + 1, rate=1), u), (Exponential(rate=1), v)]
-        return [*sources], ops.maximum(softmax(ops.log(u) - v / dist.alpha), TINY)
-    return _plain(unknown, dist)
+    return dist.recipe(draw)

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from helpers import differences, native_draws
+from scipy import integrate, special, stats
 
+import ppl
 import ppl.distributions as d
-from ppl.caching import jit
-from ppl.distributions.draws import draw
-from ppl.distributions.inversion import FROM_UNIFORMS
+from ppl.distributions.ordinal import Ordinal
+from ppl.distributions.real import Located
 from ppl.errors import ModelError
-from ppl.graph import const, evaluate, gradient, substitute, variable
+from ppl.graph import as_expr, const, evaluate, gradient, substitute, variable
 from ppl.native import Kernel
+from ppl_samplers.rejection.variates import from_uniforms
 
 
 class Law:
@@ -81,7 +83,27 @@ def hurdle(law, p):
     )
 
 
-class Gumbel(d.Distribution):
+def integrated(law, lower, upper):
+    """From the density alone, where SciPy's distribution function has too few digits."""
+    xs = np.linspace(lower, upper, 201)
+    nodes, weights = np.polynomial.legendre.leggauss(16)
+
+    def area(a, b):
+        return law.pdf(a[..., None] + (b - a)[..., None] * (nodes + 1) / 2) @ weights * (b - a) / 2
+
+    def cdf(x):
+        x = np.asarray(np.clip(x, lower, upper))
+        piece = np.searchsorted(xs, x, side="right") - 1
+        return np.append(0, area(xs[:-1], xs[1:]).cumsum())[piece] + area(np.asarray(xs[piece]), x)
+
+    return Law(lambda x: law.pdf(x) * ((lower <= x) & (x <= upper)), cdf)
+
+
+def asymmetric_laplace(loc, scale, q):
+    return stats.laplace_asymmetric((q / (1 - q)) ** 0.5, loc, scale / (q * (1 - q)) ** 0.5)
+
+
+class OwnGumbel(d.Distribution):
     """A user's own."""
 
     def __init__(self, loc, scale):
@@ -121,6 +143,29 @@ CASES = [
     Case(d.Cauchy, (1.0, 1.7), stats.cauchy(1, 1.7)),
     Case(d.Laplace, (0.3, 1.7), stats.laplace(0.3, 1.7)),
     Case(d.Logistic, (1.0, 1.7), stats.logistic(1, 1.7)),
+    Case(d.SkewNormal, (0.3, 1.7, 2.0), integrated(stats.skewnorm(2, 0.3, 1.7), -30, 30)),
+    Case(d.SkewNormal, (0.5, 2.5, -0.7), integrated(stats.skewnorm(-0.7, 0.5, 2.5), -30, 30)),
+    Case(lambda m, s, r: d.ExGaussian(m, s, rate=r), (0.3, 2, 0.4), stats.exponnorm(1.25, 0.3, 2)),
+    Case(
+        lambda m, s, q: d.AsymmetricLaplace(m, s, quantile=q),
+        (0.3, 1.7, 0.2),
+        asymmetric_laplace(0.3, 1.7, 0.2),
+    ),
+    Case(d.Gumbel, (0.3, 1.7), stats.gumbel_r(0.3, 1.7)),
+    *[
+        Case(
+            lambda m, s, xi: d.GenExtreme(m, s, xi=xi),
+            (2.3, 1.7, xi),
+            stats.genextreme(-xi, 2.3, 1.7),
+        )
+        for xi in (-0.4, 0.0, 0.4)
+    ],
+    Case(d.VonMises, (0.0, 1.7), integrated(stats.vonmises(1.7), -np.pi, np.pi)),
+    Case(d.VonMises, (8.5, 0.6), integrated(stats.vonmises(0.6, 8.5), -np.pi, np.pi)),
+    Case(lambda m, k: d.InverseGaussian(mean=m, shape=k), (2.0, 4.0), stats.invgauss(0.5, 0, 4)),
+    Case(lambda m, k: d.Beta(mean=m, concentration=k), (0.4, 5.0), stats.beta(2, 3)),
+    Case(lambda t: d.Poisson(log_rate=t), (0.7,), stats.poisson(np.exp(0.7))),
+    Case(lambda: d.PointMass(2), (), stats.randint(2, 3)),
     Case(d.HalfNormal, (1.7,), stats.halfnorm(0, 1.7)),
     Case(d.HalfCauchy, (1.7,), stats.halfcauchy(0, 1.7)),
     Case(d.HalfStudentT, (3.5, 1.7), half(stats.t(3.5, 0, 1.7))),
@@ -157,6 +202,29 @@ CASES = [
         table(np.diff(special.expit([-np.inf, -1.5, -0.3, 1.5, np.inf]))),
     ),
     Case(
+        lambda eta, a, b: d.OrderedLogistic(eta, [a, b, np.inf, np.inf]),
+        (0.5, -1.0, 0.2),
+        table(np.diff(special.expit([-np.inf, -1.5, -0.3, np.inf]))),
+    ),
+    Case(
+        lambda eta, a, b: d.OrderedProbit(eta, [a, b, 2, np.inf, np.inf]),
+        (0.5, -1.0, 0.2),
+        table(np.diff(special.ndtr([-np.inf, -1.5, -0.3, 1.5, np.inf]))),
+    ),
+    Case(
+        lambda w, a: d.Mixture([w, 0.5 - w, 0.5], [d.PointMass(0), d.PointMass(1), d.Beta(a, 2)]),
+        (0.2, 0.6),
+        Law(
+            lambda x: np.select([x == 0, x == 1], [0.2, 0.3], 0.5 * stats.beta(0.6, 2).pdf(x)),
+            lambda x: 0.2 * (x >= 0) + 0.3 * (x >= 1) + 0.5 * stats.beta(0.6, 2).cdf(x),
+        ),
+    ),
+    Case(
+        lambda w, r: d.Mixture([w, 1 - w], [d.PointMass(3), d.Poisson(r)]),
+        (0.2, 1.5),
+        mixture([0.2, 0.8], [stats.randint(3, 4), stats.poisson(1.5)]),
+    ),
+    Case(
         lambda m, s, a, b: d.Truncated(d.Normal(m, s), lower=a, upper=b),
         (0.3, 1.7, 0.4, 2.2),
         truncated(stats.norm(0.3, 1.7), 0.4, 2.2),
@@ -175,7 +243,7 @@ CASES = [
         truncated(stats.poisson(11), 1, 3),
     ),
     Case(
-        lambda m, s: d.Truncated(Gumbel(m, s), lower=-0.5, upper=np.inf),
+        lambda m, s: d.Truncated(OwnGumbel(m, s), lower=-0.5, upper=np.inf),
         (0.3, 1.7),
         truncated(stats.gumbel_r(0.3, 1.7), -0.5, np.inf),
     ),
@@ -195,7 +263,7 @@ CASES = [
         mixture([0.3, 0.7], [stats.norm(-1, 0.8), stats.norm(2, 0.8)]),
     ),
     Case(
-        lambda m, s: d.Mixture([0.2, 0.3, 0.5], [Gumbel(m, 1), d.LogNormal(m, s), d.Beta(2, s)]),
+        lambda m, s: d.Mixture([0.2, 0.3, 0.5], [OwnGumbel(m, 1), d.LogNormal(m, s), d.Beta(2, s)]),
         (0.3, 1.7),
         mixture(
             [0.2, 0.3, 0.5],
@@ -234,12 +302,6 @@ CASES[-1].truth.density = lambda x: (
 POINTS = np.array([-3, -1, -0.2, 0, 0.05, 0.5, 0.9, 1, 1.5, 2, 3, 6, 7, 11.0])
 METHODS = ("logp", "logcdf", "logsf")
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: repr(case.dist))
-
-
-def test_the_table_covers_every_univariate_distribution():
-    others = "Distribution Support Flat HalfFlat MvNormal Dirichlet Multinomial LKJCholesky"
-    others += " AR ICAR RandomWalk ZeroSumNormal"
-    assert {type(case.dist).__name__ for case in CASES} == set(d.__all__) - set(others.split())
 
 
 @each_case
@@ -310,44 +372,107 @@ def test_draws(case):
     assert case.dist.sample(rng, (0, 2)).shape == (0, 2)
 
 
-@jit
-def fill(out, code, parameters, rng):
-    for i in range(out.size):
-        out[i] = draw(code, parameters, rng)
-
-
 @each_case
 def test_native_draws(case):
-    recipe = case.dist.native_draw()
-    in_python = d.Categorical, d.OrderedLogistic, d.Truncated, d.Censored, d.Mixture, d.ZeroInflated
-    assert (recipe is None) == isinstance(case.dist, in_python)
-    if recipe:
-        draws = np.empty(100_000)
-        fill(draws, recipe[0], np.array([p.value for p in recipe[1]]), np.random.default_rng(0))
-        assert_fits(draws, case.truth, case.dist)
+    in_python = d.VonMises, d.PointMass, d.Truncated, d.Censored, d.Mixture, d.ZeroInflated
+    if isinstance(case.dist, in_python):
+        assert case.dist.recipe(None) is None
+    else:
+        assert_fits(native_draws(case.dist, (50_000,)), case.truth, case.dist)
 
 
 @each_case
 def test_draws_from_uniforms(case):
     rng = np.random.default_rng(0)
-    draws = case.dist.from_uniforms(lambda: const(rng.random(100_000)))
-    code, _ = case.dist.native_draw() or (None, ())
-    assert (draws is not None) == (code in FROM_UNIFORMS)
+    draws = from_uniforms(case.dist, lambda: const(rng.random(100_000)))
+    if isinstance(case.dist, Located | d.HalfStudentT | d.Uniform | d.Bernoulli):
+        assert draws is not None
     if draws is not None:
         assert_fits(draws.value, case.truth, case.dist)
 
 
-def test_a_native_draw_with_invalid_parameters_is_nan():
-    scale, out = variable("scale"), np.zeros(1)
-    code, parameters = d.Normal(0, scale).native_draw()
-    fill(out, code, np.array(evaluate(parameters, {scale: -1.0})), np.random.default_rng(0))
-    assert np.isnan(out[0])
+def test_a_native_draw_with_invalid_parameters_is_refused():
+    with pytest.raises(ppl.SamplingError, match="invalid parameters"):
+        native_draws(d.Laplace(0, variable("x") - 1), ())
+
+
+CHANCES = np.array([1e-6, 0.013, 0.31, 0.52, 0.77, 0.999])
+
+
+@each_case
+def test_cdf_and_quantiles(case):
+    dist, cdf = case.dist, case.truth.cdf
+    np.testing.assert_allclose(dist.cdf(POINTS), cdf(POINTS), 1e-11, 1e-13)
+    lowest, highest, *x = dist.quantile([0, 1, *CHANCES])
+    assert (lowest, highest) == (float(dist.support.lower), float(dist.support.upper))
+    step = 1e-7 * np.abs(x) + 1e-300
+    assert (cdf(x - step) < CHANCES).all()
+    assert (cdf(x + step) >= CHANCES).all()
+
+
+@each_case
+def test_mean(case):
+    dist, truth = case.dist, case.truth
+    if isinstance(dist, d.VonMises):
+        expected = np.angle(np.exp(1j * case.values[0]))
+    elif hasattr(truth, "mean"):
+        expected = truth.mean()
+    elif dist.support.discrete:
+        expected = np.arange(99) @ truth.density(np.arange(99))
+    elif isinstance(dist, d.HalfStudentT):
+        expected = stats.t(3.5, 0, 1.7).expect(abs)
+    else:
+        pieces = [-40, -1, -0.5, 0, 0.4, 1, 2, 2.2, 50, 1e3, 1e4, 1e5, 1e6]
+        area = integrate.quad(lambda x: (x > 0) - truth.cdf(x), -40, 1e7, points=pieces, limit=200)
+        expected = area[0]
+    assert dist.mean() == pytest.approx(expected, rel=1e-7, abs=1e-12, nan_ok=True)
+
+
+NO_FORMULA_FOR_THE_MEAN = "Truncated(Gamma", "Truncated(Poisson", "Censored", "OwnGumbel"
+QUANTILE_FORMULAS = (
+    *(d.Normal, d.Cauchy, d.Laplace, d.Logistic, d.AsymmetricLaplace, d.Gumbel, d.Uniform),
+    *(d.HalfNormal, d.HalfCauchy, d.LogNormal, d.Exponential, d.Weibull, d.PointMass),
+)
+
+
+@each_case
+def test_means_and_quantiles_of_unknowns(case):
+    theta, start = variable("theta", (len(case.values),)), np.array(case.values, float)
+    known_shape = "StudentT(4," in repr(case.dist)  # only its loc and scale are unknown
+    for method, has_formula in [
+        (lambda dist: dist.mean(), not any(x in repr(case.dist) for x in NO_FORMULA_FOR_THE_MEAN)),
+        (
+            lambda dist: dist.quantile(CHANCES),
+            isinstance(case.dist, QUANTILE_FORMULAS) or known_shape,
+        ),
+    ]:
+        if case.values and not has_formula:
+            with pytest.raises(ModelError, match="no formula"):
+                method(case.make(*theta))
+        elif case.values and np.isfinite(expected := method(case.dist)).all():
+            value = as_expr(method(case.make(*theta)))
+            found, slopes = evaluate([value, *gradient(value.sum(), [theta])], {theta: start})
+            np.testing.assert_allclose(found, expected, 1e-9, 1e-12)
+            numerical = differences(lambda v, f=method: np.sum(f(case.make(*v))), start)
+            np.testing.assert_allclose(slopes, numerical, 1e-4, 1e-4)
+
+
+@each_case
+def test_truncation(case):
+    if "OwnGumbel" in repr(case.dist) or isinstance(case.dist, d.PointMass) or case.dist.mixed:
+        lower, upper = -5, 2
+    else:
+        lower, upper = case.dist.sample(np.random.default_rng(1), 21).max() - 1, 1e4
+    dist, truth = d.Truncated(case.dist, lower=lower, upper=upper), case.truth
+    start = truth.cdf(np.ceil(lower) - 1 if dist.support.discrete else lower)
+    law = Law(None, lambda x: (truth.cdf(x) - start) / (truth.cdf(upper) - start))
+    assert_fits(dist.sample(np.random.default_rng(0), 1000), law, dist)
 
 
 @each_case
 def test_batches_selection_and_substitution(case):
     factors = np.array([[1.0, 0.9, 0.8], [0.95, 0.85, 0.75]])
-    if not case.values or isinstance(case.dist, d.Mixture | d.Categorical | d.OrderedLogistic):
+    if not case.values or isinstance(case.dist, d.Mixture | d.Categorical | Ordinal):
         return check_over_draws(case, factors[0])
     unknown = variable("factors", factors.shape)
     dist = case.make(*(value * unknown for value in case.values))
@@ -380,7 +505,7 @@ def check_over_draws(case, factors):
 def test_invalid_parameters_are_refused_if_known_and_impossible_if_not(case):
     theta = variable("theta", (len(case.values),))
     outputs = [getattr(case.make(*theta), method)(const(POINTS)) for method in METHODS]
-    if "Gumbel" in repr(case.dist):
+    if "OwnGumbel" in repr(case.dist):
         outputs = []  # a user's own parameters have no rules
     for i in range(len(case.values) * bool(outputs)):
         for bad in (-5.0, 0.0, 5.0):

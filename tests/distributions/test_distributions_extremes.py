@@ -38,6 +38,44 @@ def beta_binomial(k, a, b):
     return mp.binomial(40, k) * mp.rf(a, k) * mp.rf(b, 40 - k) / mp.rf(a + b, 40)
 
 
+def skew_normal(x, m, s, a):
+    """By Owen's T, whose integrand is stretched to its own width."""
+    z = (x - m) / s
+    with mp.workdps(40):
+        width = 1 / (1 + abs(z) + z**2 * abs(a))
+
+        def beyond(u):
+            t = abs(a) + u * width
+            return mp.exp(-(z**2) * (t**2 - a**2) / 2) / (1 + t**2)
+
+        area = mp.quad(beyond, [0, 1, 10, 100, mp.inf]) * width / mp.pi
+    thin = area * mp.exp(-(z**2) * (1 + a**2) / 2)
+    outer = thin if a * z < 0 else 2 * mp.ncdf(-abs(z)) - thin
+    return outer if z < 0 else 1 - outer
+
+
+def von_mises(x, m, k):
+    """By its Fourier series, with the ratios of Bessel functions by backward recurrence."""
+    ratios = [mp.mpf(0)]
+    for j in range(1500, 0, -1):
+        ratios.append(1 / (2 * j / k + ratios[-1]))
+    total, weight = (x + mp.pi) / 2, 1
+    for j, ratio in enumerate(ratios[:0:-1], 1):
+        weight *= ratio
+        total += weight * (mp.sin(j * (x - m)) + mp.sin(j * (mp.pi + m))) / j
+    return total / mp.pi
+
+
+def ex_gaussian(x, m, s, r):
+    z, k = (x - m) / s, r * s
+    return mp.ncdf(z) - mp.exp(k**2 / 2 - k * z) * mp.ncdf(z - k)
+
+
+def inverse_gaussian(x, m, k):
+    root = mp.sqrt(k / x)
+    return mp.ncdf(root * (x / m - 1)) + mp.exp(2 * k / m) * mp.ncdf(-root * (x / m + 1))
+
+
 def nb(m, r):
     return d.NegativeBinomial(mean=m, concentration=r)
 
@@ -63,6 +101,44 @@ TAILS = [
     (d.Cauchy, lambda x, m, s: 0.5 + mp.atan((x - m) / s) / mp.pi, [(-1e30, 1, 2), (1e30, 1, 2)]),
     (d.Laplace, lambda x, m, s: mp.exp((x - m) / s) / 2, [(-900, 1, 2)]),
     (d.Logistic, lambda x, m, s: mp.sigmoid((x - m) / s), [(-900, 1, 2), (900, 1, 2)]),
+    (
+        d.SkewNormal,
+        skew_normal,
+        [(-9, 1, 1, 3), (31, 1, 1, 3), (-9, 1, 1, -0.1), (1.001, 1, 1, 200)],
+    ),
+    (
+        lambda m, s, r: d.ExGaussian(m, s, rate=r),
+        ex_gaussian,
+        [(-30, 1, 1, 2), (400, 1, 1, 2), (5, 1, 1, 300), (2, 1, 1e-3, 1)],
+    ),
+    (
+        lambda m, s, q: d.AsymmetricLaplace(m, s, quantile=q),
+        lambda x, m, s, q: q * mp.exp((1 - q) * (x - m) / s),
+        [(-900, 1, 1, 0.1)],
+    ),
+    (d.Gumbel, lambda x, m, s: mp.exp(-mp.exp((m - x) / s)), [(-12, 1, 2), (900, 1, 2)]),
+    (
+        lambda m, s, xi: d.GenExtreme(m, s, xi=xi),
+        lambda x, m, s, xi: mp.exp(-((1 + xi * (x - m) / s) ** (-1 / xi))),
+        [
+            (1e30, 1, 2, 0.5),
+            (-2.8, 1, 2, 0.5),
+            (4.99, 1, 2, -0.5),
+            (9, 1, 2, 1e-4),
+            (9, 1, 2, -1e-12),
+        ],
+    ),
+    (d.VonMises, von_mises, [(-1, 1, 200), (0.1, -3, 200), (3, 1, 50), (1.01, 1, 300)]),
+    (
+        lambda m, k: d.InverseGaussian(mean=m, shape=k),
+        inverse_gaussian,
+        [(2e-3, 2, 3), (2000, 2, 3), (2.1, 2, 1e4)],
+    ),
+    (
+        lambda eta, c: d.OrderedProbit(eta, [-1, c]),
+        lambda k, eta, c: mp.ncdf(c - eta),
+        [(1, 40, 2), (1, -30, 2)],
+    ),
     (d.HalfNormal, lambda x, s: mp.erf(x / s / mp.sqrt(2)), [(1e-200, 2), (80, 2)]),
     (d.HalfCauchy, lambda x, s: 2 * mp.atan(x / s) / mp.pi, [(1e-100, 2), (1e100, 2)]),
     (d.HalfStudentT, lambda x, df, s: 2 * student(df, x / s) - 1, [(1e-30, 3, 2), (1e30, 3, 2)]),
@@ -185,6 +261,34 @@ def test_truncation_far_into_a_tail():
     assert stats.binomtest(int((x[:, 1] > 200).sum()), 4000, 1 / 201).pvalue > 1e-4
     x = d.Truncated(gamma(1, 1), lower=2000).sample(rng, 2000)
     assert stats.kstest(x - 2000, "expon").pvalue > 1e-4
+
+
+def test_means_of_truncated_distributions():
+    a, b = np.array([-INF, 40, -1e-3, -1e6]), np.array([-3, INF, 2e-3, 1e6])
+    found = d.Truncated(d.Normal(0, 1), lower=a, upper=b).mean()
+    np.testing.assert_allclose(found, stats.truncnorm(a, b).mean(), 1e-8, 1e-10)
+    heavy = d.Truncated(d.StudentT([1, 1.5, 1], 0, 1e-9), lower=[0, 0, -INF], upper=[INF, INF, 0])
+    np.testing.assert_allclose(heavy.mean(), [INF, d.HalfStudentT(1.5, 1e-9).mean(), -INF], 1e-8)
+    for dist in (d.InverseGamma(1, scale=1), d.HalfStudentT(0.5, 1), d.GenExtreme(0, 1, xi=1)):
+        assert dist.mean() == INF
+
+
+def test_a_quantile_at_the_height_of_a_step_is_that_step():
+    dist, k = d.Binomial(20, [[0.5], [0.1]]), np.arange(12)
+    assert (dist.quantile(stats.binom(20, [[0.5], [0.1]]).cdf(k)) == k).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "cdf"), [(d.OrderedLogistic, special.expit), (d.OrderedProbit, special.ndtr)]
+)
+def test_probabilities_of_ragged_categories(family, cdf):
+    eta, cutpoints = np.array([[0.5], [-1], [2]]), np.array([[-1, 0, 1], [0.3, INF, INF]])
+    expected = np.diff(cdf(cutpoints - eta[..., None]), prepend=0, append=1)
+    np.testing.assert_allclose(family(eta, cutpoints).p, expected, 1e-12, strict=True)
+    unknown = variable("eta", eta.shape)
+    np.testing.assert_allclose(
+        evaluate([family(unknown, cutpoints).p], {unknown: eta})[0], expected
+    )
 
 
 def value_and_slopes(function, *values):
@@ -323,6 +427,20 @@ A = variable("a")
         (lambda: d.Truncated(d.HalfNormal(1), upper=-1), "no probability"),
         (lambda: d.Truncated(d.Dirichlet([1, 1]), lower=0), "univariate"),
         (lambda: d.Censored(d.Poisson(1), upper=2.5), "whole number"),
+        (lambda: d.Beta(1, concentration=2), "either alpha and beta, or mean= and concentration="),
+        (lambda: d.Beta(mean=[0.5, 1], concentration=2), r"mean must be above 0.*mean\[1\] is 1"),
+        (lambda: d.InverseGaussian(mean=1, shape=0), "'s shape must be positive"),
+        (lambda: d.AsymmetricLaplace(0, 1, quantile=50), "quantile must be above 0 and below 1"),
+        (lambda: d.Poisson(1, log_rate=0), "exactly one of rate and log_rate"),
+        (lambda: d.Wishart(1, scale=np.eye(2)), "df must be above 1"),
+        (lambda: d.Wishart(3, scale=np.ones((2, 3))), "square"),
+        (lambda: d.InverseWishart(3, scale=np.ones((2, 2))), "positive definite"),
+        (lambda: d.MvStudentT(0, 0, cov=np.eye(2)), "df must be positive"),
+        (lambda: d.PointMass(A), "depends on an unknown"),
+        (lambda: d.Mixture([0.5, 0.5], [d.PointMass(0.5), d.Poisson(1)]), "all discrete or all"),
+        (lambda: d.Normal(0, 1).quantile([0.5, 95]), r"p\[1\] is 95"),
+        (lambda: d.Dirichlet([1, 1]).quantile(0.5), "no quantiles"),
+        (lambda: d.Flat().mean(), "no mean"),
         (lambda: d.Flat().sample(np.random.default_rng(0)), "improper"),
         (lambda: d.Normal(A, 1).sample(np.random.default_rng(0)), "loc depends on an unknown"),
         (lambda: d.Normal([0, 1], 1).sample(np.random.default_rng(0), 3), "does not broadcast"),
@@ -372,6 +490,12 @@ class Pareto(d.Distribution):
         (d.Dirichlet([A, 1]), [0.5, 0.5], [0.5, 0.6], "sum to 1"),
         (d.Multinomial(3, [A, 1 - A]), [1, 2], [1, 1], "sum to n"),
         (d.LKJCholesky(2, A), np.eye(2), np.ones((2, 2)), "Cholesky factor"),
+        (d.VonMises(A, 1), 3, 90, "radians"),
+        (d.InverseGaussian(mean=A, shape=1), 1, 0, "exactly 0"),
+        (d.DirichletMultinomial(3, [A, 1]), [1, 2], [1, 1], "sum to n"),
+        (d.LKJCorr(2, A), np.eye(2), 2 * np.eye(2), "correlation matrix"),
+        (d.Wishart(A, scale=np.eye(2)), np.eye(2), np.ones((2, 2)), "positive definite"),
+        (d.Mixture([0.5, 0.5], [d.PointMass(0), d.Beta(A, A)]), 0, 1, "no component"),
         (Pareto(A), 1, 0.5, r"Pareto\(a\).*below"),
     ],
     ids=str,
@@ -426,7 +550,8 @@ def test_improper_and_mixed():
 
 @pytest.mark.parametrize(
     "dist",
-    [d.Normal(1, precision=4), d.StudentT(3, 1, 2)]
+    [d.Normal(1, precision=4), d.StudentT(3, 1, 2), d.SkewNormal(1, 2, 3), d.Gumbel(1, 2)]
+    + [d.AsymmetricLaplace(1, 2, quantile=0.3)]
     + [family(1, 2) for family in (d.Normal, d.Cauchy, d.Laplace, d.Logistic, d.LogNormal)],
     ids=repr,
 )

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+import test_distributions
+import test_structured
+from helpers import native_draws
 from scipy import integrate, special, stats
 
 import ppl.distributions as d
@@ -181,3 +184,117 @@ def test_drawing_for_each_of_several_parameter_values():
 
     draws = dist.over_draws(values, (3, 2)).sample(np.random.default_rng(0), (3, 3, 2))
     np.testing.assert_allclose(draws, np.broadcast_to(locs[:, None], (3, 3, 2)), atol=1e-4)
+
+
+def correlation_density(x, eta):
+    """From the partial correlations of a vine, each a stretched Beta variate (Joe, 2006)."""
+    n = len(x)
+    sizes = [(n - k, eta + (n - k - 1) / 2) for k in range(1, n)]
+    log_volume = sum(m * (special.betaln(b, b) + (2 * b - 1) * np.log(2)) for m, b in sizes)
+    return (eta - 1) * np.linalg.slogdet(x)[1] - log_volume
+
+
+def matrix(s, n):
+    return (np.eye(n) + 0.3 * np.outer(np.arange(n), np.arange(n))) * np.reshape(
+        s, (*np.shape(s), 1, 1)
+    )
+
+
+def vector(s):
+    return np.expand_dims(s, -1) * np.array([0.3, 1, 2])
+
+
+# A family as a function of a positive number, its log density, and the law of some statistic.
+TABLE = {
+    **{
+        f"{family.__name__} {n}": (
+            lambda s, family=family, n=n: family(n + 3 * s, scale=matrix(s, n)),
+            lambda x, s, law=law, n=n: law(n + 3 * s, matrix(s, n)).logpdf(x),
+            lambda x, view=view: view(x).sum((-2, -1)),
+            lambda s, view=view, n=n: stats.chi2(n + 3 * s, scale=view(matrix(s, n)).sum()),
+        )
+        for family, law, view in [
+            (d.Wishart, stats.wishart, np.asarray),
+            (d.InverseWishart, stats.invwishart, np.linalg.inv),
+        ]
+        for n in (2, 4)
+    },
+    **{
+        f"LKJCorr {n}": (
+            lambda s, n=n: d.LKJCorr(n, s),
+            correlation_density,
+            lambda x: x[..., -1, -2],
+            lambda s, n=n: stats.beta(s - 1 + n / 2, s - 1 + n / 2, -1, 2),
+        )
+        for n in (2, 4)
+    },
+    "MvStudentT": (
+        lambda s: d.MvStudentT(3 * s, vector(s), cov=matrix(s, 3)),
+        lambda x, s: stats.multivariate_t(vector(s), matrix(s, 3), 3 * s).logpdf(x),
+        lambda x: x.sum(-1),
+        lambda s: stats.t(3 * s, vector(s).sum(), matrix(s, 3).sum() ** 0.5),
+    ),
+    "MvNormal": (
+        lambda s: d.MvNormal(vector(s), cov=matrix(s, 3)),
+        lambda x, s: stats.multivariate_normal(vector(s), matrix(s, 3)).logpdf(x),
+        lambda x: x.sum(-1),
+        lambda s: stats.norm(vector(s).sum(), matrix(s, 3).sum() ** 0.5),
+    ),
+    "Dirichlet": (
+        lambda s: d.Dirichlet(vector(s)),
+        lambda x, s: stats.dirichlet(vector(s)).logpdf(x),
+        lambda x: x[..., 1],
+        lambda s: stats.beta(s, 2.3 * s),
+    ),
+    "DirichletMultinomial": (
+        lambda s: d.DirichletMultinomial(9, vector(s)),
+        lambda x, s: stats.dirichlet_multinomial(vector(s), 9).logpmf(x),
+        lambda x: x[..., 1],
+        lambda s: stats.betabinom(9, s, 2.3 * s),
+    ),
+    "Multinomial": (
+        lambda s: d.Multinomial(9, logits=vector(s)),
+        lambda x, s: stats.multinomial(9, special.softmax(vector(s))).logpmf(x),
+        lambda x: x[..., 1],
+        lambda s: stats.binom(9, special.softmax(vector(s))[1]),
+    ),
+}
+each_row = pytest.mark.parametrize(("make", "logp", "statistic", "law"), TABLE.values(), ids=TABLE)
+PAIR = np.array([1.2, 2.0])
+
+
+def test_every_public_family_is_in_a_table():
+    dists = [case.dist for case in test_distributions.CASES]
+    dists += [make(1.0) for make, *_ in (*TABLE.values(), *test_structured.CASES.values())]
+    apart = {"Distribution", "Support", "Flat", "HalfFlat", "LKJCholesky"}
+    assert {type(dist).__name__ for dist in dists} == set(d.__all__) - apart
+
+
+@each_row
+def test_density_and_gradient_of_a_batch(make, logp, statistic, law):
+    dist = make(PAIR)
+    x, support = dist.sample(np.random.default_rng(0), (3, *dist.shape)), dist.support
+    expected = [[logp(value, s) for value, s in zip(row, PAIR, strict=True)] for row in x]
+    np.testing.assert_allclose(dist.logp(x), expected, 1e-9, strict=True)
+    check_gradient(lambda s: make(s).logp(x), PAIR)
+    if not support.discrete:
+        check_gradient(
+            lambda u: dist.logp(support.constrain(u, x.shape)[0]), support.unconstrain(x)
+        )
+    s = variable("s", (2,))
+    invalid = evaluate([make(s).logp(x[0])], {s: np.array([1.0, -1])})[0]
+    assert np.isfinite(invalid).tolist() == [True, isinstance(dist, d.Multinomial)]
+
+
+@each_row
+def test_draws_and_means_of_a_batch(make, logp, statistic, law):
+    dist, count = make(PAIR), 3000
+    found = [dist.sample(np.random.default_rng(0), (count, *dist.shape))]
+    if not dist.support.discrete:
+        found.append(native_draws(dist, (count, *dist.shape)))
+    for x in found:
+        assert dist.support.contains(x).all()
+        assert (abs(x.mean(0) - dist.mean()) <= 5 * x.std(0) / count**0.5).all()
+        values = np.sort(statistic(x[:, 1]))
+        observed = np.searchsorted(values, values, side="right") / count
+        assert abs(observed - law(PAIR[1]).cdf(values)).max() < 2.5 / count**0.5

@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from ppl.distributions.supports import CorrelationFactor, Simplex, Support, ZeroSum
+from ppl.distributions.supports import (
+    Correlation,
+    CorrelationFactor,
+    PositiveDefinite,
+    Simplex,
+    Support,
+    ZeroSum,
+)
 from ppl.errors import ModelError
 from ppl.graph import evaluate, gradient, variable
 from ppl.native import Kernel
@@ -22,6 +29,11 @@ CASES = [
         for base in (Support(), Support(1), Support(upper=2), Support(-1, [[3], [4]]))
         for shape in [(2, 1), (2, 2), (2, 5)]
     ],
+    *[
+        (kind(), shape)
+        for kind in (Correlation, PositiveDefinite)
+        for shape in [(1, 1), (2, 3, 3), (5, 5)]
+    ],
     *[(ZeroSum(), shape) for shape in [(2,), (5,), (2, 3)]],
     *[(ZeroSum(components=np.array([0, 1, 0, 1, 1])), shape) for shape in [(5,), (2, 5)]],
     (Support().ordered(), (3,)),
@@ -32,8 +44,10 @@ each_case = pytest.mark.parametrize(("support", "shape"), CASES, ids=repr)
 
 def free_entries(support, x):
     """The coordinates that densities are with respect to."""
-    if isinstance(support, CorrelationFactor):
+    if isinstance(support, CorrelationFactor | Correlation):
         return x[(..., *np.tril_indices(x.shape[-1], -1))]
+    if isinstance(support, PositiveDefinite):
+        return x[(..., *np.tril_indices(x.shape[-1]))]
     return x[..., :-1] if isinstance(support, Simplex) else x
 
 
@@ -47,7 +61,7 @@ def test_range_inverse_and_log_determinant(support, shape):
     u = np.random.default_rng(0).normal(size=support.free_shape(shape))
     x, log_jacobian = support.constrain(u, shape)
     assert np.shape(x) == shape
-    for scale in (0, 1, 10):
+    for scale in (0, 1, 3 if isinstance(support, PositiveDefinite) else 10):  # squares lose digits
         assert np.all(support.contains(support.constrain(scale * u, shape)[0]))
     np.testing.assert_allclose(support.unconstrain(x), u, 1e-9)
     slopes = jacobian(lambda u: free_entries(support, support.constrain(u, shape)[0]), u)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import native_draws
 from scipy import stats
 
 import ppl
@@ -100,11 +101,8 @@ def test_a_vague_prior_gives_its_huge_counts(name):
 
 @pytest.mark.parametrize("rate", [1e9, 2e9, 1e15, 1e18, 1e25])
 def test_large_counts_have_the_right_spread(rate):
-    from ppl.distributions.draws import draw
-
     rng, dist = np.random.default_rng(1), ppl.Poisson(rate)
-    native = [draw(dist.native_draw()[0], (rate, 0.0, 0.0), rng) for _ in range(N)]
-    for y in (dist.sample(rng, 10 * N), np.array(native)):
+    for y in (dist.sample(rng, 10 * N), native_draws(dist, (N,))):
         assert follows(y, stats.norm(rate, rate**0.5))
 
 

@@ -14,6 +14,7 @@ from ppl import graph
 from ppl.graph import Array, Expr, add_all, as_expr, ops, total
 from ppl_samplers import independent
 from ppl_samplers.rejection.envelope import DEPTH, ROUNDING, Compiled, Prober, Worst, prober
+from ppl_samplers.rejection.variates import from_uniforms
 
 BLOCK = 256
 MARGIN = 1e-3  # added to the log of the least bound found
@@ -72,7 +73,7 @@ class Given:
 
         for name, law in self.laws.items():
             value = unknowns[name].value
-            if (formula := law.from_uniforms(uniform)) is None:
+            if (formula := from_uniforms(law, uniform)) is None:
                 return None
             drawn[value] = graph.substitute([formula], drawn)[0]
         outputs = [ops.exp(self._log_ratio - self.log_bound), *(u.value for u in unknowns.values())]

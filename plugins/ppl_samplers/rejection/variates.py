@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ppl.distributions.variates import Code
-from ppl.graph import Expr, ops
+import ppl
+from ppl.graph import Expr, as_expr, ops
 
 type Uniform = Callable[[], Expr]  # each call gives new numbers, strictly between 0 and 1
 
@@ -35,23 +35,25 @@ def _cauchy(u: Expr) -> Expr:
     return _sine(u) / _sine(1 - abs(u - 0.5))  # tan(π (u - 1/2))
 
 
-def _laplace(u: Expr) -> Expr:
-    return ops.log(2 * ops.where(u < 0.5, u, 1 - u)) * ops.where(u < 0.5, 1, -1)
-
-
-# By the codes and parameters of `variates`.
-FROM_UNIFORMS: dict[int, Callable[..., Expr]] = {
-    Code.NORMAL: lambda u, a, b: _normal(u) * b + a,
-    Code.STUDENT_T: lambda u, a, b, c: _student(u, c) * b + a,
-    Code.CAUCHY: lambda u, a, b: _cauchy(u()) * b + a,
-    Code.HALF_CAUCHY: lambda u, a: abs(_cauchy(u())) * a,
-    Code.LAPLACE: lambda u, a, b: _laplace(u()) * b + a,
-    Code.LOGISTIC: lambda u, a, b: ops.log((p := u()) / (1 - p)) * b + a,
-    Code.HALF_NORMAL: lambda u, a: abs(_normal(u)) * a,
-    Code.HALF_STUDENT_T: lambda u, a, b: abs(_student(u, b)) * a,
-    Code.LOG_NORMAL: lambda u, a, b: ops.exp(_normal(u) * b + a),
-    Code.EXPONENTIAL: lambda u, a: -ops.log(u()) / a,
-    Code.UNIFORM: lambda u, a, b: u() * (b - a) + a,
-    Code.BERNOULLI: lambda u, a: ops.where(u() < a, 1, 0),
-    Code.DISCRETE_UNIFORM: lambda u, a, b: ops.floor(u() * (b - a + 1)) + a,
+# The primitive draws that have such a formula.
+FORMULAS: dict[str, Callable[..., Expr]] = {
+    "NORMAL": lambda uniform, loc, scale: _normal(uniform) * scale + loc,
+    "UNIFORM": lambda uniform: uniform(),
+    "EXPONENTIAL": lambda uniform: -ops.log(uniform()),
+    "CAUCHY": lambda uniform: _cauchy(uniform()),
+    "STUDENT_T": _student,
 }
+
+
+def from_uniforms(dist: ppl.Distribution, uniform: Uniform) -> Expr | None:
+    """A draw as an expression of the numbers that `uniform()` gives, if there is a formula."""
+
+    def draw(kind: Any, *parameters: Any, per_row: bool = False) -> Expr:
+        if per_row or kind.name not in FORMULAS:
+            raise NotImplementedError
+        return FORMULAS[kind.name](uniform, *map(as_expr, parameters))
+
+    try:
+        return dist.recipe(draw)
+    except NotImplementedError:
+        return None
