@@ -69,9 +69,7 @@ class _Vectors:
     ) -> Value:
         """Fill the rows, and return whether that failed."""
         code, width, backward = self.code, self.width, self.step.backward
-        advance = {"affine": self._affine, "ratio": self._ratio, "logs": self._logs}[
-            self.found.kind
-        ]
+        advance = {"affine": self._plain, "ratio": self._ratio, "logs": self._logs}[self.found.kind]
         self.values = {x: value.splat(width) for x, value in shared.items()}
         carries = [code.local((row + steps * backward).load().splat(width)) for row in rows]
         with code.repeat(steps, width) as turn:
@@ -90,6 +88,13 @@ class _Vectors:
                 self.fault.store(x * 0.0 + self.fault.load(width))
         failed: Value = maths.total(self.fault.load(width)).differs(0.0)
         return failed
+
+    def _plain(self, maps: list[Row], starts: list[Value]) -> list[Value]:
+        """A product of factors that underflowed would leave no trace, so tiny ones are a fault."""
+        for x in (x for row in maps for key, x in row.items() if key is not None):
+            size = self.code.intrinsic("llvm.fabs", x)
+            self._require(x.equals(0.0).choose(x.like(1.0), size) > LEAST ** (1 / self.width))
+        return self._affine(maps, starts)
 
     def _affine(self, maps: list[Row], starts: list[Value]) -> list[Value]:
         return _applied(self._running(maps), starts)

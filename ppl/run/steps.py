@@ -138,6 +138,8 @@ def _statistics(updates: Sequence[Update], table: Array) -> dict[str, Array]:
             stats[name] = (values != 0) | stats.get(name, False)
         else:
             key = name if names.count(name) == 1 else f"{name}_{update.target.names[0]}"
+            while key != name and (key in names or key in stats):
+                key += "_"
             stats[key] = values.astype(kind)
     return stats
 

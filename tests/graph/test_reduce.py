@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import gammaln
 
+import ppl
 from ppl.graph import evaluate, gradient, ops, total, variable, variables, walk
 from ppl.graph.rewrites import rows
 from ppl.graph.rewrites.data_reduction import reduced_sum
@@ -332,3 +333,17 @@ def test_random_terms(shape):
         if seed % 3 == 0:
             term = ops.where(random_term(rng, shape, 0) < 2, term, -np.inf)
         assert_same(term, random_point(term, rng))
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_data_whose_squares_leave_the_range_of_a_float(unit):
+    y = np.linspace(-1, 2, 100)
+
+    @ppl.model
+    def model():
+        ppl.observe(
+            "y", ppl.Normal(ppl.prior("m", ppl.Flat()), ppl.prior("s", ppl.HalfFlat())), unit * y
+        )
+
+    exact = -0.5 * np.sum((y - 1) ** 2) - 100 * np.log(unit * np.sqrt(2 * np.pi))
+    assert model().logp({"m": unit, "s": unit}) == pytest.approx(exact, rel=1e-12)

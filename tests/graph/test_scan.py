@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_like_numpy, native
+from helpers import assert_like_numpy, inputs_for, native
 from scipy import special
 
 import ppl
@@ -248,3 +248,12 @@ def test_the_cost_of_a_target_counts_the_work_inside_each_step():
         ppl.observe("y", ppl.Normal(last, 1), 0.3)
 
     assert steps * width < wide_steps().compile().cost < 100 * steps * width
+
+
+def test_factors_whose_product_underflows():
+    factors = np.tile([1e-200, 1e-200, 1e200, 1e200], 20)
+    [x] = inputs_for([factors])
+    _, states = ppl.scan(lambda c, a: (c * a, c * a), 1e300, x)
+    np.testing.assert_allclose(
+        native([x], [states], [factors])[0], np.cumprod([1e300, *factors])[1:]
+    )

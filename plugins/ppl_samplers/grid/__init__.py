@@ -73,7 +73,7 @@ def _table(lattice: Lattice, run: ppl.Run) -> Any:
     """The `grid` group, with coordinates and densities on the natural scale."""
     import xarray as xr
 
-    names, shape = independent.labels(run.model), lattice.shape
+    names, shape = _axis_names(run.model), lattice.shape
     log_prior, ours = lattice.log_prior, lattice.target.transform
     if ours:
         values = independent.natural(lattice.target, lattice.points(np.arange(log_prior.size)))
@@ -98,6 +98,17 @@ def _table(lattice: Lattice, run: ppl.Run) -> Any:
         "posterior": (dims, lattice.mass),
     }
     return xr.Dataset(arrays, coords, {"axes": "automatic" if ours else "given"})
+
+
+def _axis_names(model: ppl.Model) -> list[str]:
+    """The unknowns' labels, with `_` after any that the table needs for something else."""
+    labels = independent.labels(model)
+    taken = {"log_prior", "log_likelihood", "posterior", *(f"axis_{i}" for i in range(len(labels)))}
+    for i in range(len(labels)):
+        while not taken.isdisjoint(needed := [labels[i], f"{labels[i]}_width"]):
+            labels[i] += "_"
+        taken.update(needed)
+    return labels
 
 
 def _lines(fields: Array) -> list[Array] | None:

@@ -16,7 +16,7 @@ from ppl.graph import ops
 from ppl.graph.arrays import BROADCAST, SUM, TAKE, add_all, kept_shape, reshape
 from ppl.graph.data import Array, Shape
 from ppl.graph.expr import Expr, const
-from ppl.graph.rewrites.rows import FEW_ROWS, is_leaf, merged_totals, weighted_total
+from ppl.graph.rewrites.rows import FEW_ROWS, is_leaf, merged_totals, row_nodes, weighted_total
 from ppl.graph.rewrites.sufficient import (
     Factor,
     affine_total,
@@ -41,11 +41,12 @@ _LINEAR = (*_SUMS, ops.multiply, ops.times, ops.divide, ops.where, TAKE, SUM)
 def reduced_sum(term: Expr) -> Expr:
     """Return a scalar equal to `term.sum()`, as cheap as possible to evaluate and differentiate.
 
-    The two differ by rounding, where `term` is NaN through `0 * inf` or `inf - inf`, and where
-    the square of a residual or of its scale is beyond the range of a float.
+    The two differ by rounding, and where `term` is NaN through `0 * inf` or `inf - inf`.
     """
     if term.size == 1:
         return _reduce_inner_sums(reshape(term, ()), depth=4)
+    if not all(_can_square(x.value) for x in row_nodes([term]) if x.value is not None):
+        return term.sum()
     with np.errstate(all="ignore"):
         flow = _Flow()
         flow.send(term, (), np.array(1.0), term.shape)
@@ -56,6 +57,12 @@ def reduced_sum(term: Expr) -> Expr:
                 if weights.any() and not (room and _distribute(flow, node, factors, weights)):
                     flow.atoms.append((factors, node, weights))
         return _assemble(flow)
+
+
+def _can_square(data: Array) -> bool:
+    """Whether this data's units leave its squares well within the range of a float."""
+    size = np.abs(data).max(where=np.isfinite(data), initial=0)
+    return bool(size == 0 or 1e-100 < size < 1e100)
 
 
 def _reduce_inner_sums(node: Expr, depth: int) -> Expr:
