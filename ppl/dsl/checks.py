@@ -10,13 +10,12 @@ import numpy as np
 
 from ppl.dsl.labels import Labels, counts_from
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, as_expr, const, ops, variable, walk
+from ppl.graph import Array, Expr, as_expr, const, ops, walk
 from ppl.graph.analysis.intervals import Interval, interval, spread
 from ppl.graph.arrays import MAX, SUM, TAKE
 from ppl.graph.data import element, subscript
-from ppl.graph.expr import CONST
-from ppl.graph.loops.recurrence import RECURRENCE
-from ppl.graph.loops.scan import SCAN
+from ppl.graph.expr import CONST, named
+from ppl.graph.loops.body import body_of, walk_inside
 from ppl.statements import Term, Unknown, ranges_of
 
 
@@ -25,8 +24,8 @@ def require_no_nan(name: str, nodes: Sequence[Expr], arguments: Mapping[str, Arr
     # A plain NaN as a branch is meant: it is how a Cholesky factor marks a failure.
     meant = {x for node in nodes if node.op is ops.where for x in node.args[1:] if not x.shape}
     for node in (node for node in nodes if node not in meant):
-        if node.op in (SCAN, RECURRENCE):
-            require_no_nan(name, walk(node.params.outputs), arguments)
+        if body := body_of(node):
+            require_no_nan(name, walk(body.outputs), arguments)
         if node.op is CONST and node.value is not None and (gaps := np.isnan(node.value)).any():
             place = subscript("element ", element(gaps)) if node.shape else "a value"
             for key, values in arguments.items():
@@ -93,7 +92,7 @@ def require_dims_apart(draft: Any) -> None:
 
     given, roots = set(), {}
     for name, item in draft.statements.items():
-        x = variable(name, getattr(item, "shape", ()))  # an unknown's own value, or a stand-in
+        x = named(name, getattr(item, "shape", ()))  # an unknown's own value, or a stand-in
         given.add((x, names(getattr(item, "dims", ()))))
         roots[name] = [item.log_density if isinstance(item, Term) else x + item.value]
         if dist := getattr(item, "dist", None):
@@ -154,19 +153,17 @@ def _title(data: Any) -> str:
 
 def require_indices_in_range(nodes: Sequence[Expr], unknowns: Sequence[Unknown]) -> None:
     """Refuse an index that some value of the unknowns would take outside its array."""
-    if any(node.op in (ops.position, SCAN) for node in nodes):
+    if any(node.op is ops.position or body_of(node) for node in nodes):
         _require_in_range(nodes, ranges_of(unknowns))
 
 
 def _require_in_range(nodes: Sequence[Expr], known: dict[Expr, Interval]) -> None:
     for node in nodes:
-        if node.op is SCAN:
-            body, carries = node.params, len(node.params.carries)
-            ends = (interval(arg, known) for arg in node.args[carries:])
-            inner = {
-                item: spread(item, low.min(initial=np.inf), high.max(initial=-np.inf))
-                for item, (low, high) in zip(body.inputs[carries:], ends, strict=True)
-            }
+        if (body := body_of(node)) and any(x.op is ops.position for x in walk_inside(body.outputs)):
+            inner = {}
+            for item, sources in body.sources().items():
+                ends = np.concatenate([np.ravel(interval(node.args[i], known)) for i in sources])
+                inner[item] = spread(item, ends.min(initial=np.inf), ends.max(initial=-np.inf))
             _require_in_range(walk(body.outputs), inner)
         if node.op is ops.position:
             length = float(node.args[1])

@@ -94,7 +94,7 @@ def write(
     if missing := [node for node in variables(node for node, _ in results) if node not in places]:
         raise ModelError(f"`{missing[0]}` has no value here. Does it belong to another model?")
     Program(layout, places, lanes).run(results)
-    value = result.load()
+    value = result.load() + layout.failure.load()
     code.lines.append(f"br {value.equals(value)}, label %number, label %nan")
     code.lines += ["number:", f"ret {value}", "nan:"]
     count = Place((frame + memory.NAN_COUNTER).load(kind=POINTER))

@@ -55,6 +55,7 @@ class Memory:
         self.entries: list[tuple[int, Array]] = []
         self.pool_size = 0
         self.borrowed: list[object] = []
+        self.failure = code.local(code.literal(-0.0))  # NaN once a routine has failed
 
     def workspace(self, size: int) -> Place:
         start = _next(self.frame_size, size)

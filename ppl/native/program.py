@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl.graph.arrays import TAKE
 from ppl.graph.expr import Expr, Routine
+from ppl.graph.loops.body import Driver
 from ppl.graph.loops.recurrence import RECURRENCE
 from ppl.graph.loops.scan import SCAN
 from ppl.native import maths
@@ -16,6 +17,7 @@ from ppl.native.recurrence import write_recurrence
 from ppl.native.scan import write_scan
 from ppl.native.schedule import Loop, Part, lower, schedule, view_offset
 from ppl.native.scope import Scope
+from ppl.native.subroutine import write_subroutine
 
 _BLOCK = 64  # LLVM's time is superlinear in the length of a block, and of a value's life
 _LONG = 600  # so a program with more steps than this passes scalars between blocks in memory
@@ -73,6 +75,8 @@ class Program(Scope):
     def _call(self, node: Expr, routine: Routine) -> None:
         buffers = [*map(self.place, node.args), self.allocate(node)]
         buffers.append(self.memory.workspace(routine.scratch))
+        if isinstance(routine, Driver):
+            buffers += [write_subroutine(self, body) for body in routine.bodies]
         table = self.memory.workspace(len(buffers))
         for i, buffer in enumerate(buffers):
             (table + i).store(buffer.pointer())
@@ -80,3 +84,6 @@ class Program(Scope):
         function = self.memory.pointer_to(routine.address)
         self.memory.borrowed.append(routine.owner)
         self.code.call(function, table.pointer(), sizes.pointer(), kind="void")
+        if isinstance(routine, Driver) and routine.has_status:
+            with self.code.when(self.place(node).load().differs(0.0)):
+                self.memory.failure.store(self.code.literal(np.nan))

@@ -32,7 +32,8 @@ def lower(roots: Sequence[Expr], done: dict[Expr, Expr] | None = None) -> list[E
         if new is None:
             new = with_args(node, [done[arg] for arg in node.args])
         if new.op.expand:
-            new = new.op.expand(*new.args)
+            options = {} if new.params is None else {"params": new.params}
+            new = new.op.expand(*new.args, **options)
         done[node] = node if new is node else lower([new], done)[0]
     return [done[root] for root in roots]
 

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from ppl.graph.expr import Expr, variable
+from ppl.graph.expr import Expr, Routine, variable
 from ppl.graph.traversal import dependants, fingerprint, substitute, walk
 
 # The function of the user's that is being traced as a body, as messages name it.
@@ -31,6 +31,18 @@ class Body:
     def __repr__(self) -> str:
         """What tells this body from others in a fingerprint."""
         return str([fingerprint([x]) for x in self.outputs])
+
+
+@dataclass(frozen=True)
+class Driver(Routine):
+    """A routine that decides for itself when to run some bodies. Each has a buffer, after scratch.
+
+    That buffer is a frame, which starts with the address of `void body(inputs..., out, frame)`.
+    With `has_status`, a first result other than zero rejects the point, as a NaN density does.
+    """
+
+    bodies: Sequence[Body] = ()
+    has_status: bool = False
 
 
 def body_of(node: Expr) -> Body | None:

@@ -1,0 +1,136 @@
+"""The op: its body, its gradient, and the native routines that both become.
+
+A solution is compiled as a slice of a tape, and its gradient as a walk back along the same tape,
+so a kernel that needs both solves the system once.
+"""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.graph import Array, Expr, Shape, positions, scatter, substitute, take, variable
+from ppl.graph.arrays import broadcast, end_to_end
+from ppl.graph.expr import Op, make
+from ppl.graph.gradient import pull_back
+from ppl.graph.loops.body import Body, Driver, fresh
+from ppl.native import Kernel
+from ppl.ode.layout import HEADER, scratch_size, tape_size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class System(Body):
+    """From (t, y, *shared) to dy/dt, and then what `jumps.next_jump` gives.
+
+    The node's arguments are t0, y0, the shared values, the times, and rtol followed by each atol.
+    """
+
+    capacity: int  # the most steps
+
+    def sources(self) -> dict[Expr, tuple[int, ...]]:
+        t, _, *shared = self.inputs
+        return {t: (0, len(self.inputs))} | {x: (i,) for i, x in enumerate(shared, 2)}
+
+    def __repr__(self) -> str:
+        return f"{self.capacity} {super().__repr__()}"
+
+
+def tape(system: System, t0: Expr, y0: Expr, *rest: Expr) -> Expr:
+    """The record of a solve, laid out as in `ppl.ode.tape`."""
+    *shared, times, tolerances = rest
+    size = tape_size(y0.size, times.size, system.capacity)
+    return make(TAPE, [t0, y0, _joined(shared), times, tolerances], (size,), system)
+
+
+def outcome(system: System, args: Sequence[Expr]) -> tuple[int, float]:
+    """How a solve on known arguments ends, and at what time."""
+    start = fresh(())  # an unknown, or the whole tape would be computed and kept as a constant
+    header = take(tape(system, start, *args[1:]), np.arange(2))
+    status, reached = Kernel([start], [header])([float(args[0])])[1]
+    return int(status), float(reached)
+
+
+def _joined(parts: Sequence[Expr]) -> Expr:
+    """End to end, with a zero after them so that there is always an array."""
+    places = end_to_end(x.shape for x in parts)
+    return scatter(zip(parts, places, strict=True), (sum(x.size for x in parts) + 1,))
+
+
+def _solution(*args: Expr, params: System) -> Expr:
+    return take(tape(params, *args), HEADER + positions(args[-2].shape + args[1].shape))
+
+
+def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
+    """The adjoints come end to end, with zeros for the shared values that are not wanted."""
+    params, places = (node.params, tuple(wanted[2:-2])), end_to_end(x.shape for x in node.args[:-1])
+    _pullbacks(*params)  # which raises now, if f has no gradient
+    flat = make(ADJOINTS, [*node.args, adjoint], (sum(at.size for at in places),), params)
+    return [*(take(flat, at) for at in places), None]
+
+
+def _adjoints(*args: Expr, params: tuple[System, tuple[bool, ...]]) -> Expr:
+    record, size = tape(params[0], *args[:-1]), sum(x.size for x in args[:-2])
+    return make(RETRACE, [record, *record.args[1:4], args[-1]], (size,), params)
+
+
+def _subroutine(system: System, outputs: Sequence[Expr], seed: Expr | None = None) -> Body:
+    """The outputs as a function of t, y, the shared values as one array, and an adjoint."""
+    t, y, *shared = system.inputs
+    flat = variable("shared", (sum(x.size for x in shared),))
+    places = zip(shared, end_to_end(x.shape for x in shared), strict=True)
+    outputs = substitute(outputs, {x: take(flat, at) for x, at in places})
+    return Body((t, y, flat, fresh(()) if seed is None else seed), tuple(outputs), system.runs)
+
+
+@functools.lru_cache(maxsize=8)
+def _pullbacks(system: System, wanted: tuple[bool, ...]) -> list[Body]:
+    """For the rate, and for any wait: from its adjoint to those of y and the shared values."""
+    _, y, *shared = system.inputs
+    inputs, found = [y, *(x for x, want in zip(shared, wanted, strict=True) if want)], []
+    for output, masked in zip(system.outputs, [False, True], strict=False):
+        seed = fresh(output.shape)
+        pulled = dict(zip(inputs, pull_back([(output, seed)], inputs, masked), strict=True))
+        outputs = [pulled.get(x, broadcast(0.0, x.shape)) for x in (y, *shared)]
+        found.append(_subroutine(system, outputs, seed))
+    return found
+
+
+def _driver(module: str, node: Expr, system: System, bodies: list[Body]) -> Driver:
+    from ppl.native.jitted.blas import address_of  # which loads Numba
+
+    native = importlib.import_module(f"ppl.ode.{module}")
+    lapack = map(address_of, ["dgetrf", "dgetrs"])
+    n, shared, times = (x.size for x in node.args[1:4])
+    sizes = [n, shared - 1, times, system.capacity, len(bodies) > 1, *lapack]
+    scratch = scratch_size(n, shared)
+    return Driver(native.routine(), sizes, scratch, bodies=bodies, has_status=node.op is TAPE)
+
+
+def _forward(node: Expr) -> Driver:
+    system, (rate, *waits) = node.params, node.params.outputs
+    bodies = [_subroutine(system, outputs) for outputs in ([rate], waits[1:]) if outputs]
+    return _driver("forward", node, system, bodies)
+
+
+@functools.lru_cache(maxsize=8)
+def _kernel(op: Op, shapes: tuple[Shape, ...], shape: Shape, params: object) -> Kernel:
+    inputs = [variable(("argument", i), each) for i, each in enumerate(shapes)]
+    return Kernel(inputs, [make(op, inputs, shape, params)])
+
+
+def _evaluate(node: Expr, *values: Array) -> Array:
+    """The solver has no second form in NumPy: it would be a thousand times slower."""
+    kernel = _kernel(node.op, tuple(x.shape for x in node.args), node.shape, node.params)
+    return kernel(np.concatenate([np.ravel(x) for x in values]))[1]
+
+
+SOLUTION = Op("solve_ode", _evaluate, _gradient, expand=_solution)
+ADJOINTS = Op("ode_adjoints", _evaluate, expand=_adjoints)
+TAPE = Op("ode_tape", _evaluate, native=_forward)
+RETRACE = Op(
+    "ode_retrace",
+    _evaluate,
+    native=lambda node: _driver("backward", node, node.params[0], _pullbacks(*node.params)),
+)
