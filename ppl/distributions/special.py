@@ -3,13 +3,13 @@
 import importlib
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ppl.graph import Expr, as_expr, logsumexp, ops
-from ppl.graph.expr import Gradient, Op, common_shape
+from ppl.graph.expr import NUMPY, Gradient, Op, common_shape
 
 LOG_2, LOG_PI, LOG_ROOT_2PI = math.log(2), math.log(math.pi), 0.5 * math.log(2 * math.pi)
 NEGLIGIBLE = 40.0  # a density that has fallen so far in its log adds nothing to a float
@@ -94,6 +94,28 @@ def log_gamma_tail(a: Expr, log_x: Expr, upper: bool) -> Expr:
     """The log probability that a Gamma(a) variate is below, or above, exp(log_x)."""
     b = 1e50  # b times the odds of a Beta(a, b) variate tends to Gamma(a), with error O(x / b)
     return log_beta_tail(a, b, log_x - math.log(b), upper)
+
+
+def _incomplete_gamma(a: Any, x: Any, upper: bool) -> Expr:
+    a, x = as_expr(a), as_expr(x)
+    value = ops.where(x == 0, float(upper), ops.exp(log_gamma_tail(a, ops.log(x), upper)))
+    value = ops.where((a == 0) | (x == np.inf), float(not upper), value)
+    return ops.where((a >= 0) & (x >= 0) & (a + x > 0), value, np.nan)
+
+
+def _incomplete_beta(a: Any, b: Any, x: Any, upper: bool) -> Expr:
+    a, b, x = as_expr(a), as_expr(b), as_expr(x)
+    value = ops.exp(log_beta_tail(a, b, ops.log(x) - ops.log1p(-x), upper))
+    value = ops.where((x == 0) | (x == 1), x != float(upper), value)
+    return ops.where((a > 0) & (b > 0) & (x >= 0) & (x <= 1), value, np.nan)
+
+
+NUMPY.update(
+    gammainc=partial(_incomplete_gamma, upper=False),
+    gammaincc=partial(_incomplete_gamma, upper=True),
+    betainc=partial(_incomplete_beta, upper=False),
+    betaincc=partial(_incomplete_beta, upper=True),
+)
 
 
 def _compiled() -> Any:

@@ -188,6 +188,16 @@ CASES = {
         (lambda x: (3 * x).astype(int), V),
         (lambda x: (x > 0).astype(float) + (x > 0.5), V),
     ],
+    "gammainc": [
+        (lambda a, x: special.gammainc(np.exp(2 * a), np.exp(2 * x)), V, V),
+        (lambda a: special.gammainc(2 + a, GROUPS * (1 + a**2)), ()),
+    ],
+    "gammaincc": [(lambda a, x: special.gammaincc(30 + a, 30 + 20 * x), (), V)],
+    "betainc": [
+        (lambda a, b, x: special.betainc(np.exp(a), np.exp(b), special.expit(3 * x)), V, V, V),
+        (lambda a: special.betainc(2 + a, 3, np.linspace(0, 1, 5)), ()),
+    ],
+    "betaincc": [(lambda a, x: special.betaincc(20 + a, 3, 0.5 + 0.4 * x), (), V)],
     "around": [(lambda x: np.around(100 * x, -1), V)],
     "bitwise_xor": [(lambda x: (GROUPS > 1) ^ (x > 0), V)],
     "flip": [(lambda x: np.flip(x, 1), T)],
