@@ -1,16 +1,29 @@
 """Gaussian series, with time along the last axis."""
 
+import copy
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ppl.distributions.base import Distribution
 from ppl.distributions.family import ABOVE_ZERO, FINITE, Family, derived
-from ppl.distributions.real import Flat
+from ppl.distributions.multivariate import MvNormal
+from ppl.distributions.real import Flat, Normal
 from ppl.distributions.special import LOG_ROOT_2PI
 from ppl.distributions.wrapping import guarded
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops
+from ppl.graph import (
+    Array,
+    Expr,
+    Shape,
+    add_all,
+    as_expr,
+    broadcast,
+    gradient,
+    ops,
+    substitute,
+    variable,
+)
 from ppl.graph.expr import common_shape
 
 
@@ -29,6 +42,7 @@ class AR(Family):
     scale: Expr
     loc: Expr
     start: Distribution | None = None
+    past: Expr | None = None  # in a forecast, the p values before the first, less their loc
     proper: Any = derived(lambda self: self.start is None or self.start.proper)
 
     def __init__(
@@ -72,6 +86,42 @@ class AR(Family):
         self.start = start
         _ = self.shape  # raises if it does not broadcast
 
+    def marginal(self, known: Array) -> Distribution | None:
+        """The distribution of the `known` entries, if they are the start of the series."""
+        count = int(known.sum())
+        return self._during(slice(count)) if known[:count].all() and count > self.order else None
+
+    def given(self, x: Expr, known: Array) -> Distribution:
+        """The forecast of the other entries of x, from the start of the series that is `known`."""
+        count = int(known.sum())
+        if count < self.order or not known[:count].all():
+            raise ModelError(
+                f"{self} can be continued only at its end, and from {self.order} or more values. "
+                "Fit it with every time in place, and with NaN for outcomes that are missing."
+            )
+        forecast = self._during(slice(count, None))
+        forecast.start, forecast.past = None, (x - self.loc)[..., count - self.order : count]
+        return forecast
+
+    def leave_one_out(self, x: Expr) -> Expr | None:
+        """The log density of each entry given the others, if the start is normal or flat."""
+        if not isinstance(self.start, Normal | MvNormal | Flat | None):
+            return None
+        at = variable(("series",), common_shape(x.shape, self.shape))
+        [slope] = gradient(self._logp(at).sum(), [at])
+        # Entries over p apart do not interact, so p + 1 products give the precision's diagonal.
+        combs = (np.arange(x.shape[-1]) % (self.order + 1) == k for k in range(self.order + 1))
+        precision = add_all(-gradient((slope * comb).sum(), [at])[0] * comb for comb in combs)
+        density = normal_logp(slope / precision, precision**-0.5)
+        return substitute([density], {at: broadcast(x, at.shape)})[0]
+
+    def _during(self, times: slice) -> "AR":
+        part = copy.copy(self)
+        vars(part).update(
+            {k: _at(v, times) for k, v in vars(self).items() if k in ("loc", "scale")}
+        )
+        return part
+
     def _rank(self, name: str) -> int:
         return int(name != "start" or self.order > 1)
 
@@ -96,7 +146,7 @@ class AR(Family):
         return found[::-1]
 
     def _stationary(self) -> list[Any]:
-        if self.start is not None:
+        if self.start is not None or self.past is not None:
             return []
         return [abs(weights[..., -1]) < 1 for weights, _ in self._predictors()[1:]]
 
@@ -108,12 +158,11 @@ class AR(Family):
         return tests
 
     def _logp(self, x: Expr) -> Expr:
-        p, n, centred = self.order, x.shape[-1], x - self.loc
-        self._require_length(n, p + 1)
-        innovations = centred[..., p:]
-        for j in range(p):
-            innovations -= self.coefficients[..., j : j + 1] * centred[..., p - 1 - j : n - 1 - j]
-        value = normal_logp(innovations, _at(self.scale, slice(p, None))).sum(-1)
+        p, centred = self.order, x - self.loc
+        if self.past is not None:
+            return normal_logp(self._innovations(self._after_past(centred)), self.scale).sum(-1)
+        self._require_length(x.shape[-1], p + 1)
+        value = normal_logp(self._innovations(centred), _at(self.scale, slice(p, None))).sum(-1)
         if self.start is not None:
             first = guarded(self.start).logp(x[..., 0] if p == 1 else x[..., :p])
             return value + as_expr(first if p == 1 or self.start.event_ndim else first.sum(-1))
@@ -122,10 +171,28 @@ class AR(Family):
             value += normal_logp(error, _at(self.scale, t) * ops.sqrt(variance))
         return value
 
+    def _innovations(self, centred: Expr) -> Expr:
+        p, n = self.order, centred.shape[-1]
+        errors = centred[..., p:]
+        for j in range(p):
+            errors -= self.coefficients[..., j : j + 1] * centred[..., p - 1 - j : n - 1 - j]
+        return errors
+
+    def _after_past(self, x: Any) -> Any:
+        batch = common_shape(x.shape[:-1], self.shape[:-1])
+        parts = [
+            np.broadcast_to(part, (*batch, part.shape[-1]))
+            for part in (self.past, x)
+            if part is not None
+        ]
+        return np.concatenate(parts, axis=-1)
+
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
         p = self.order
-        self._require_length(shape[-1], p + 1)
         x = rng.standard_normal(shape) * np.asarray(self.scale)  # the innovations, to begin with
+        if self.past is not None:
+            return np.asarray(self._continued(self._after_past(x))[..., p:] + self.loc)
+        self._require_length(shape[-1], p + 1)
         if self.start is None:
             for t, (weights, variance) in enumerate(self._predictors()[:p]):
                 x[..., t] = x[..., t] * np.sqrt(variance) + np.vecdot(

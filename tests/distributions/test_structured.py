@@ -8,7 +8,7 @@ from helpers import assert_like_numpy
 from scipy import linalg, sparse, stats
 
 import ppl
-from ppl.graph import evaluate, variable
+from ppl.graph import const, evaluate, variable
 
 N = 7
 TIMES = np.linspace(0.5, 2, N)
@@ -150,6 +150,37 @@ def test_the_posterior_under_normal_noise(name):
     np.testing.assert_allclose(x.std(0), sd, rtol=4.5 / np.sqrt(2 * 1000))
 
 
+SERIES = ["uneven walk", "AR(1)", "AR(3)", "explosive", "AR(2), jointly"]
+
+
+@pytest.mark.parametrize("name", SERIES)
+@pytest.mark.parametrize("pattern", ["1111000", "1111110"])
+def test_a_forecast_is_the_conditional_of_the_whole_series(name, pattern):
+    make, mean, cov = CASES[name]
+    known, x, rng = np.array([*pattern]) == "1", np.cos(np.arange(N)), np.random.default_rng(0)
+    dist, mean, cov = make(SCALES[:, None]), mean * np.ones(N), cov(SCALES[1])
+    gain = cov[~known][:, known] @ np.linalg.inv(cov[known][:, known])
+    centre = mean[~known] + gain @ (x - mean)[known]
+    spread = cov[~known][:, ~known] - gain @ cov[known][:, ~known]
+    given = dist.given(const(np.where(known, x, np.nan)), known)
+    expected = stats.multivariate_normal(centre, spread).logpdf(x[~known])
+    assert given.logp(x[~known])[1] == pytest.approx(expected)
+    errors = given.sample(rng, (4000, 2, len(centre)))[:, 1] - centre
+    distances = (errors @ np.linalg.inv(spread) * errors).sum(-1)
+    assert stats.kstest(distances, stats.chi2(len(centre)).cdf).pvalue > 1e-4
+    assert dist.marginal(known).logp(x[known])[1] == pytest.approx(dist.logp(x)[1] - expected)
+    assert dist.marginal(known[::-1]) is None
+
+
+@pytest.mark.parametrize("name", SERIES)
+def test_each_entry_of_a_series_given_all_the_others(name):
+    make, mean, cov = CASES[name]
+    x, precision = np.cos(np.arange(N)), np.linalg.inv(cov(0.7))
+    variance = 1 / np.diag(precision)
+    expected = stats.norm(0, variance**0.5).logpdf(precision @ (x - mean) * variance)
+    np.testing.assert_allclose(make(0.7).leave_one_out(const(x)), expected)
+
+
 def test_a_walk_with_no_start_has_the_density_of_its_steps():
     walk = ppl.RandomWalk(2)
     assert not walk.proper
@@ -197,6 +228,7 @@ def declared(dist, data=None, **options):
         (lambda: ppl.AR(1, 1), "stationary series, unless it has a start="),
         (lambda: ppl.AR([0.6, 0.5], 1), "stationary"),
         (lambda: ppl.AR([0.1, 0.2], 1, start=ppl.Normal(np.zeros(3), 1)), "first 2"),
+        (lambda: ppl.RandomWalk(1).given(const(TIMES), TIMES != 1), "only at its end"),
         (lambda: ppl.RandomWalk(1, start=0), r"start=ppl.Normal\(c, scale\)"),
         (lambda: ppl.RandomWalk(1, start=ppl.HalfNormal(1)), "whole real line"),
         (lambda: ppl.RandomWalk(1).sample(np.random.default_rng(0), N), "improper"),
