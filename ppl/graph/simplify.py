@@ -26,7 +26,6 @@ from ppl.graph.arrays import (
 )
 from ppl.graph.data import Array
 from ppl.graph.expr import CONST, OPS, RULES, Expr, Op, Rule, const, make
-from ppl.graph.traversal import walk
 
 # Ops that are finite wherever their arguments are.
 _TOTAL = {TAKE, SCATTER, SUM, BROADCAST, ops.add, ops.subtract, ops.negative, ops.multiply}
@@ -58,7 +57,8 @@ def is_positive(x: Expr, depth: int = 8) -> bool:
     if x.op in (TAKE, BROADCAST, SUM, ops.sqrt, ops.square, ops.power):
         return depth > 0 and is_positive(x.args[0], depth - 1)
     if x.op in (ops.add, ops.multiply, ops.divide):
-        return depth > 0 and all(is_positive(arg, depth - 1) for arg in x.args)
+        parts = [arg for arg in x.args if x.op is not ops.add or arg.op is not ops.square]
+        return depth > 0 and all(is_positive(arg, depth - 1) for arg in parts or x.args)
     return False
 
 
@@ -139,14 +139,16 @@ def _multiply(node: Expr, a: Expr, b: Expr) -> Expr | None:
     return None
 
 
-def _is_finite(x: Expr) -> bool:
-    """Whether x is finite at finite inputs, short of overflow."""
-    return all(
-        np.isfinite(node.value).all()
-        if node.value is not None
-        else node.op in _TOTAL or node.op.name in ("variable", "exp", "matmul")
-        for node in walk([x])
-    )
+def _is_finite(x: Expr, depth: int = 20) -> bool:
+    """Whether x is plainly finite at finite inputs, short of overflow."""
+    level = {x}
+    for _ in range(depth):
+        for node in level:
+            safe = node.op in _TOTAL or node.op.name in ("variable", "exp", "matmul")
+            if not (safe if node.value is None else np.isfinite(node.value).all()):
+                return False
+        level = {arg for node in level for arg in node.args}
+    return not level
 
 
 @rule(ops.times)
@@ -272,6 +274,9 @@ def _or(node: Expr, a: Expr, b: Expr) -> Expr | None:
 
 @rule(ops.equal)
 def _is_number(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    """x == x, which tests for NaN, on a simpler value."""
+    if a is b and a.op is ops.sqrt:
+        return ops.less_equal(0, *a.args)
     return u == u if a is b and (u := _unscaled(a)) is not None else None
 
 
