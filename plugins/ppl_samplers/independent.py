@@ -6,18 +6,14 @@ from typing import Any
 import numpy as np
 
 import ppl
-from ppl.graph import Array, walk
+from ppl.graph import Array, cost
 from ppl.target import UNCONSTRAINED, Centred
 
 
 def batch_size(model: ppl.Model) -> int:
     """How many points to evaluate at once: few enough to stay in cache and to heed Ctrl-C."""
-    cost = 1
-    for node in walk(term.total for term in model.terms):
-        plain = node.op.elementwise or not node.args or node.op.name in ("take", "scatter", "sum")
-        cost += node.size if plain else 50 * max(each.size for each in (node, *node.args))
-        cost += 10**6 * (node.op.name == "blackbox")
-    return int(2 ** np.clip(np.log2(2e8 / cost) // 1, 4, 15))
+    work = 1 + cost(term.total for term in model.terms)
+    return int(2 ** np.clip(np.log2(1e9 / work) // 1, 4, 15))
 
 
 def in_batches(function: Callable[[Array], Array], points: Array, size: int) -> Array:

@@ -1,7 +1,11 @@
 """Array expressions: what a model is traced into, and what a plugin may read and build."""
 
 from ppl.graph import ops
+from ppl.graph.analysis.affine import AffineForm, affine_form
+from ppl.graph.analysis.cost import cost
+from ppl.graph.analysis.degree import degree
 from ppl.graph.analysis.dependence import sources, summands
+from ppl.graph.analysis.quadratic import quadratic_form
 from ppl.graph.arrays import add_all, broadcast, pick, positions, reshape, scatter, take, total
 from ppl.graph.blackbox import blackbox
 from ppl.graph.data import Array, Shape, as_array
@@ -15,16 +19,20 @@ from ppl.graph.rewrites.tiles import tiled
 from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, variables, walk
 
 __all__ = [
+    "AffineForm",
     "Array",
     "Expr",
     "Shape",
     "add_all",
+    "affine_form",
     "as_array",
     "as_expr",
     "batched",
     "blackbox",
     "broadcast",
     "const",
+    "cost",
+    "degree",
     "dependants",
     "dispatch",
     "evaluate",
@@ -34,6 +42,7 @@ __all__ = [
     "ops",
     "pick",
     "positions",
+    "quadratic_form",
     "reshape",
     "scan",
     "scatter",

@@ -13,7 +13,7 @@ import numpy as np
 from ppl.errors import ModelError
 from ppl.graph import ops
 from ppl.graph.data import Array, Shape
-from ppl.graph.expr import Expr, Op, as_expr, common_shape, const, make
+from ppl.graph.expr import Expr, Op, as_expr, common_shape, const, linear_in, make
 
 
 def positions(shape: Shape) -> Array:
@@ -171,22 +171,40 @@ def _max_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Exp
     return [ops.where(winners, _spread(node, share), 0)]
 
 
+def _each_read(node: Expr) -> float:
+    return node.args[0].size
+
+
+GATHER_COST = 4  # of moving one element, which is not vectorised
+
 BROADCAST = Op(
     "broadcast",
     lambda node, x: np.broadcast_to(x, node.shape),
     lambda node, adjoint, wanted: [adjoint],
     native="copy",
     elementwise=True,
+    linear=linear_in([0]),
+    cost=0,
 )
 TAKE = Op(
     "take",
     lambda node, x, index: np.take(x, index.astype(np.intp)),
     lambda node, adjoint, wanted: [scatter([(adjoint, node.args[1])], node.args[0].shape), None],
+    linear=linear_in([0]),
+    cost=GATHER_COST,
 )
-SCATTER = Op("scatter", _scatter, _scatter_gradient)
+SCATTER = Op(
+    "scatter",
+    _scatter,
+    _scatter_gradient,
+    linear=lambda node, at: not any(i % 2 for i in at),
+    cost=lambda node: GATHER_COST * sum(values.size for values in node.args[::2]),
+)
 SUM = Op(
     "sum",
     lambda node, x: np.sum(x, node.params),
     lambda node, adjoint, wanted: [_spread(node, adjoint)],
+    linear=linear_in([0]),
+    cost=_each_read,
 )
-MAX = Op("max", lambda node, x: np.max(x, node.params), _max_gradient)
+MAX = Op("max", lambda node, x: np.max(x, node.params), _max_gradient, cost=_each_read)

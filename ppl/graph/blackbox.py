@@ -178,5 +178,13 @@ def _routine(node: Expr) -> Routine:
     return Routine(ctypes.cast(function, ctypes.c_void_p).value or 0, owner=function)
 
 
-BLACKBOX = Op("blackbox", lambda node, *values: node.params.value(*values), _gradient, _routine)
-JACOBIANS = Op("jacobians", lambda node, *values: node.params.jacobians(*values), None, _routine)
+def _cost(node: Expr) -> float:
+    return 10**6  # a guess, of a tenth of a millisecond
+
+
+BLACKBOX = Op(
+    "blackbox", lambda node, *values: node.params.value(*values), _gradient, _routine, cost=_cost
+)
+JACOBIANS = Op(
+    "jacobians", lambda node, *values: node.params.jacobians(*values), None, _routine, cost=_cost
+)

@@ -7,9 +7,9 @@ import hashlib
 import math
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +18,7 @@ from ppl.errors import ModelError
 from ppl.graph.data import Array, Shape, as_array
 
 type Gradient = Callable[[Expr, Expr, Sequence[bool]], Sequence[Expr | None]]
+type Linear = Callable[[Expr, Collection[int]], bool]
 type Rule = Callable[..., Expr | None]
 
 OPS: dict[str, Op] = {}
@@ -36,6 +37,11 @@ class Routine:
     sizes: Sequence[int] = ()
     scratch: int = 0
     owner: Any = None  # what must stay alive for the address to be valid
+
+
+def linear_in(*groups: Collection[int]) -> Linear:
+    """For the row of an op that is affine in each of these groups of its arguments."""
+    return lambda node, at: any(all(i in group for i in at) for group in groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +63,8 @@ class Op:
     elementwise: bool = False
     plain_gradient: Gradient | None = None  # a cheaper one, for an adjoint that no choice masks
     core_axes: tuple[int, ...] = ()  # on stacks: how many last axes of each argument it mixes
+    linear: Linear = field(default_factory=linear_in)  # whether it is affine in these arguments
+    cost: float | Callable[[Expr], float] = 1  # for each element, or for the node: see `analysis`
 
     def __post_init__(self) -> None:
         OPS[self.name] = self

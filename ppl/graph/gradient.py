@@ -44,7 +44,7 @@ def pull_back(
             continue
         wanted = [arg in active for arg in node.args]
         adjoint = add_all(shares.pop(node), node.shape)
-        if node not in careful and _is_guard(node):
+        if node not in careful and is_guard(node):
             found: Sequence[Expr | None] = [None, adjoint, None]  # if it fails, so does the point
         else:
             found = _adjoints(node, adjoint, wanted, node in careful, node in singular)
@@ -58,7 +58,7 @@ def pull_back(
     return [add_all(shares.get(node, []), node.shape) for node in inputs]
 
 
-def _is_guard(node: Expr) -> bool:
+def is_guard(node: Expr) -> bool:
     """Whether this is a value where a test passes, and -inf or NaN elsewhere."""
     fill = number(node.args[2]) if node.op is ops.where else None
     return fill is not None and not fill > -np.inf

@@ -10,18 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from ppl.graph.expr import NUMPY, Expr, Op
+from ppl.graph.expr import NUMPY, Expr, Op, linear_in
 
 type Pullback = Callable[..., Expr] | None
 
+INLINE_COST = 12  # of an exponential or a logarithm, which are vectorised
+LIBRARY_COSTS = {"libm": 100, "scipy": 150}  # of a call for each element
+
 
 def elementwise(
-    name: str, native: Any, *pullbacks: Pullback, evaluate: Any = None, expand: Any = None
+    name: str,
+    native: Any,
+    *pullbacks: Pullback,
+    evaluate: Any = None,
+    expand: Any = None,
+    **facts: Any,
 ) -> Op:
     """Add a row. A pullback maps (adjoint, result, *arguments) to one argument's adjoint.
 
     None stands for a zero derivative. Without `evaluate`, the meaning is the function of this
-    name in NumPy or scipy.special.
+    name in NumPy or scipy.special. Without a `cost` among the `facts`, it is its library's.
     """
 
     def run(node: Expr, *values: Any) -> Any:
@@ -34,7 +42,8 @@ def elementwise(
             for pullback, want in zip(pullbacks, wanted, strict=True)
         ]
 
-    op = NUMPY[name] = Op(name, run, gradient, native, expand, elementwise=True)
+    facts.setdefault("cost", LIBRARY_COSTS.get(str(native).partition(".")[0], 1))
+    op = NUMPY[name] = Op(name, run, gradient, native, expand, elementwise=True, **facts)
     return op
 
 
@@ -62,12 +71,23 @@ psi: Op
 i1e: Op
 
 # Arithmetic.
-add = elementwise("add", "fadd", _same, _same)
-subtract = elementwise("subtract", "fsub", _same, _opposite)
-negative = elementwise("negative", "fneg", _opposite)
-multiply = elementwise("multiply", "fmul", slope(lambda y, a, b: b), slope(lambda y, a, b: a))
+add = elementwise("add", "fadd", _same, _same, linear=linear_in([0, 1]))
+subtract = elementwise("subtract", "fsub", _same, _opposite, linear=linear_in([0, 1]))
+negative = elementwise("negative", "fneg", _opposite, linear=linear_in([0]))
+multiply = elementwise(
+    "multiply",
+    "fmul",
+    slope(lambda y, a, b: b),
+    slope(lambda y, a, b: a),
+    linear=linear_in([0], [1]),
+)
 divide = elementwise(
-    "divide", "fdiv", slope(lambda y, a, b: 1 / b), slope(lambda y, a, b: -y * (1 / b))
+    "divide",
+    "fdiv",
+    slope(lambda y, a, b: 1 / b),
+    slope(lambda y, a, b: -y * (1 / b)),
+    linear=linear_in([0]),
+    cost=4,
 )
 # a * b, but zero wherever a is, even against inf or NaN. It gives 0 log 0 its usual meaning, and
 # keeps the derivative of a branch that was not taken out of the gradient.
@@ -78,11 +98,12 @@ times = elementwise(
     slope(lambda y, a, b: a),
     evaluate=lambda a, b: np.where(a == 0, 0.0, a * b),
     expand=lambda a, b: where(a == 0, 0, a * b),
+    linear=linear_in([0], [1]),
 )
 square = elementwise("square", None, slope(lambda y, x: 2 * x), expand=lambda x: x * x)
 # A root's infinite slope at 0 counts as 0. What is exactly 0 there is data, such as a zero dose or
 # a point's distance from itself, and its own zero derivative would turn inf into NaN.
-sqrt = elementwise("sqrt", "llvm.sqrt", slope(lambda y, x: where(y == 0, 0, 0.5 / y)))
+sqrt = elementwise("sqrt", "llvm.sqrt", slope(lambda y, x: where(y == 0, 0, 0.5 / y)), cost=4)
 power = elementwise(
     "power",
     "libm.pow",
@@ -98,6 +119,7 @@ where = elementwise(
     None,
     lambda g, y, test, a, b: where(test, g, 0),
     lambda g, y, test, a, b: where(test, 0, g),
+    linear=linear_in([1, 2]),
 )
 maximum = elementwise(
     "maximum",
@@ -135,15 +157,16 @@ position = elementwise(
 )
 
 # Exponentials and logarithms. The last three share exp(-|x|) with their derivatives.
-exp = elementwise("exp", "libm.exp", slope(lambda y, x: y))
+exp = elementwise("exp", "libm.exp", slope(lambda y, x: y), cost=INLINE_COST)
 expm1 = elementwise("expm1", "libm.expm1", slope(lambda y, x: exp(x)))
-log = elementwise("log", "libm.log", slope(lambda y, x: 1 / x))
-log1p = elementwise("log1p", "libm.log1p", slope(lambda y, x: 1 / (1 + x)))
+log = elementwise("log", "libm.log", slope(lambda y, x: 1 / x), cost=INLINE_COST)
+log1p = elementwise("log1p", "libm.log1p", slope(lambda y, x: 1 / (1 + x)), cost=INLINE_COST)
 expit = elementwise(
     "expit",
     None,
     slope(lambda y, x: y * expit(-x)),
     expand=lambda x: where(x > 0, 1, decay(x)) * (1 / (1 + decay(x))),
+    cost=INLINE_COST,
 )
 softplus = elementwise(
     "softplus",
@@ -151,6 +174,7 @@ softplus = elementwise(
     lambda g, y, x: times(g, expit(x)),
     evaluate=lambda x: np.logaddexp(0, x),
     expand=lambda x: where(x < 0, 0, x) + log1p(decay(x)),
+    cost=INLINE_COST,
 )
 logaddexp = elementwise(
     "logaddexp",
@@ -158,6 +182,7 @@ logaddexp = elementwise(
     slope(lambda y, a, b: expit(_gap(a, b))),
     slope(lambda y, a, b: expit(-_gap(a, b))),
     expand=lambda a, b: where(a < b, b, a) + log1p(decay(_gap(a, b))),
+    cost=INLINE_COST,
 )
 
 

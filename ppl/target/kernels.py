@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, broadcast, gradient, substitute, walk
-from ppl.graph.loops.body import body_of
+from ppl.graph import Array, Expr, broadcast, cost, gradient, substitute
 from ppl.graph.rewrites.roll import rolled
 from ppl.native import Kernel
 from ppl.process import no_collection
@@ -72,7 +71,7 @@ class Kernels:
     def cost(self) -> int:
         found = self.differentiated
         roots = [self.posterior.log_density] if isinstance(found, str) else [found[0], *found[1]]
-        return _operations(roots)
+        return round(cost(roots))
 
     def of_point(self, outputs: Sequence[Expr], check: Expr | None = None) -> Kernel:
         """Expressions of the user's variables, as a function of a point, at typical noise."""
@@ -111,10 +110,3 @@ class Kernels:
                 with no_collection():
                     self._custom[key] = build(), nodes
             return self._custom[key][0]
-
-
-def _operations(roots: Sequence[Expr]) -> int:
-    nodes = walk(roots)
-    bodies = filter(None, map(body_of, nodes))
-    looped = sum(body.runs * _operations(body.outputs) for body in bodies)
-    return sum(node.size for node in nodes if node.args) + 4 * len(nodes) + looped

@@ -76,6 +76,7 @@ class Posterior:
     noise: Mapping[Expr, Noise] = field(default_factory=dict)
     unbounded: bool = False  # whether every continuous variable ranges over the real line
     standardised: frozenset[str] = frozenset()  # the unknowns that are now nearly standard normal
+    neglected: Expr | None = None  # a bound on the log of the mass that a truncated sum leaves out
     plan: Sequence[str] = ()  # what was done, in words
 
     @classmethod

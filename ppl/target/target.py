@@ -49,6 +49,18 @@ class Target:
         self._nans = np.zeros(1, np.int64)
         self._frames: dict[tuple[int, str | Kernel], Frame] = {}
         self._tables: dict[int, Any] = {}
+        if self.adaptive:
+            with kernels.lock:
+                if kernels.first_parameters is None:
+                    adaptation.settle(
+                        posterior,
+                        self._given,
+                        self.centred_slots,
+                        lambda x: self.logp_and_grad(x)[0],
+                        self._compile,
+                    )
+                    kernels.first_parameters, self._nans[0] = self._given.copy(), 0
+            self._given[:] = kernels.first_parameters
 
     def logp(self, x: Any) -> Any:
         """The log posterior density, up to the evidence."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ppl.graph import Expr, as_expr, ops, total, variable
+from ppl.graph import Expr, as_expr, broadcast, ops, total, variable
 from ppl.statements import Unknown
 from ppl.target.posterior import Posterior
 
@@ -39,6 +39,9 @@ def _transformed(posterior: Posterior, jacobian: bool) -> Posterior:
     maps = [u.support.constrain(free[u.name], u.shape) for u in unknowns]
     found = posterior.express([as_expr(part) for pair in maps for part in pair])
     back = {u.value: value for u, value in zip(unknowns, found[::2], strict=True)}
+    joint = [u for u in unknowns if not u.support.elementwise]  # whose tests no rewrite can prove
+    tests = posterior.express([test for u in joint for test in u.support.conditions(u.value)])
+    back = {test: broadcast(1.0, test.shape) for test in tests if test.value is None} | back
     prior = {
         u.name: posterior.prior[u.name] + total(log_jacobian)
         for u, log_jacobian in zip(unknowns, found[1::2], strict=True)

@@ -17,12 +17,13 @@ from ppl.errors import ModelError
 from ppl.graph import ops
 from ppl.graph.arrays import broadcast, positions, reshape, take, total
 from ppl.graph.data import Array
-from ppl.graph.expr import Expr, Op, Routine, as_expr, common_shape, const, make
+from ppl.graph.expr import Expr, Op, Routine, as_expr, common_shape, const, linear_in, make
 from ppl.graph.functions.reductions import slices, sum_
 
 FEW_COLUMNS = 12  # X @ b is written out column by column, so that it joins the loop over rows
 TINY = 3  # the largest order that is written out
 MANY_PRODUCTS = 500  # from this many multiplications a matrix, a product goes to BLAS
+BLAS_COST = 0.6  # of one multiplication in a matrix product
 SYMMETRY = 10**6  # mirrored entries must agree to one part in this many of their diagonal entries
 
 
@@ -274,12 +275,22 @@ def _slogdet_routine(node: Expr) -> Routine:
     return _routine("slogdet", node, [n], "dgetrf", n * (n + 1))
 
 
+def _cubic(node: Expr) -> float:
+    return BLAS_COST * node.args[0].size * (node.args[0].shape[-1] + 20)
+
+
+def _solve_cost(node: Expr) -> float:
+    return 2 * BLAS_COST * node.size * node.shape[-1] + (0 if node.params[0] else _cubic(node))
+
+
 PRODUCT = Op(
     "matmul",
     lambda node, a, b: (a.mT if node.params[3] else a) @ (b.mT if node.params[4] else b),
     _product_gradient,
     lambda node: _routine("product", node, node.params, "dgemm"),
     core_axes=(2, 2),
+    linear=linear_in([0], [1]),
+    cost=lambda node: BLAS_COST * node.size * node.params[2],
 )
 CHOLESKY = Op(
     "cholesky",
@@ -287,6 +298,7 @@ CHOLESKY = Op(
     _cholesky_gradient,
     lambda node: _routine("cholesky", node, [node.shape[-1], SYMMETRY], "dpotrf"),
     core_axes=(2,),
+    cost=_cubic,
 )
 CHOLESKY_INVERSE = Op(
     "cholesky_inverse",
@@ -294,14 +306,24 @@ CHOLESKY_INVERSE = Op(
     _inverse_gradient,
     lambda node: _routine("cholesky_inverse", node, [node.shape[-1]], "dpotri"),
     core_axes=(2,),
+    cost=_cubic,
 )
-SOLVE = Op("solve", _solve, _solve_gradient, _solve_routine, core_axes=(2, 1))
+SOLVE = Op(
+    "solve",
+    _solve,
+    _solve_gradient,
+    _solve_routine,
+    core_axes=(2, 1),
+    linear=linear_in([1]),
+    cost=_solve_cost,
+)
 SLOGDET = Op(
     "slogdet",
     lambda node, a: np.stack(np.linalg.slogdet(a), axis=-1),
     _slogdet_gradient,
     _slogdet_routine,
     core_axes=(2,),
+    cost=_cubic,
 )
 
 FUNCTIONS = {f.__name__: f for f in (matmul, cholesky, solve, inv, slogdet, det)}

@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from ppl.graph.analysis.degree import is_linear_loop
 from ppl.graph.arrays import broadcast, positions, take
 from ppl.graph.data import Array
 from ppl.graph.expr import Expr, Op, make, variable
@@ -63,6 +64,12 @@ def recur(
     return series, last
 
 
+def updates_of(node: Expr, carries: Sequence[Expr]) -> list[Expr]:
+    """What each step of a recurrence gives, if the series of carries that it meets are these."""
+    values = [*carries, *node.args[len(carries) :]]
+    return _reshaped(node.params.outputs, dict(zip(node.params.inputs, values, strict=True)))
+
+
 def _reshaped(roots: Sequence[Expr], inputs: Mapping[Expr, Expr]) -> list[Expr]:
     """An elementwise graph on inputs of other shapes."""
     new = dict(inputs)
@@ -104,4 +111,10 @@ def _gradient(
     return [found.get(i) for i in range(len(inputs))]
 
 
-RECURRENCE = Op("recurrence", _evaluate, _gradient, plain_gradient=partial(_gradient, masked=False))
+RECURRENCE = Op(
+    "recurrence",
+    _evaluate,
+    _gradient,
+    plain_gradient=partial(_gradient, masked=False),
+    linear=lambda node, at: is_linear_loop(node, at, node.shape[0]),
+)

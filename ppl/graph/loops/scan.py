@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import ModelError
+from ppl.graph.analysis.degree import is_linear_loop
 from ppl.graph.arrays import broadcast, end_to_end, pick, positions, reshape, scatter, take
 from ppl.graph.data import Array, Shape
 from ppl.graph.expr import Expr, Op, as_expr, make
@@ -194,4 +195,10 @@ def _gradient(
     return [found.get(i) for i in range(len(inputs))]
 
 
-SCAN = Op("scan", _evaluate, _gradient, plain_gradient=partial(_gradient, masked=False))
+SCAN = Op(
+    "scan",
+    _evaluate,
+    _gradient,
+    plain_gradient=partial(_gradient, masked=False),
+    linear=lambda node, at: is_linear_loop(node, at, node.params.carry_count),
+)

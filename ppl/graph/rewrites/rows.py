@@ -5,12 +5,13 @@ data, gathered unknowns such as `a[group]`, and `X @ b`. Rows whose leaves agree
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ppl.graph import ops
+from ppl.graph.analysis.cost import node_cost
 from ppl.graph.arrays import SUM, TAKE, broadcast, pick, positions, reshape, take, total
 from ppl.graph.data import Array, Shape
 from ppl.graph.expr import Expr, const
@@ -190,15 +191,6 @@ def _own_loop(nodes: list[Expr], rows: Array) -> _Loop:
     return _Loop(rows, place, set())
 
 
-def _cost(nodes: Iterable[Expr]) -> int:
+def _cost(nodes: Collection[Expr]) -> float:
     """Roughly the work for one row, in arithmetic operations."""
-    cost = 0
-    for node in nodes:
-        library = str(node.op.native).partition(".")[0]
-        if product := design(node):
-            cost += product[1].size
-        elif library == "libm" or node.op in (ops.softplus, ops.expit, ops.logaddexp):
-            cost += 10
-        else:
-            cost += 100 if library == "scipy" else 4 if node.op is TAKE else 1
-    return cost
+    return sum(max(node_cost(node) // node.size, 1) for node in nodes)

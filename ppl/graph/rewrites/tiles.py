@@ -12,6 +12,7 @@ from functools import reduce
 import numpy as np
 
 from ppl.graph import ops
+from ppl.graph.analysis.cost import cost
 from ppl.graph.arrays import SUM, add_all, broadcast, is_basic, largest, reshape, scatter
 from ppl.graph.data import Shape
 from ppl.graph.expr import Expr, as_expr, const, variable
@@ -20,8 +21,8 @@ from ppl.graph.traversal import substitute, walk, with_args
 
 RANGE = 700.0  # of the exponents in a product, all together
 GROUP = 4  # rows of a logistic model whose chances are multiplied before a log is taken
+ROW_COST = 200  # of starting and ending one of a tile's many short sums
 _SIGNS = {ops.add: (1, 1), ops.subtract: (1, -1), ops.negative: (-1,)}
-_INLINE = (ops.exp, ops.log, ops.log1p, ops.expit, ops.softplus, ops.logaddexp)
 
 type Tile = tuple[list[Expr], list[Expr]]
 
@@ -43,19 +44,13 @@ def tiled(inputs: Sequence[Expr], roots: Sequence[Expr], shapes: Iterable[Shape]
         axes = [variable(("axis", i), tuple(line)) for i, line in enumerate(lines)]
         wide = dict(zip((x for each in numbers.values() for x in each), axes, strict=True))
         found = [broadcast(x, shape) for x in _separated(lifted(roots, wide, leading=True))]
-        if (cost := _cost(found) / math.prod(shape)) < least:
-            best, least = (axes, found), cost
+        if (each := _cost(found) / math.prod(shape)) < least:
+            best, least = (axes, found), each
     return best
 
 
-def _cost(roots: Sequence[Expr]) -> int:
-    """Roughly, in additions."""
-
-    def weight(node: Expr) -> int:
-        is_call = str(node.op.native).startswith(("scipy", "libm"))
-        return 20 if node.op in _INLINE else 200 if is_call or node.op is SUM else 1
-
-    return sum(node.size * weight(node) for node in walk(roots) if node.args)
+def _cost(roots: Sequence[Expr]) -> float:
+    return cost(roots) + ROW_COST * sum(node.size for node in walk(roots) if node.op is SUM)
 
 
 def _separated(roots: Sequence[Expr]) -> list[Expr]:

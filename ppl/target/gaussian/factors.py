@@ -1,0 +1,177 @@
+"""Three ways to hold a precision matrix Q and its Cholesky factor L: in blocks, sparse, or dense.
+
+A layout says where each entry of Q's lower triangle is stored, and gives each column a `position`
+in the vectors that its factor works on.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.graph import Array, Expr, add_all, ops, positions, reshape, take, total
+from ppl.graph.analysis.pieces import joined, numbered
+from ppl.graph.functions import linalg
+from ppl.graph.functions.sparse_cholesky import SparsePattern
+
+LARGEST_BLOCK = 4  # a block is written out entry by entry, in code that grows as the cube of this
+MOST_KINDS = 8  # of block, each of which gets loops of its own
+
+
+class Factor(NamedTuple):
+    """Functions of a vector, and log det L."""
+
+    solve: Callable[[Expr], Expr]  # L⁻¹ v
+    solve_transposed: Callable[[Expr], Expr]  # L⁻ᵀ v
+    times_transposed: Callable[[Expr], Expr]  # Lᵀ v
+    log_determinant: Expr
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    position: Array
+    size: int
+    place: Callable[[Array, Array], Array]
+    factor: Callable[[Expr], Factor]
+    runs: Array | None = None  # where each run of entries that one vector loop reads begins
+    vector_runs: Array | None = None  # the same in a vector
+
+
+def dense(n: int, extra: Expr | None = None) -> Layout:
+    """For LAPACK. `extra` is a further part of Q, as a whole matrix."""
+
+    def factor(entries: Expr) -> Factor:
+        index = positions((n, n))
+        matrix = take(entries, np.maximum(index, index.T))
+        lower = linalg.cholesky(matrix if extra is None else matrix + extra)
+
+        def solve(vector: Expr, transposed: bool = False) -> Expr:
+            return linalg.solve_rows(lower, vector[None], lower=True, transposed=transposed)[0]
+
+        logs = ops.log(take(lower, np.diag(index)))
+        return Factor(solve, lambda v: solve(v, True), lambda v: v @ lower, total(logs))
+
+    return Layout("dense", np.arange(n), n * n, lambda i, j: i * n + j, factor)
+
+
+def sparse(pattern: SparsePattern) -> Layout:
+    """For any pattern. A band is the case in which the factor has no more entries than Q."""
+
+    def factor(entries: Expr) -> Factor:
+        lower = pattern.cholesky(entries)
+        return Factor(
+            lambda v: pattern.solve(lower, v),
+            lambda v: pattern.solve(lower, v, transposed=True),
+            lambda v: pattern.times_transposed(lower, v),
+            pattern.half_log_determinant(lower),
+        )
+
+    name = f"sparse, {pattern.rows.size:,} entries"
+    return Layout(name, pattern.position, pattern.rows.size, pattern.place, factor)
+
+
+def blocks(labels: Array, owners: Array) -> Layout:
+    """For small blocks, given each column's block and variable. All of one kind go side by side."""
+    n, sizes = labels.size, np.bincount(labels)
+    by_block = np.argsort(labels, kind="stable")
+    rank = np.empty(n, np.intp)
+    rank[by_block] = np.arange(n) - (np.cumsum(sizes) - sizes)[labels[by_block]]
+    members = np.zeros((sizes.max(), sizes.size), np.intp)
+    members[rank, labels] = owners + 1
+    kind, examples = numbered(*members)
+    if examples.size > MOST_KINDS:
+        kind, examples = numbered(sizes)
+    orders, counts = sizes[examples], np.bincount(kind)
+    position = np.argsort(np.lexsort([labels, rank, kind[labels]]))
+    firsts = np.cumsum(orders * counts) - orders * counts
+    run_lengths = np.repeat(counts, orders * (orders + 1) // 2)
+    runs = np.cumsum(run_lengths) - run_lengths
+    first_runs = np.cumsum(orders * (orders + 1) // 2) - orders * (orders + 1) // 2
+
+    def place(i: Array, j: Array) -> Array:
+        own = kind[labels[i]]
+        run = first_runs[own] + rank[i] * (rank[i] + 1) // 2 + rank[j]
+        return np.asarray(runs[run] + (position[i] - firsts[own]) % counts[own])
+
+    def factor(entries: Expr) -> Factor:
+        def runs_of(flat: Expr, start: Any, count: Any, length: Any) -> list[Expr]:
+            return [take(flat, at) for at in start + positions((count, length))]
+
+        lowers = [
+            _cholesky(runs_of(entries, runs[run], k * (k + 1) // 2, count), k)
+            for run, k, count in zip(first_runs, orders, counts, strict=True)
+        ]
+
+        def by_kind(function: Callable[..., list[Expr]]) -> Callable[[Expr], Expr]:
+            return lambda vector: joined(
+                part
+                for lower, first, count in zip(lowers, firsts, counts, strict=True)
+                for part in function(lower, runs_of(vector, first, len(lower), count))
+            )
+
+        logs = [total(ops.log(row[-1])) for lower in lowers for row in lower]
+        return Factor(
+            by_kind(_forwards), by_kind(_backwards), by_kind(_times_transposed), add_all(logs)
+        )
+
+    name = "diagonal" if orders.max() == 1 else f"blocks of {orders.max()}"
+    vector_runs = np.cumsum(np.repeat(counts, orders))
+    return Layout(name, position, int(run_lengths.sum()), place, factor, runs, vector_runs)
+
+
+type Triangle = list[list[Expr]]  # the rows of a lower triangle, with an array for each entry
+
+
+def _cholesky(entries: list[Expr], order: int) -> Triangle:
+    given = iter(entries)
+    lower: Triangle = [[] for _ in range(order)]
+    for i, row in enumerate(lower):
+        for j in range(i + 1):
+            rest = next(given) - sum(row[k] * lower[j][k] for k in range(j))
+            row.append(ops.sqrt(rest) if i == j else rest * (1 / lower[j][j]))
+    return lower
+
+
+def _forwards(lower: Triangle, vector: list[Expr]) -> list[Expr]:
+    x: list[Expr] = []
+    for row, given in zip(lower, vector, strict=True):
+        x.append((given - sum(a * b for a, b in zip(row, x, strict=False))) * (1 / row[-1]))
+    return x
+
+
+def _backwards(lower: Triangle, vector: list[Expr]) -> list[Expr]:
+    x = list(vector)
+    for i in reversed(range(len(x))):
+        x[i] = (x[i] - sum(lower[j][i] * x[j] for j in range(i + 1, len(x)))) * (1 / lower[i][i])
+    return x
+
+
+def _times_transposed(lower: Triangle, vector: list[Expr]) -> list[Expr]:
+    order = len(lower)
+    return [add_all(lower[j][i] * vector[j] for j in range(i, order)) for i in range(order)]
+
+
+type Rotation = Callable[[Expr, bool], Expr]
+
+
+def orthogonal_to(vectors: list[Expr]) -> tuple[Rotation, Expr]:
+    """A rotation that takes these vectors into the first axes, and the log of their volume.
+
+    It is a Householder reflection for each. The second argument of the rotation undoes it.
+    """
+    mirrors: list[Expr] = []
+    logs = []
+
+    def rotate(x: Expr, undo: bool = False) -> Expr:
+        for mirror in reversed(mirrors) if undo else mirrors:
+            x = x - mirror * (2 * total(mirror * x) / total(ops.square(mirror)))
+        return x
+
+    for j, vector in enumerate(vectors):
+        rest = ops.where(np.arange(vector.size) >= j, rotate(vector), 0)
+        length = ops.sqrt(total(ops.square(rest)))
+        mirrors.append(rest + length * (np.arange(vector.size) == j))
+        logs.append(ops.log(length))
+    return rotate, reshape(add_all(logs), ())

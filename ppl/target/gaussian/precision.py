@@ -1,0 +1,143 @@
+"""From rows of a quadratic, -½ Σ weight × left × right, to its precision matrix and linear term.
+
+The sum over the rows is done here, ahead of time. What is left for each entry is a few products of
+a known number with three factors: the weight's, and one from each side.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.graph import Array, Expr, add_all, broadcast, const, scatter, take
+from ppl.graph.analysis.affine import OFFSET, Entries, stacked
+from ppl.graph.analysis.pieces import Pieces, numbered
+from ppl.graph.functions import linalg
+
+FEW_LOOPS = 4  # up to this many kinds of term each get a loop, in which scalar factors are free
+LONG_LOOP = 256  # and past that, the kinds that have this many terms
+BLAS_GAIN = 30  # how many multiplications of a matrix product take as long as one gathered term
+
+
+class Rows(NamedTuple):
+    """Both sides of each row, and the factor and the value of its weight."""
+
+    left: Entries
+    right: Entries
+    factor: Array
+    value: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        starts = np.cumsum([0, *(part.value.size for part in parts)])
+
+        def moved(sides: Iterable[Entries]) -> Entries:
+            pairs = zip(sides, starts, strict=False)
+            return stacked([side._replace(row=side.row + start) for side, start in pairs])
+
+        left, right = moved(x.left for x in parts), moved(x.right for x in parts)
+        weights = (np.concatenate([np.zeros(0, int), *(part[i] for part in parts)]) for i in (2, 3))
+        return cls(left, right, *weights)
+
+    def term_bound(self) -> float:
+        """At most this many terms come from pairing the sides."""
+        sides = [side.where(side.column != OFFSET) for side in (self.left, self.right)]
+        lengths = [np.bincount(side.row, minlength=self.value.size) for side in sides]
+        kinds = [numbered(side.column, side.factor)[1].size for side in sides]
+        weights = numbered(self.factor)[1].size
+        return min(float(lengths[0] @ lengths[1]), float(kinds[0]) * kinds[1] * weights) / 2
+
+    def suits_blas(self, n: int) -> bool:
+        """Whether a matrix product is cheaper, as it is when each entry has its own factor."""
+        return self.term_bound() > max(5000, self.value.size * n * n / BLAS_GAIN)
+
+    def by_blas(self, factors: Pieces, n: int, values: Expr) -> Expr:
+        """The whole precision matrix, with these values of the weights."""
+
+        def matrix(side: Entries) -> Expr:
+            side = side.where(side.column != OFFSET)
+            terms = factors.gather(side.factor) * side.value
+            return scatter([(terms, side.row * n + side.column)], (self.value.size, n))
+
+        weights = broadcast(values * factors.gather(self.factor), self.value.shape)
+        return linalg.outer_sum(matrix(self.left), weights[:, None] * matrix(self.right))
+
+
+class Gram:
+    """The terms `value × factors[0] × factors[1] × factors[2]` of the entries at (i, j), i ≥ j.
+
+    Only columns with the same label are paired. With no labels, the left side is paired with the
+    right side's offsets instead, which gives the linear term with its sign changed.
+    """
+
+    def __init__(self, rows: Rows, labels: Array | None) -> None:
+        from scipy import sparse
+
+        left = rows.left.where(rows.left.column != OFFSET)
+        right = rows.right.where((rows.right.column != OFFSET) == (labels is not None))
+        both = stacked([left, right])
+        keys, places = numbered(both.row, *([] if labels is None else [labels[both.column]]))
+        self.rows = both.row[places]
+
+        def matrix(side: Entries, keys: Array, *kind: Array) -> tuple[Any, Array]:
+            code, examples = numbered(*kind)
+            shape = (places.size, examples.size)
+            return sparse.csr_array((side.value.astype(float), (keys, code)), shape), examples
+
+        weight, count = rows.factor[left.row], left.row.size
+        first, a = matrix(left, keys[:count], left.column, left.factor, weight)
+        self._right, b = matrix(right, keys[count:], right.column + 1, right.factor)
+        self._left = first.T.tocsr()
+        pattern = (abs(self._left) @ abs(self._right)).tocoo()
+        lower = left.column[a[pattern.row]] >= right.column[b[pattern.col]]
+        self._at = pattern.row[lower], pattern.col[lower]
+        a, b = a[self._at[0]], b[self._at[1]]
+        self.i, self.j = left.column[a], right.column[b]
+        self.factors = weight[a], left.factor[a], right.factor[b]
+
+    def values(self, weights: Array) -> Array:
+        """Each term's value, given that of each row's weight."""
+        if not self.i.size:
+            return np.zeros(0)
+        weighted = self._right.copy()
+        weighted.data *= np.repeat(weights[self.rows], np.diff(weighted.indptr))
+        product = self._left @ weighted
+        product.sort_indices()
+        return np.asarray(product[self._at])
+
+
+class Sum:
+    """Terms that are added into an array of `size`, sorted so that most of them need no gather."""
+
+    def __init__(
+        self, pieces: Pieces, factors: Sequence[Array], places: Array, size: int, runs: Array | None
+    ) -> None:
+        self.pieces, self.factors, self.places, self.size = pieces, factors, places, size
+        run = np.zeros_like(places) if runs is None else np.searchsorted(runs, places, "right")
+        # A factor of few elements, such as a set of coefficients, counts as that many scalars.
+        few = np.array([x.size <= 16 for x in pieces.starts])
+        owners = [pieces.piece_of(each) for each in factors]
+        keys = [
+            np.where(few[at], each, pieces.size + at)
+            for at, each in zip(owners, factors, strict=True)
+        ]
+        kind = numbered(run, *keys)[0]
+        counts = np.bincount(kind)
+        if counts.size > FEW_LOOPS:
+            kind = np.where(counts[kind] >= max(LONG_LOOP, kind.size / 64), kind, -1)
+        self.order = np.lexsort([places, kind])
+        self.loops = np.split(np.arange(kind.size), np.flatnonzero(np.diff(kind[self.order])) + 1)
+
+    def of(self, values: Expr) -> Expr:
+        """The array, given the terms' values in `order`."""
+        parts = []
+        for loop in self.loops if self.order.size else ():
+            own, terms = self.order[loop], take(values, loop)
+            if terms.value is not None and not np.ptp(terms.value):
+                terms = const(terms.value[0])
+            for each in sorted(
+                (self.pieces.gather(x[own]) for x in self.factors), key=lambda x: x.size
+            ):
+                terms = terms * each
+            parts.append(scatter([(terms, self.places[own])], (self.size,)))
+        return add_all(parts, (self.size,))
