@@ -54,7 +54,7 @@ def parted(vector: Expr, like: Iterable[Expr]) -> list[Expr]:
 
 
 def numbered(*keys: Array) -> tuple[Array, Array]:
-    """Number the distinct combinations of non-negative keys, in order. Also give a place of each."""
+    """Number the distinct combinations of non-negative keys, in order. Give a place of each too."""
     code, count = np.zeros(len(keys[0]), np.intp), 1
     for key in keys:
         width = int(key.max(initial=0)) + 1

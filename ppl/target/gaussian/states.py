@@ -47,7 +47,7 @@ def _rewritten(posterior: Posterior, node: Expr, states: dict[str, Array]) -> Po
     count, steps = node.shape[0], node.shape[1] - 1
     before = [variable(("before", i), (steps,)) for i in range(count)]
     updates = [broadcast(x, (steps,)) for x in updates_of(node, before)]
-    starts = node.args[:count]
+    starts = list(node.args[:count])
     everything = joined([*updates, *starts])
     names = _linear_inputs(posterior, everything, before, states)
     if node.params.backward or not names:
