@@ -14,7 +14,7 @@ from ppl.graph.expr import NUMPY, Expr, Op, linear_in
 
 type Pullback = Callable[..., Expr] | None
 
-INLINE_COST = 12  # of an exponential or a logarithm, which are vectorised
+INLINE_COST = 20  # of an exponential or a logarithm, which are vectorised
 LIBRARY_COSTS = {"libm": 100, "scipy": 150}  # of a call for each element
 
 

@@ -1,7 +1,6 @@
 """From a model's statements to the function that a sampler works on, by passes."""
 
 from ppl.target.centring import Centred
-from ppl.target.gaussian import gaussian_coordinates
 from ppl.target.pipeline import AUTOMATIC, NATURAL, UNCONSTRAINED
 from ppl.target.posterior import Pass, Posterior
 from ppl.target.target import Target
@@ -15,7 +14,6 @@ __all__ = [
     "Pass",
     "Posterior",
     "Target",
-    "gaussian_coordinates",
     "rounded",
     "unconstrained",
 ]
