@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.dsl import Model
+from ppl.dsl import Model, Target
 from ppl.dsl.models import require_model
 from ppl.dsl.tracing import Replay, trace
 from ppl.errors import ModelError, require_count
 from ppl.forward.simulation import Simulation, factors, outcome, report_factors
-from ppl.graph import take
+from ppl.graph import Array, take
 from ppl.run.job import as_seed
-from ppl.statements import kind_of
+from ppl.statements import Unknown, kind_of
 from ppl.trace.building import DRAWS, attributes, data_groups, dataset, tree
 
 if TYPE_CHECKING:
@@ -37,11 +38,7 @@ def sample_prior(
             f"The prior includes the factor {priors[0]}, which cannot be drawn from directly. Give "
             "the model None for its outcomes, then use ppl.sample and ppl.predict."
         )
-    if flat := [u for u in model.unknowns.values() if not (u.dist.proper or u.name in gaps)]:
-        raise ModelError(
-            f"{flat[0].name} ~ {flat[0].dist} is improper, so it has no draws. Give it a proper "
-            "prior."
-        )
+    _require_proper(u for u in model.unknowns.values() if u.name not in gaps)
     report_factors(factors(model), "Prior draws")
     blind, seed = _without_outcomes(model), as_seed(seed)
     nodes = {name: outcome(item) for name, item in blind.observed.items()}
@@ -61,6 +58,25 @@ def sample_prior(
         groups.setdefault(group, {})[item.name] = (*DRAWS, *item.dims), values[None]
     groups = {name: dataset(model, group) for name, group in groups.items()}
     return tree(groups | data_groups(model), attributes(model, draws=draws, seed=seed))
+
+
+def prior_points(target: Target, rng: np.random.Generator, count: int) -> Array:
+    """Rows of a whole-model target, drawn from the priors of its unknowns, without any factors."""
+    unknowns = target.model.unknowns.values()
+    _require_proper(unknowns)
+    simulation = Simulation(target.model, [unknown.value for unknown in unknowns], {})
+    values = simulation.run(count, [float] * len(unknowns), rng, 1)
+    points = target.unconstrain(np.hstack([value.reshape(count, -1) for value in values]))
+    # A draw that was rounded to a bound goes as near to it as a float allows.
+    return np.nan_to_num(points, posinf=36.0, neginf=-700.0)
+
+
+def _require_proper(unknowns: Iterable[Unknown]) -> None:
+    if flat := [unknown for unknown in unknowns if not unknown.dist.proper]:
+        raise ModelError(
+            f"{flat[0].name} ~ {flat[0].dist} is improper, so it has no draws. Give it a proper "
+            "prior."
+        )
 
 
 def _without_outcomes(model: Model) -> Model:

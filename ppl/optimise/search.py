@@ -16,7 +16,7 @@ from ppl.graph.blackbox import raise_pending
 from ppl.optimise.starts import find_start, scattered
 
 SHARE = 400  # evaluations of climbs for each peak: 1% to 2% of a default run on an easy model
-SCREENED, CHEAP = 256, 10**6  # points for each peak, or as many as take so many operations
+SCREENED, CHEAP = 256, 4 * 10**6  # points for each peak, or as many as take so many operations
 HEAVY_SHARES = 16  # for each further peak that has mass, since a missed one would change the answer
 SURE_VISITS, FEW_PEAKS = 6, 3  # once climbs keep finding the best peak, light ones stop counting
 MOST_SHARES = 192  # a few default runs
@@ -47,17 +47,24 @@ def find_mass(
     target: Target,
     rng: np.random.Generator,
     init: Mapping[str, Any] | None = None,
-    *,
-    gradient: bool = True,
-    effort: int = 1,
 ) -> list[Basin]:
     """The basins of an unconstrained target that may hold mass, heaviest first.
 
     This is the quick search that starts every chain. It fits the coordinates of an adaptive target.
-    It takes differences if there is no gradient or `gradient` is false. `effort` multiplies its
-    least amount of work. Discrete slots stay as they are at each start.
     """
-    return heavy(Search(target, rng, [init], gradient).run(effort))
+    return heavy(Search(target, rng, [init], True).run())
+
+
+def climb(target: Target, start: Array, widths: Array, steps: int) -> Array:
+    """The points of a climb by L-BFGS of at most so many steps, as rows from its start to its end.
+
+    `widths` is a guess at each slot's standard deviation given the others; 0 holds a slot still.
+    """
+    from ppl.optimise.ascent import new_climber, path_of
+
+    return path_of(
+        target, new_climber(target, np.random.default_rng(0), True), start, widths, steps
+    )
 
 
 def heavy(basins: list[Basin]) -> list[Basin]:

@@ -1,7 +1,7 @@
 """What a sampler is given, and what an independent sampler returns."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 from ppl.dsl import Model, Target
 from ppl.graph import Array
 from ppl.run.machine import on_threads
+
+TASK = 10**7  # operations that are worth handing to a thread
 
 
 @dataclass
@@ -59,7 +61,10 @@ class Chain:
 
 @dataclass
 class Run:
-    """What a sampler of independent draws is given. It returns `Draws` with `draws` rows."""
+    """What a sampler of independent draws is given. It returns `Draws` with `draws` rows.
+
+    `progress` takes the share of the work that is done, from 0 to 1.
+    """
 
     model: Model
     target: Target
@@ -67,20 +72,30 @@ class Run:
     draws: int
     cores: int = 1
     init: Mapping[str, Any] | None = None
+    progress: Callable[[float], None] = lambda share: None
 
     def map[T, U](self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
         """Apply a function on the run's threads. Give each item its own `rng.spawn` child."""
         return on_threads(function, items, self.cores)
+
+    def map_rows(self, function: Callable[[Array], Array], points: Array) -> Array:
+        """A function of rows, such as `target.logp`, in pieces short enough to heed Ctrl-C."""
+        pieces = np.clip(len(points) * self.target.cost // TASK, 1, max(len(points), 1))
+        return np.concatenate(self.map(function, np.array_split(points, pieces)))
 
 
 @dataclass
 class Draws:
     """Independent points of `run.target` in random order, with a statistic's value for each.
 
-    `groups` are xarray datasets, and `attrs` numbers or text, to add to the trace.
+    `groups` are xarray datasets, and `attrs` numbers or text, to add to the trace. With
+    `log_weights` there may be any number of points: the core resamples them, records their
+    `pareto_k` and `weights_ess`, and warns if those are poor. It also warns of any `problems`.
     """
 
     points: Array
     stats: Mapping[str, Any] = field(default_factory=dict)
     groups: Mapping[str, Any] = field(default_factory=dict)
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    log_weights: Array | None = None
+    problems: Sequence[str] = ()

@@ -15,14 +15,13 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.dsl.models import require_model
 from ppl.errors import ConvergenceWarning, ModelError, listed, require_count, say
-from ppl.process import one_blas_thread
 from ppl.run import remote
-from ppl.run.contract import Draws, Run
 from ppl.run.groups import groups_of
+from ppl.run.independent import run_independent
 from ppl.run.job import Job, as_seed
 from ppl.run.machine import as_cores
 from ppl.run.progress import Progress
-from ppl.run.records import Record, Result, checked
+from ppl.run.records import Result
 from ppl.run.registry import registry
 from ppl.run.threads import Chains
 from ppl.trace import building, convergence
@@ -119,8 +118,9 @@ def sample(
 
     snapshots = earlier.snapshots() if earlier else []
     bar = Progress(job.sampler.name, job.chains * job.length, progress)
+    problems = job.survey.problems if job.survey else ()
     if not job.sampler.markov:
-        result = _run_independent(job, cores)
+        result, problems = run_independent(job, cores, bar)
     elif executor is not None:
         result = remote.run_on(executor, job, snapshots, bar.update)
         bar.close(bar.total)
@@ -136,11 +136,11 @@ def sample(
             RuntimeWarning,
             stacklevel=2,
         )
-    return (
-        _checked(model, tree, job.survey.problems if job.survey else ())
-        if check and job.sampler.markov
-        else tree
-    )
+    if check and job.sampler.markov:
+        return _checked(model, tree, problems)
+    if check and problems:
+        warnings.warn("\n".join(problems), ConvergenceWarning, stacklevel=2)
+    return tree
 
 
 def _checked(model: Model, tree: xr.DataTree, known: Sequence[str] = ()) -> xr.DataTree:
@@ -204,32 +204,3 @@ def _run_chains(
     finally:
         bar.close(chains.done)
     return chains.result()
-
-
-def _run_independent(job: Job, cores: int) -> Result:
-    target, count = job.target(), job.chains * job.draws
-    with one_blas_thread():
-        run = Run(job.model, target, job.rng(0), count, cores, job.inits[0])
-        found = job.sampler.function(run, **job.options)
-    if not isinstance(found, Draws):
-        kind = type(found).__name__
-        raise job.malformed(f"a {kind}. It should yield points, or return ppl.Draws")
-    points, stats = checked(job, target.dim, found.points, found.stats)
-    if len(points) != count:
-        raise job.malformed(f"{len(points)} draws instead of {count}")
-    natural = not (target.transform or target.discrete.any() or stats)
-    if natural and list(job.var_names) == list(target.names):
-        record = Record(
-            job, points, job.recovery_rng(0)
-        )  # there may be tens of millions, and they need no copy
-    else:
-        record = Record(job, np.empty((count, job.width)), job.recovery_rng(0))
-        record.write(target, slice(0, count), points, stats)
-    shape = (job.chains, job.draws)
-    return Result(
-        record.values.reshape(*shape, job.width),
-        {name: value.reshape(shape + value.shape[1:]) for name, value in record.stats.items()},
-        attrs=dict(found.attrs),
-        groups=dict(found.groups),
-        nan_count=target.nan_count,
-    )
