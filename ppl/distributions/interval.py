@@ -54,7 +54,7 @@ class Uniform(Family):
         return p * (self.upper - self.lower) + self.lower
 
     def _draw(self, draw: Draw) -> Any:
-        return self._quantile(draw(Primitive.UNIFORM))
+        return draw(Primitive.UNIFORM) * (self.upper - self.lower) + self.lower
 
 
 class Beta(Family):

@@ -226,7 +226,7 @@ class InverseGamma(Positive):
         return ops.where(self.alpha > 1, self.scale / (self.alpha - 1), np.inf)
 
     def _draw(self, draw: Draw) -> Any:
-        return 1 / draw(Primitive.GAMMA, self.alpha, self.scale)
+        return draw(Primitive.INVERSE_GAMMA, self.alpha, self.scale)
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         return on_edge(data, 0)

@@ -164,7 +164,7 @@ class Laplace(Located):
         return ops.where(z < 0, z - LOG_2, ops.log1p(-0.5 * ops.exp(-z)))
 
     def _standard_quantile(self, p: Any) -> Any:
-        return np.log(2 * np.minimum(p, 1 - p)) * np.where(p < 0.5, 1, -1)
+        return np.log(2 * np.minimum(p, 1 - p)) * (2.0 * (p < 0.5) - 1)
 
 
 class Logistic(Located):

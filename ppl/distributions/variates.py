@@ -28,6 +28,7 @@ class Primitive(IntEnum):
     BETA_BINOMIAL = 8  # n, alpha, beta
     POISSON = 9  # rate
     NEGATIVE_BINOMIAL = 10  # mean, concentration
+    INVERSE_GAMMA = 11  # alpha, scale; as 1 / GAMMA, it would cost a Gibbs step a second kernel
 
 
 class Draw(Protocol):
@@ -51,6 +52,8 @@ def variates(rng: Any, size: Any, kind: int, a: Any = 0.0, b: Any = 0.0, c: Any 
         return rng.standard_t(a, size)
     if kind == Primitive.GAMMA:
         return np.maximum(rng.standard_gamma(a, size) / b, TINY)
+    if kind == Primitive.INVERSE_GAMMA:
+        return np.minimum(b / rng.standard_gamma(a, size), 1 / TINY)
     if kind == Primitive.BETA:
         return np.minimum(np.maximum(rng.beta(a, b, size), TINY), ALMOST_ONE)
     if kind == Primitive.BINOMIAL:
