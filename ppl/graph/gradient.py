@@ -21,6 +21,7 @@ from ppl.graph.traversal import dependants, walk
 _CHOICES = (ops.where, ops.maximum, ops.minimum, MAX)
 _LINEAR = (ops.add, ops.subtract, ops.negative, BROADCAST, SUM, SCATTER)
 _POLES = {ops.log: 0, ops.log1p: 0, ops.sqrt: 0, ops.power: 0, ops.divide: 1}  # by argument
+_POLES |= {ops.log2: 0, ops.log10: 0}
 _PARTIAL = (ops.arcsin, ops.arccos, ops.arccosh, ops.arctanh, ops.arctan2, ops.fmod)
 
 

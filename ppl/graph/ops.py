@@ -63,6 +63,9 @@ def _opposite(adjoint: Expr, *_: Expr) -> Expr:
 # Rows that derivatives name before they are defined.
 where: Op
 sign: Op
+floor: Op
+rint: Op
+exp: Op
 log: Op
 expit: Op
 cos: Op
@@ -109,6 +112,23 @@ power = elementwise(
     "libm.pow",
     slope(lambda y, a, b: where((a == 0) & (b < 1), 0, times(b, a ** (b - 1)))),
     slope(lambda y, a, b: times(y, log(a))),
+)
+# A power of a known whole number above 1. It is exact for whole exponents, unlike exp(x log base).
+whole_power = elementwise(
+    "whole_power",
+    None,
+    None,
+    slope(lambda y, base, x: y * log(base)),
+    evaluate=np.power,
+    expand=lambda base, x: where((x > 0) & (x == floor(x)), rint(y := exp(x * log(base))), y),
+    cost=INLINE_COST,
+)
+cbrt = elementwise("cbrt", "libm.cbrt", slope(lambda y, x: where(y == 0, 0, 1 / (3 * y**2))))
+hypot = elementwise(
+    "hypot",
+    "libm.hypot",
+    slope(lambda y, a, b: where(y == 0, 0, a / y)),
+    slope(lambda y, a, b: where(y == 0, 0, b / y)),
 )
 absolute = elementwise("absolute", "llvm.fabs", slope(lambda y, x: sign(x)))
 
@@ -161,6 +181,8 @@ exp = elementwise("exp", "libm.exp", slope(lambda y, x: y), cost=INLINE_COST)
 expm1 = elementwise("expm1", "libm.expm1", slope(lambda y, x: exp(x)))
 log = elementwise("log", "libm.log", slope(lambda y, x: 1 / x), cost=INLINE_COST)
 log1p = elementwise("log1p", "libm.log1p", slope(lambda y, x: 1 / (1 + x)), cost=INLINE_COST)
+log2 = elementwise("log2", "libm.log2", slope(lambda y, x: 1 / math.log(2) / x))
+log10 = elementwise("log10", "libm.log10", slope(lambda y, x: 1 / math.log(10) / x))
 expit = elementwise(
     "expit",
     None,
@@ -224,6 +246,12 @@ betaln = elementwise(
     "scipy.betaln",
     slope(lambda y, a, b: psi(a) - psi(a + b)),
     slope(lambda y, a, b: psi(b) - psi(a + b)),
+)
+beta = elementwise(
+    "beta",
+    "scipy.beta",
+    slope(lambda y, a, b: y * (psi(a) - psi(a + b))),
+    slope(lambda y, a, b: y * (psi(b) - psi(a + b))),
 )
 erf = elementwise("erf", "scipy.erf", slope(lambda y, x: 2 / _ROOT_PI * exp(-(x**2))))
 erfc = elementwise("erfc", "scipy.erfc", slope(lambda y, x: -2 / _ROOT_PI * exp(-(x**2))))

@@ -3,6 +3,7 @@
 In a pattern, `Expr(ops.exp, [u])` is a node with that op and those arguments.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -52,7 +53,7 @@ def is_positive(x: Expr, depth: int = 8) -> bool:
     """Whether the structure shows that x > 0, underflow aside."""
     if x.value is not None:
         return bool(np.all(x.value > 0))
-    if x.op in (ops.exp, ops.expit, ops.softplus):
+    if x.op in (ops.exp, ops.whole_power, ops.expit, ops.softplus):
         return True
     if x.op in (TAKE, BROADCAST, SUM, ops.sqrt, ops.square, ops.power):
         return depth > 0 and is_positive(x.args[0], depth - 1)
@@ -180,6 +181,8 @@ def _is_decay(exponent: Expr) -> bool:
 def _power(node: Expr, a: Expr, b: Expr) -> Expr | None:
     n = number(b)
     if n is None:
+        if (base := number(a)) is not None and base > 1 and base.is_integer():
+            return ops.whole_power(a, b)
         return ops.exp(b * ops.log(a)) if is_positive(a) else None
     if n in (0, 1):
         return a if n else const(1.0)
@@ -212,6 +215,12 @@ def _log(node: Expr, x: Expr) -> Expr | None:
     match x.op, x.args:
         case ops.exp, [u]:
             return u
+        case ops.whole_power, [base, u]:
+            return u * ops.log(base)
+        case ops.gamma, [u]:
+            return ops.where(x < 0, np.nan, ops.gammaln(u))
+        case ops.beta, [a, b]:
+            return ops.where(x < 0, np.nan, ops.betaln(a, b))
         case ops.expit, [u]:
             return -ops.softplus(-u)
         case ops.ndtr, [u]:
@@ -228,6 +237,17 @@ def _log(node: Expr, x: Expr) -> Expr | None:
             return ops.log(a) + ops.log(b)
         case ops.divide, [a, b] if is_positive(x) or _unscaled(x) is not None:
             return ops.log(a) - ops.log(b)
+    return None
+
+
+@rule(ops.log2, ops.log10)
+def _log_to_a_base(node: Expr, x: Expr) -> Expr | None:
+    base = 2 if node.op is ops.log2 else 10
+    match x.op, x.args:
+        case ops.whole_power, [known, u] if number(known) == base:
+            return u
+        case ops.exp, [u]:
+            return u / math.log(base)
     return None
 
 

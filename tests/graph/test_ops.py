@@ -16,7 +16,9 @@ from ppl.graph import evaluate, gradient, ops, total, variable
 from ppl.graph.expr import NUMPY, OPS
 from ppl.native import kernel, link
 
-ELEMENTWISE = [name for name, op in OPS.items() if NUMPY.get(name) is op] + ["add", "divide", "log"]
+ELEMENTWISE = [
+    name for name, op in OPS.items() if NUMPY.get(name) is op and name != "whole_power"
+] + ["add", "divide", "log"]
 OWN = {  # the ops that NumPy and SciPy lack: their meaning, and their number of arguments
     "times": (lambda a, b: np.where(a == 0, 0, a * b), 2),
     "where": (np.where, 3),
@@ -27,8 +29,8 @@ OWN = {  # the ops that NumPy and SciPy lack: their meaning, and their number of
 DERIVED = re.findall(
     r"\w+",
     """greater greater_equal logical_not logical_xor isnan isinf isfinite fabs
-remainder floor_divide reciprocal float_power hypot exp2 log2 log10 logit log_expit xlogy xlog1py
-loggamma beta i0 positive trunc heaviside cbrt deg2rad""",
+remainder floor_divide reciprocal float_power exp2 logit log_expit xlogy xlog1py
+loggamma i0 positive trunc heaviside deg2rad""",
 )
 POSITIVE = re.findall(
     r"\w+", "sqrt power float_power log log2 log10 log1p betaln beta loggamma xlogy xlog1py"
@@ -198,6 +200,7 @@ CASES = {
         (lambda a: special.betainc(2 + a, 3, np.linspace(0, 1, 5)), ()),
     ],
     "betaincc": [(lambda a, x: special.betaincc(20 + a, 3, 0.5 + 0.4 * x), (), V)],
+    "whole_power": [(lambda x: 10**x, M), (lambda x: 1 / (1 + 2 ** (x + GROUPS)), ())],
     "around": [(lambda x: np.around(100 * x, -1), V)],
     "bitwise_xor": [(lambda x: (GROUPS > 1) ^ (x > 0), V)],
     "flip": [(lambda x: np.flip(x, 1), T)],

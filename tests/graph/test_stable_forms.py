@@ -17,6 +17,7 @@ FORMS = {
     "its mirror": lambda x: log(exp(-x[0]) / (1 + exp(-x[0]))),
     "scaled": lambda x: x[2] * exp(x[0]) / (1 + exp(x[0])),
     "growth": lambda x: x[2] / (1 + exp(-x[0])),
+    "dose response": lambda x: log(1 / (1 + 10 ** (x[0] / 3))),
     "density": lambda x: log(exp(-x[0]) / (1 + exp(-x[0])) ** 2),
     "two choices": lambda x: log(exp(x[0]) / (exp(x[0]) + exp(x[1]))),
     "a baseline": lambda x: log(1 / (1 + exp(x[0]) + exp(x[1]))),

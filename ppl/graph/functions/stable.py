@@ -57,14 +57,14 @@ def _logarithm(root: Expr) -> Expr | None:
 
     @cache
     def positive(x: Expr, depth: int) -> bool:
-        if x.value is not None or x.op is ops.exp:
+        if x.value is not None or x.op in (ops.exp, ops.whole_power):
             return x.value is None or bool((x.value > 0).all())
         parts = _parts(x)
         return depth > 0 and bool(parts) and all(positive(part, depth - 1) for part in parts)
 
     @cache
     def log_of(x: Expr) -> Expr:
-        if x.value is not None or x.op is ops.exp:
+        if x.value is not None or x.op in (ops.exp, ops.whole_power):
             return ops.log(x)
         match x.op, [log_of(part) for part in _parts(x)]:
             case ops.add, [a, b] if 0 in (number(a), number(b)):
