@@ -1,4 +1,4 @@
-"""The year in which a rate of accidents changed, by automatic Gibbs. The counts are simulated."""
+"""The year in which a rate of accidents changed. The counts are simulated."""
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -18,7 +18,7 @@ def change_point(year, accidents):
 def main():
     year = np.arange(1900, 2010)
     accidents = np.random.default_rng(1).poisson(np.where(year < 1940, 3.0, 1.0))
-    trace = ppl.sample(change_point(year, accidents), explain=True, seed=1)
+    trace = ppl.sample(change_point(year, accidents), seed=1)
     print(az.summary(trace, round_to=2))
 
     change, early, late = (

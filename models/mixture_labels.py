@@ -1,4 +1,4 @@
-"""A mixture of two Normals with each point's label as an unknown, by automatic Gibbs."""
+"""A mixture of two Normals with each point's label as an unknown, which is summed out."""
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -20,7 +20,7 @@ def mixture_labels(y):
 def main():
     rng = np.random.default_rng(1)
     y = np.sort(np.concatenate([rng.normal(-2, 1, 120), rng.normal(2, 0.8, 180)]))
-    trace = ppl.sample(mixture_labels(y), explain=True, seed=1)
+    trace = ppl.sample(mixture_labels(y), seed=1)
     print(az.summary(trace, var_names=["weight", "mean", "precision"]))
 
     fit, x = trace.posterior.mean(["chain", "draw"]), np.linspace(-6, 6, 300)

@@ -12,6 +12,7 @@ from ppl.distributions.discrete import (
     Poisson,
 )
 from ppl.distributions.interval import Beta, Uniform, VonMises
+from ppl.distributions.markov import MarkovChain
 from ppl.distributions.matrices import InverseWishart, LKJCholesky, LKJCorr, Wishart
 from ppl.distributions.mixtures import Mixture, PointMass, ZeroInflated
 from ppl.distributions.multivariate import (
@@ -73,6 +74,7 @@ __all__ = [
     "Laplace",
     "LogNormal",
     "Logistic",
+    "MarkovChain",
     "Mixture",
     "Multinomial",
     "MvNormal",

@@ -16,6 +16,7 @@ from ppl.process import one_blas_thread
 from ppl.run.machine import require_memory
 from ppl.run.registry import NEEDS, Entry
 from ppl.statements import Deterministic
+from ppl.target import AUTOMATIC, UNCONSTRAINED, Summed
 
 RECOVERY_STREAM = 2**31  # past any child that a sampler spawns from its generator
 SEARCH_STREAM = 2**30  # past any chain
@@ -38,6 +39,7 @@ class Job:
     save_warmup: bool
     var_names: Sequence[str]
     survey: Survey | None = None
+    widening: int = 1  # of the sums over counts with no upper bound
 
     def __post_init__(self) -> None:
         for name, least in (("draws", 0), ("tune", 0), ("chains", 1), ("thin", 1)):
@@ -81,6 +83,10 @@ class Job:
     def target(self) -> Target:
         """A new target on the scale that the sampler asks for."""
         passes, needs = self.sampler.passes_for(self.model, self.options), self.needs
+        discrete = any(unknown.support.discrete for unknown in self.model.unknowns.values())
+        if "continuous" in needs and "natural" not in needs and discrete:
+            usual = AUTOMATIC if "centring" in needs else UNCONSTRAINED
+            passes = [Summed(self.widening), *(usual if passes is None else passes)]
         target = self.model.compile(
             "natural" not in needs, centring="centring" in needs, passes=passes
         )
@@ -123,12 +129,16 @@ class Job:
         remedy = "Use fewer draws, thin=, or var_names= to keep only some variables"
         require_memory(8 * rows * self.width, "The trace", remedy)
         target, unknowns = self.target(), self.model.unknowns
-        if not target.dim:
+        if not target.natural_size:
             raise ModelError("The model has no unknowns to sample. Declare one with ppl.prior.")
-        if "continuous" in self.needs and target.discrete.any():
+        idle = not target.dim and self.sampler.name != "exact"
+        if "continuous" in self.needs and (target.discrete.any() or idle):
             names = listed(name for name, u in unknowns.items() if u.support.discrete)
+            why = "".join(f"{line} " for line in target.posterior.plan[:1])
+            why = "The default sampler draws them exactly. " if idle else why
             raise SamplingError(
-                f"Sampler {self.sampler} cannot move the discrete {names}. Use 'gibbs' or 'mh'."
+                f"Sampler {self.sampler} cannot move the discrete {names}. {why}"
+                "'gibbs' and 'mh' can move them."
             )
         if "gradient" in self.needs and not target.differentiable:
             raise SamplingError(
@@ -150,11 +160,12 @@ class Job:
         """This job with the search for the mass done, unless its chains have no use for one."""
         target, inits = self.target(), [init for init in self.inits if init]
         placed = len(inits) == self.chains and "jumps" not in self.needs
-        if placed or not self.sampler.markov:
+        if placed or not self.sampler.markov or not target.dim:
             return self
-        target = target if target.transform else self.model.compile()
         if target.discrete.any():  # a basin would hold only for one set of discrete values
             return self
+        # As written, a hierarchy's highest point is the neck of its funnel.
+        target = target if target.transform else self.model.compile(centring=True)
         target.vectorise, gradient = False, "gradient" in self.needs or target.dim > FEW_SLOTS
         distinct = list({id(init): init for init in inits}.values())
         with one_blas_thread():

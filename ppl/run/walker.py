@@ -11,6 +11,7 @@ from ppl.run.contract import Chain, Shared
 from ppl.run.job import Job
 from ppl.run.placing import start_of, widths_of, with_jumps
 from ppl.run.records import Record, checked
+from ppl.target.summing import require_wide_enough
 from ppl.trace.snapshots import Snapshot
 
 TURN = 0.05  # seconds that a chain runs before it reports back
@@ -137,6 +138,7 @@ class Walker:
         elif rows.stop > rows.start:
             kept = slice((job.tune - before - 1) % job.thin, None, job.thin)
             stats = {name: values[kept] for name, values in stats.items()}
+            require_wide_enough(self.target, points[kept])
             self.record.write(self.target, rows, points[kept], stats)
         self.done, self.position = after, points[-1].copy()
 

@@ -3,6 +3,7 @@
 from ppl.target.centring import Centred
 from ppl.target.pipeline import AUTOMATIC, NATURAL, UNCONSTRAINED
 from ppl.target.posterior import Pass, Posterior
+from ppl.target.summing import Summed, joint_draw
 from ppl.target.target import Target
 from ppl.target.transforms import rounded, unconstrained
 
@@ -13,7 +14,9 @@ __all__ = [
     "Centred",
     "Pass",
     "Posterior",
+    "Summed",
     "Target",
+    "joint_draw",
     "rounded",
     "unconstrained",
 ]

@@ -20,6 +20,7 @@ from ppl.target import adaptation
 from ppl.target.kernels import Kernels
 from ppl.target.pipeline import NATURAL, NON_CENTRED, UNCONSTRAINED, Passes
 from ppl.target.posterior import Posterior
+from ppl.target.rounding import as_stored
 
 
 class Target:
@@ -307,5 +308,5 @@ def _as_written(model: Any, block: tuple[str, ...] | None) -> Posterior:
     children = [term for term in model.terms if term not in own]
     if block is None:
         return Posterior.of(unknowns, children)
-    children = [term for term in children if not values.isdisjoint(term.inputs)]
+    children = [as_stored(term) for term in children if not values.isdisjoint(term.inputs)]
     return Posterior.of(unknowns, children, [unknown.value for unknown in model.unknowns.values()])

@@ -266,7 +266,7 @@ PAIR = np.array([1.2, 2.0])
 def test_every_public_family_is_in_a_table():
     dists = [case.dist for case in test_distributions.CASES]
     dists += [make(1.0) for make, *_ in (*TABLE.values(), *test_structured.CASES.values())]
-    apart = {"Distribution", "Support", "Flat", "HalfFlat", "LKJCholesky"}
+    apart = {"Distribution", "Support", "Flat", "HalfFlat", "LKJCholesky", "MarkovChain"}
     assert {type(dist).__name__ for dist in dists} == set(d.__all__) - apart
 
 

@@ -11,6 +11,7 @@ from scipy import special, stats
 import ppl
 import ppl.testing
 from ppl import observe, prior
+from ppl_samplers.gibbs.conjugacy import Family
 
 
 def run(function, *data, **options):
@@ -420,9 +421,9 @@ def test_wrong_steps_are_refused(steps, message):
         run(bivariate, steps=steps)
 
 
-def test_counts_with_a_fixed_total_are_refused_by_name():
-    with pytest.raises(ppl.SamplingError, match="counts in split have a fixed total"):
-        run(lambda: prior("split", ppl.Multinomial(5, [0.5, 0.5])))
+def test_counts_with_an_unknown_total_are_refused_by_name():
+    with pytest.raises(ppl.SamplingError, match="update split: its total is unknown too"):
+        run(lambda: prior("split", ppl.Multinomial(prior("n", ppl.Poisson(5)), [0.5, 0.5])))
 
 
 def test_an_improper_regression_says_so():
@@ -433,7 +434,7 @@ def test_an_improper_regression_says_so():
         run(model)
 
 
-def test_auto_picks_gibbs_and_the_plan_is_printed_once(capsys):
+def test_an_option_of_gibbs_picks_it_and_the_plan_is_printed_once(capsys):
     model = ppl.model(lambda: prior("k", ppl.Bernoulli(0.5)))()
     trace = ppl.sample(model, explain=True, seed=1, progress=False)
     assert trace.attrs["sampler"] == "gibbs"
@@ -447,3 +448,128 @@ def test_conformance():
 @pytest.mark.parametrize("step", ["conjugate", "enumerate", "slice"])
 def test_conformance_of_steps(step):
     ppl.testing.check_step(step, resumable=True)
+
+
+def test_a_hidden_chain_is_drawn_whole_and_its_matrix_is_conjugate():
+    y = np.array([0.1, 1.2, 0.9, -0.3, 1.1, 0.8])
+
+    def model():
+        moves = prior("moves", ppl.Dirichlet(np.ones(2)), shape=(2, 2))
+        observe("y", ppl.Normal(prior("z", ppl.MarkovChain([0.5, 0.5], moves), shape=6), 0.5), y)
+
+    trace = run(model)
+    assert plan(trace) == {"z": "joint", "moves": "conjugate"}
+    paths = np.array(list(itertools.product(range(2), repeat=6)))
+    pairs = 2 * paths[:, :-1] + paths[:, 1:]
+    counts = 1 + (pairs[..., None] == np.arange(4)).sum(1).reshape(-1, 2, 2)
+    log_weights = special.betaln(*counts.T).sum(0) - 2 * ((paths - y) ** 2).sum(1)
+    assert_law(trace.posterior.z.values.sum(-1), paths.sum(1), log_weights)
+    stays = counts[:, 1, 1] / counts[:, 1].sum(1)
+    assert_mean(trace.posterior.moves[..., 1, 1], special.softmax(log_weights) @ stays)
+
+
+def test_logical_nodes_move_with_their_parents_in_a_tangled_model():
+    def model():
+        a, b = (prior(name, ppl.Bernoulli(0.2), shape=20) for name in "ab")
+        either = prior("either", ppl.Bernoulli(np.maximum(a, b)))
+        observe("y", ppl.Normal(either, 1), np.ones(20))
+        observe("total", ppl.Normal(prior("other", ppl.Bernoulli(0.5), shape=20).sum(), 1), 9)
+
+    trace = run(model, init={"a": 0, "b": 0, "either": 0})
+    assert plan(trace) == {"a, either": "joint", "b, either": "joint", "other": "enumerate"}
+    assert_mean(trace.posterior.either.values.mean(-1), 0.36 / (0.36 + 0.64 * np.exp(-0.5)))
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_counts_with_a_fixed_total_move(tied):
+    p, y = np.array([0.2, 0, 0.3, 0.5]), np.array([70, 50])
+
+    def model():
+        counts = prior("counts", ppl.Multinomial(300, p), shape=(2, 4))
+        observe("y", ppl.Normal(counts[:, 0].sum() if tied else counts[:, 0], 5), y)
+
+    trace = run(model)
+    assert plan(trace) == {"counts": "transfer"}
+    counts = trace.posterior.counts.values
+    assert (counts.sum(-1) == 300).all()
+    k, rows = np.arange(601), 1 + tied
+    likelihood = stats.norm.logpdf(y[:rows, None], k, 5).sum(0)
+    assert_law(
+        counts[..., :rows, 0].sum(-1), k, stats.binom.logpmf(k, 300 * rows, 0.2) + likelihood
+    )
+
+
+def test_a_beta_draw_that_rounds_to_its_edge_does_not_bias_its_parents():
+    k = np.array([0, 15] * 9 + [15, 14])
+
+    def model():
+        c = prior("c", ppl.Exponential(rate=1))
+        observe("k", ppl.Binomial(15, prior("p", ppl.Beta(c / 2, c / 2), shape=20)), k)
+
+    trace, log_c = run(model, draws=5000), np.linspace(-10, 2, 600)
+    assert plan(trace)["p"] == "conjugate" and (trace.posterior.p > 1 - 2e-16).mean() > 0.05
+    half = np.exp(log_c)[:, None] / 2
+    log_weights = log_c - np.exp(log_c) + stats.betabinom.logpmf(k, 15, half, half).sum(1)
+    assert_law(np.log(trace.posterior.c.values), log_c, log_weights)
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda a: ppl.Gamma(a, rate=2),
+        lambda a: ppl.InverseGamma(a, scale=2),
+        lambda a: ppl.Dirichlet([a, a, 1]),
+    ],
+)
+def test_draws_that_underflow_leave_their_shape_at_its_prior(law):
+    trace = run(lambda: prior("x", law(prior("a", ppl.Uniform(0, 0.002)))))
+    assert plan(trace)["x"] == "conjugate"
+    assert_mean(trace.posterior.a, 0.001)
+
+
+@pytest.mark.parametrize("n", [2, 4])
+@pytest.mark.parametrize("inverse", [False, True])
+@pytest.mark.parametrize("form", ["cov", "precision"])
+def test_wishart_priors_are_conjugate(n, inverse, form):
+    y, scale = np.random.default_rng(0).normal(size=(9, n)), np.eye(n) + 0.5
+
+    def model():
+        w = prior("w", (ppl.InverseWishart if inverse else ppl.Wishart)(n + 3, scale=scale))
+        matrix = w if inverse == (form == "cov") else np.linalg.inv(w)
+        observe("y", ppl.MvNormal(np.zeros(n), **{form: matrix}), y)
+
+    trace = run(model, tune=0, draws=500)
+    assert plan(trace) == {"w": "conjugate"}
+    if inverse:
+        mean = stats.invwishart(n + 12, scale + y.T @ y).mean()
+    else:
+        mean = stats.wishart(n + 12, np.linalg.inv(np.linalg.inv(scale) + y.T @ y)).mean()
+    assert_mean(trace.posterior.w[..., 0, 0], mean[0, 0])
+    assert_mean(trace.posterior.w[..., 0, 1], mean[0, 1])
+
+
+def test_matrices_of_a_stack_are_conjugate_but_parts_of_one_are_not():
+    y, group = np.random.default_rng(0).normal(size=(9, 2)), np.arange(9) % 2
+
+    def model(n, part):
+        w = prior("w", ppl.InverseWishart(6, scale=np.eye(n)), shape=(2, n, n))
+        observe("y", ppl.MvNormal(np.zeros(2), cov=part(w)), y)
+
+    trace = run(model, 2, lambda w: w[group], tune=0, draws=500)
+    assert plan(trace) == {"w": "conjugate"}
+    assert_mean(trace.posterior.w[..., 1, 0, 1], y[1::2, 0] @ y[1::2, 1] / (6 + 4 - 3))
+    assert plan(run(model, 3, lambda w: w[0, :2, :2], tune=0, draws=1)) == {"w": "nuts"}
+
+
+def test_a_conjugate_pair_of_ones_own():
+    def conditional(prior, gradient):  # the children add A log(r) - B r
+        far = -gradient(1e30)
+        return ppl.Gamma(prior.alpha + gradient(1.0) + far, rate=prior.rate + far)
+
+    pair = Family("mine", [ppl.Gamma], {(ppl.Poisson, "rate"): lambda *_: True}, conditional)
+    trace = run(
+        lambda: observe("y", ppl.Poisson(prior("r", ppl.Gamma(2, rate=1))), N),
+        steps={"r": pair.step},
+    )
+    assert "mine with Poisson children" in trace.attrs["plan"]
+    assert_mean(trace.posterior.r, (2 + N.sum()) / 5)

@@ -11,7 +11,9 @@ from ppl.graph import Array
 from ppl_samplers.gibbs.conjugacy import conjugate
 from ppl_samplers.gibbs.enumeration import enumeration
 from ppl_samplers.gibbs.funnels import has_funnel, scaled_effects
+from ppl_samplers.gibbs.joint import joint
 from ppl_samplers.gibbs.plan import describe, make_plan
+from ppl_samplers.gibbs.proposals import jump, transfer
 from ppl_samplers.gibbs.slicing import slice_step
 
 type Batches = Iterator[tuple[Array, dict[str, Array]]]
@@ -73,4 +75,7 @@ def register_samplers(register: Callable[..., None]) -> None:
 def register_steps(register: Callable[..., None]) -> None:
     register("conjugate", conjugate)
     register("enumerate", enumeration)
+    register("joint", joint)
+    register("jump", jump)
+    register("transfer", transfer)
     register("slice", slice_step)

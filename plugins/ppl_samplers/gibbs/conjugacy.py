@@ -9,15 +9,29 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 import ppl
-from ppl.graph import Expr, add_all, broadcast, gradient, ops, substitute, variable
+from ppl.graph import (
+    Expr,
+    add_all,
+    as_expr,
+    broadcast,
+    degree,
+    evaluate,
+    gradient,
+    ops,
+    substitute,
+    variable,
+    variables,
+)
 from ppl_samplers.gibbs.exact import exact
 from ppl_samplers.gibbs.gaussian import gaussian
-from ppl_samplers.gibbs.structure import depends, is_affine, is_chance, is_selection, power_of
+from ppl_samplers.gibbs.structure import depends, is_chance, is_selection, power_of
 
 type Link = Callable[[Expr, ppl.Block], bool]  # whether a parameter uses the block as it has to
 type Children = Mapping[tuple[type, str], Link]  # by family and parameter
-type Slope = Callable[[float], Expr]  # of the children's log density, with every element at a value
+type Slope = Callable[[Any], Expr]  # of the children's log density, at a value that is broadcast
 
 
 def _values(block: ppl.Block) -> list[Expr]:
@@ -25,7 +39,7 @@ def _values(block: ppl.Block) -> list[Expr]:
 
 
 def _affine(parameter: Expr, block: ppl.Block) -> bool:
-    return is_affine(parameter, _values(block))
+    return degree(parameter, _values(block)) <= 1
 
 
 def _power(k: float) -> Link:
@@ -41,12 +55,31 @@ def _selection(parameter: Expr, block: ppl.Block) -> bool:
     return is_selection(parameter, *_values(block))
 
 
+def _matrix(inverted: bool) -> Link:
+    """The matrix, or whole ones from a stack of them; or else the inverse of that."""
+
+    def link(parameter: Expr, block: ppl.Block) -> bool:
+        [value] = _values(block)
+        if inverted or parameter is value:
+            return not inverted or parameter is as_expr(np.linalg.inv(value))
+        if parameter.op.name != "take" or parameter.args[0] is not value:
+            return False
+        index, size = parameter.args[1], value.shape[-1] ** 2
+        [at] = evaluate([index], {x: np.zeros(x.shape) for x in variables([index])})
+        whole = index.shape[-2:] == value.shape[-2:] and not depends(index, [value])
+        return whole and bool(
+            (at.reshape(-1, size) - at[..., :1, :1].reshape(-1, 1) == range(size)).all()
+        )
+
+    return link
+
+
 def _beta(prior: Any, slope: Slope) -> ppl.Distribution:
     """The children add A log p + B log(1 - p), whose slope is A / p - B / (1 - p)."""
     a, b = (1, 1) if type(prior) is ppl.Uniform else (prior.alpha, prior.beta)
     successes = (3 * slope(0.25) - 2 * slope(0.5)) / 8
     failures = successes - slope(0.5) / 2
-    return ppl.Beta(a + ops.rint(successes), b + ops.rint(failures))
+    return ppl.Beta(a + ops.maximum(successes, 0), b + ops.maximum(failures, 0))
 
 
 def _gamma(prior: Any, slope: Slope) -> ppl.Distribution:
@@ -60,7 +93,18 @@ def _gamma(prior: Any, slope: Slope) -> ppl.Distribution:
 def _dirichlet(prior: Any, slope: Slope) -> ppl.Distribution:
     """The children add the sum of N log p, whose slopes are N / p."""
     p = 1 / prior.shape[-1]
-    return ppl.Dirichlet(prior.alpha + ops.rint(p * slope(p)))
+    return ppl.Dirichlet(prior.alpha + p * slope(p))
+
+
+def _wishart(prior: Any, slope: Slope) -> ppl.Distribution:
+    """The children add (N log |W| - tr(S W)) / 2, whose slope at W = c I is (N I / c - S) / 2."""
+    identity = np.eye(prior.shape[-1])
+    df = prior.df + 2 * SMALL * slope(SMALL * identity)[..., 0, 0]
+    half = -slope(identity / SMALL)
+    squares = half + np.swapaxes(half, -1, -2)
+    if type(prior) is ppl.InverseWishart:
+        return ppl.InverseWishart(df, scale=prior.scale + squares)
+    return ppl.Wishart(df, scale=np.linalg.inv(np.linalg.inv(prior.scale) + squares))
 
 
 SMALL = 2.0**-200
@@ -89,7 +133,11 @@ class Family:
     priors: Collection[type]
     children: Children
     conditional: Callable[[Any, Slope], ppl.Distribution] | None = None  # None: a joint Gaussian
-    power: int = 1  # the slope is taken in this power of the unknown
+    value: Callable[[Expr], Any] = as_expr  # the unknown, from the variable of the slope
+
+    def step(self, block: ppl.Block) -> ppl.Update | str:
+        """The step for this family alone, to register or to give in `steps`."""
+        return conjugate(block, (self,))
 
 
 NORMAL = Family(
@@ -113,20 +161,38 @@ FAMILIES = (
         (ppl.InverseGamma,),
         {key: _power(-k) for key, k in RATES.items()},
         _gamma,
-        power=-1,
+        lambda w: 1 / w,
     ),
     Family(
         "Dirichlet",
         (ppl.Dirichlet,),
-        {(ppl.Categorical, "p"): _selection, (ppl.Multinomial, "p"): _selection},
+        {
+            (ppl.Categorical, "p"): _selection,
+            (ppl.Multinomial, "p"): _selection,
+            (ppl.MarkovChain, "initial"): _selection,
+            (ppl.MarkovChain, "transition"): _selection,
+        },
         _dirichlet,
+    ),
+    Family(
+        "Wishart",
+        (ppl.Wishart,),
+        {(ppl.MvNormal, "precision"): _matrix(False), (ppl.MvNormal, "cov"): _matrix(True)},
+        _wishart,
+    ),
+    Family(
+        "InverseWishart",
+        (ppl.InverseWishart,),
+        {(ppl.MvNormal, "cov"): _matrix(False), (ppl.MvNormal, "precision"): _matrix(True)},
+        _wishart,
+        np.linalg.inv,
     ),
 )
 
 
-def family_of(block: ppl.Block) -> Family | str:
+def family_of(block: ppl.Block, families: tuple[Family, ...] = FAMILIES) -> Family | str:
     """The family of the block's conditional, or why it has none."""
-    found = [_prior_family(unknown) for unknown in block.unknowns]
+    found = [_prior_family(unknown, families) for unknown in block.unknowns]
     for unknown, family in zip(block.unknowns, found, strict=True):
         if family is None:
             kind = "ordered " * unknown.ordered + type(unknown.dist).__name__
@@ -138,6 +204,8 @@ def family_of(block: ppl.Block) -> Family | str:
     for term in (*block.unknowns, *block.children):
         if not isinstance(term, ppl.Unknown | ppl.Observed):
             return f"the factor {term.name} has no known form"
+        if getattr(term, "ends", None) is not None:
+            return f"{term.name} is censored"
         kind = type(term.dist).__name__
         for name, parameter in term.dist.parameters.items():
             if depends(parameter, values):
@@ -148,18 +216,18 @@ def family_of(block: ppl.Block) -> Family | str:
     return family
 
 
-def _prior_family(unknown: ppl.Unknown) -> Family | None:
+def _prior_family(unknown: ppl.Unknown, families: tuple[Family, ...]) -> Family | None:
     dist = unknown.dist
     if type(dist) is ppl.Uniform:
         ends = dist.lower.value, dist.upper.value
         if not all(end is not None and (end == i).all() for i, end in enumerate(ends)):
             return None
-    return None if unknown.ordered else next((f for f in FAMILIES if type(dist) in f.priors), None)
+    return None if unknown.ordered else next((f for f in families if type(dist) in f.priors), None)
 
 
-def conjugate(block: ppl.Block) -> ppl.Update | str:
+def conjugate(block: ppl.Block, families: tuple[Family, ...] = FAMILIES) -> ppl.Update | str:
     """An exact draw from a conditional that the table of conjugate pairs gives."""
-    family = block.once("family", lambda: family_of(block))
+    family = block.once(("family", id(families[0])), lambda: family_of(block, families))
     if isinstance(family, str):
         return family
     children = {type(getattr(term, "dist", None)).__name__: None for term in block.children}
@@ -173,7 +241,7 @@ def _move(block: ppl.Block, family: Family) -> ppl.Move:
     [unknown] = block.unknowns
     w = variable("conjugate", unknown.shape)
     total = add_all(term.total for term in block.children)
-    slopes = gradient(substitute([total], {unknown.value: w**family.power})[0], [w])
+    slopes = gradient(substitute([total], {unknown.value: family.value(w)})[0], [w])
     assert family.conditional is not None
     dist = family.conditional(
         unknown.dist, lambda at: substitute(slopes, {w: broadcast(at, w.shape)})[0]

@@ -33,9 +33,10 @@ class Elements:
 
 
 def split(block: ppl.Block, count: int) -> Elements:
-    """How to update a block of `count` slots in few passes."""
+    """How to update `count` slots, or so many vectors with fixed totals, in few passes."""
     alone, unknown = Elements(np.arange(count)), block.unknowns[0]
-    if len(block.names) > 1 or count < 2 or not unknown.support.elementwise:
+    support = unknown.support
+    if len(block.names) > 1 or count < 2 or not (support.elementwise or support.discrete):
         return alone
     densities = (term.log_density for term in (unknown, *block.children))
     terms = [part for density in densities for part in summands(density, [unknown.value])]
@@ -44,10 +45,13 @@ def split(block: ppl.Block, count: int) -> Elements:
         reads = sources(term, unknown.value)
         if reads is None:
             return alone
+        if not support.elementwise:
+            reads = reads // unknown.shape[-1]
         if isinstance(reads, Expr):  # slot 0 takes the entries that read no element
             parts.append(scatter([(term, reads + 1)], (count + 1,))[1:])
             continue
-        reads = reads.reshape(term.size, -1)
+        reads = np.array(reads).reshape(term.size, -1)
+        reads[:, 1:][reads[:, 1:] == reads[:, :-1]] = -1
         shared += reads[(reads >= 0).sum(1) > 1].tolist()
         for column in reads.T:
             rows = np.flatnonzero(column >= 0)

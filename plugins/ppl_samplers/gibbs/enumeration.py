@@ -8,6 +8,8 @@ from ppl_samplers.gibbs.elements import by_element, densities
 from ppl_samplers.supports import immovable, slot_bounds
 
 MOST_WEIGHTS = 20_000_000  # values times elements
+SEPARATE, VALUES, PASSES, HEADER = range(4)  # the first entries of the state
+GROUP, LOWER, UPPER = range(3)  # its rows after those, with a column for each element
 
 
 def value_count(block: ppl.Block) -> float:
@@ -35,10 +37,11 @@ def enumeration(block: ppl.Block) -> ppl.Update | str:
 def _update(
     target: ppl.Target, x: Array, state: Array, rng: np.random.Generator, tuning: bool
 ) -> None:
-    n, separate, count = x.size, state[0] != 0, int(state[1])
-    groups, lower, upper = state[3 : 3 + n], state[3 + n : 3 + 2 * n], state[3 + 2 * n :]
+    n, separate, count = x.size, state[SEPARATE] != 0, int(state[VALUES])
+    about = state[HEADER:].reshape((-1, n))
+    groups, lower, upper = about[GROUP], about[LOWER], about[UPPER]
     weights, y = np.empty((count, n)), x.copy()
-    for group in range(int(state[2])):
+    for group in range(int(state[PASSES])):
         for k in range(count):
             for i in range(n):
                 y[i] = min(lower[i] + k, upper[i]) if groups[i] == group else x[i]

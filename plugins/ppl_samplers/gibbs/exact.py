@@ -1,15 +1,17 @@
 """Draw a block straight from its conditional distribution, ours or the user's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import ppl
 from ppl import draw_noise
-from ppl.graph import Array, evaluate, variable
+from ppl.graph import Array, Expr, evaluate, variable
 from ppl_samplers.gibbs.structure import depends
 
 CHECKS = 5  # states at which a user's conditional is compared with the model's
+TURN, NO_UNIFORMS = variable(("turn",)), variable(("uniforms",), (0,))
 
 
 def exact(block: ppl.Block, move: ppl.Move, reason: str) -> ppl.Update:
@@ -23,9 +25,25 @@ def exact(block: ppl.Block, move: ppl.Move, reason: str) -> ppl.Update:
         return ppl.Update(in_python, target, reason=f"{reason}, drawn in Python")
     if move.values[0] is move.noise[0]:
         return ppl.Update(_direct, target.attach(move.kernel(target)), reason=reason)
-    kernels = move.kernel(target), target.kernel(move.values, inputs=move.noise)
-    size = np.array([move.noise_size], float)
-    return ppl.Update(_from_noise, target.attach(*kernels), size, reason)
+    return from_noise(block, move.values, reason, move=move)
+
+
+def from_noise(
+    block: ppl.Block,
+    values: Sequence[Expr],
+    reason: str,
+    *,
+    move: ppl.Move | None = None,
+    uniforms: Expr = NO_UNIFORMS,
+    turns: int = 1,
+) -> ppl.Update:
+    """The update that sets the block to these expressions of fresh noise, `turns` times over."""
+    target, noise = block.target(transform=False), move.noise if move else []
+    inputs = [*noise, uniforms, *(unknown.value for unknown in block.unknowns), TURN]
+    kernel = target.kernel(values, inputs=inputs)
+    state = np.array([sum(x.size for x in noise), uniforms.size, turns], float)
+    attached = target.attach(move.kernel(target) if move else kernel, kernel)
+    return ppl.Update(_from_noise, attached, state, reason)
 
 
 @ppl.jit
@@ -39,9 +57,17 @@ def _direct(
 def _from_noise(
     target: ppl.Target, x: Array, state: Array, rng: np.random.Generator, tuning: bool
 ) -> None:
-    noise = np.empty(int(state[0]))
-    draw_noise(target, rng, noise)
-    target.evaluate(1, noise, x)
+    noises, uniforms, turns = int(state[0]), int(state[1]), int(state[2])
+    inputs = np.empty(noises + uniforms + x.size + 1)
+    for turn in range(turns):
+        if noises:
+            draw_noise(target, rng, inputs[:noises])
+        for i in range(noises, noises + uniforms):
+            inputs[i] = rng.random()
+        for i in range(x.size):
+            inputs[noises + uniforms + i] = x[i]
+        inputs[-1] = turn
+        target.evaluate(1, inputs, x)
 
 
 def by_hand(function: Any, block: ppl.Block) -> ppl.Update | str:

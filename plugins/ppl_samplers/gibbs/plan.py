@@ -13,6 +13,8 @@ from ppl_samplers.gibbs.enumeration import MOST_WEIGHTS, enumeration, value_coun
 from ppl_samplers.gibbs.exact import by_hand
 from ppl_samplers.gibbs.gaussian import is_diagonal
 from ppl_samplers.gibbs.interweaving import effects_of, interweave
+from ppl_samplers.gibbs.joint import is_linked, joint, with_consequences
+from ppl_samplers.gibbs.proposals import components, jump, transfer
 from ppl_samplers.gibbs.slicing import slice_step
 
 MOST_VALUES = 2000  # to enumerate for one element
@@ -59,7 +61,7 @@ def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any], target_accept: float |
         if name not in taken and unknown.value.size
     }
     discrete = [name for name, block in blocks.items() if block.unknowns[0].support.discrete]
-    rows = [_for_discrete(blocks.pop(name)) for name in discrete]
+    rows = _for_discrete(chain, [blocks.pop(name) for name in discrete])
     rows += _for_continuous(chain, blocks)
     for name, block in blocks.items():
         names = (name, *effects_of(block))
@@ -102,12 +104,32 @@ def _is_step(function: Any, model: ppl.Model) -> bool:
     return "block" in arguments and "block" not in model.unknowns
 
 
-def _for_discrete(block: ppl.Block) -> Row:
-    count = value_count(block)
-    if count <= min(MOST_VALUES, MOST_WEIGHTS / block.unknowns[0].value.size):
-        return Row(block.names, "enumerate", enumeration)
+def _for_discrete(chain: ppl.Chain, blocks: Sequence[ppl.Block]) -> list[Row]:
+    """One joint draw if they are linked and it is cheap; else each with its consequences."""
+
+    def jointly(names: tuple[str, ...]) -> list[Row]:
+        block = ppl.Block(chain, names)
+        usable = names and is_linked(block) and not isinstance(joint(block), str)
+        return [Row(names, "joint", joint)] if usable else []
+
+    finite = [b.unknowns[0] for b in blocks if value_count(b) <= MOST_VALUES]
+    rows = jointly(tuple(b.names[0] for b in blocks)) or jointly(tuple(u.name for u in finite))
+    for block in blocks:
+        if not any(block.names[0] in row.names for row in rows):
+            tied = with_consequences(block, finite)
+            rows += (len(tied) > 1 and jointly(tied)) or _by_elements(block)
+    return rows
+
+
+def _by_elements(block: ppl.Block) -> list[Row]:
+    [unknown], count = block.unknowns, value_count(block)
+    if not unknown.support.elementwise:
+        return [Row(block.names, "transfer", transfer)]
+    if count <= min(MOST_VALUES, MOST_WEIGHTS / unknown.value.size):
+        return [Row(block.names, "enumerate", enumeration)]
     why = "too many values to enumerate" if count < float("inf") else "no fixed, finite range"
-    return Row(block.names, "slice", slice_step, why)
+    jumps = [Row(block.names, "jump", jump)] * (len(components(unknown.dist)) > 1)
+    return [*jumps, Row(block.names, "slice", slice_step, why)]
 
 
 def _for_continuous(chain: ppl.Chain, blocks: Mapping[str, ppl.Block]) -> list[Row]:

@@ -12,25 +12,6 @@ def depends(expr: Expr, values: Collection[Expr]) -> bool:
     return expr in dependants([expr], values)
 
 
-def is_affine(expr: Expr, values: Collection[Expr]) -> bool:
-    """Whether the expression is a + B values, where a and B are free of them."""
-    moving = dependants([expr], values)
-    for node in walk([expr]):
-        at = [i for i, arg in enumerate(node.args) if arg in moving]
-        match node.op.name, at:
-            case (_, []) | ("add" | "subtract" | "negative" | "broadcast" | "sum", _):
-                pass
-            case ("multiply" | "times" | "matmul", [_]) | ("divide" | "take", [0]) | ("solve", [1]):
-                pass
-            case "where", _ if 0 not in at:
-                pass
-            case "scatter", _ if not any(i % 2 for i in at):
-                pass
-            case _:
-                return False
-    return True
-
-
 def _selected(node: Expr, moving: Collection[Expr]) -> Sequence[Expr]:
     """The arguments whose entries this node merely picks or rearranges, if that is all it does."""
     match node.op.name, node.args:

@@ -30,15 +30,25 @@ def spread(node: Expr, low: Any, high: Any) -> Interval:
     return np.broadcast_to(low, node.shape), np.broadcast_to(high, node.shape)
 
 
+def _is_zero(bounds: Interval) -> Any:
+    return (bounds[0] == 0) & (bounds[1] == 0)
+
+
 def _interval(node: Expr, args: list[Interval]) -> tuple[Any, Any]:
     """Bounds on each element, given bounds on the arguments."""
     op = node.op
     if node.value is not None:
         return node.value, node.value
-    if is_truth(node):
+    if op is ops.logical_and:
+        return 0, ~(_is_zero(args[0]) | _is_zero(args[1])) * 1.0
+    if op is ops.not_equal:
+        return 0, ~(_is_zero(args[0]) & _is_zero(args[1])) * 1.0
+    if is_truth(node) and op is not ops.less:
         return 0, 1
     if op is ops.where:
-        return np.minimum(args[1][0], args[2][0]), np.maximum(args[1][1], args[2][1])
+        test, a, b = args
+        low, high = (np.where(_is_zero(test), *ends) for ends in zip(b, a, strict=True))
+        return np.minimum(low, b[0]), np.maximum(high, b[1])
     if op is TAKE and node.args[1].value is None:
         return args[0][0].min(), args[0][1].max()
     if op is ops.fmod:
@@ -49,7 +59,7 @@ def _interval(node: Expr, args: list[Interval]) -> tuple[Any, Any]:
         low, high = (op.evaluate(node, *ends) for ends in zip(*args, strict=True))
         return np.reshape(low, node.shape), np.reshape(high, node.shape)
     by_positive = op is ops.divide and (args[1][0] > 0).all()
-    if by_positive or op in (ops.subtract, ops.negative, ops.multiply):
+    if by_positive or op in (ops.subtract, ops.negative, ops.multiply, ops.less):
         corners = np.broadcast_arrays(*(op.evaluate(node, *c) for c in itertools.product(*args)))
         return np.min(corners, axis=0), np.max(corners, axis=0)
     return -np.inf, np.inf

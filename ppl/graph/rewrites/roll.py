@@ -71,7 +71,7 @@ class _Roller:
         return [self._single(root) for root in roots]
 
     def _single(self, node: Expr) -> Expr:
-        return self.new[node] if node in self.new else take(*self.elements[node])
+        return take(*self.elements[node]) if node in self.elements else self.new.get(node, node)
 
     def _joined(self, nodes: Sequence[Expr]) -> Expr:
         if len(set(nodes)) == 1:

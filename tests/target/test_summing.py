@@ -1,0 +1,206 @@
+"""Summing out, against brute force over every value of the discrete unknowns."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import special
+from scipy.special import expit
+
+import ppl
+from ppl.target import NATURAL, Summed
+
+
+def summed(model):
+    return model.compile(passes=[Summed(), *NATURAL])
+
+
+def brute_force(model, x, most=3):
+    """Every state with the continuous values x, which come first, and its log density."""
+    whole = model.compile(False)
+    ranges = []
+    for u in model.unknowns.values():
+        if u.support.discrete:
+            upper = ppl.graph.as_expr(u.support.upper).value
+            ranges += [range(most + 1 if upper is None else int(upper.max()) + 1)] * u.value.size
+    states = np.array([[*x, *state] for state in itertools.product(*ranges)], float)
+    return states, whole.logp(states)
+
+
+def assert_exact(model, x=(0.3, -0.6), draws=4000):
+    target, x = summed(model), np.array(x)
+    assert not target.discrete.any(), target.posterior.plan
+    states, logp = brute_force(model, x)
+    value, gradient = target.logp_and_grad(x)
+    assert value == pytest.approx(special.logsumexp(logp), abs=1e-9)
+    weights = special.softmax(logp)
+    slopes = model.compile(False).logp_and_grad(states[weights > 0])[1][:, : x.size]
+    assert gradient == pytest.approx(weights[weights > 0] @ slopes, abs=1e-8)
+
+    drawn = target.recover(np.tile(x, (draws, 1)), np.random.default_rng(0))
+    assert np.isfinite(model.compile(False).logp(drawn)).all()
+    # The means and all products of pairs, each within five standard errors.
+    exact, found = (np.c_[np.ones(len(a)), a[:, x.size :]] for a in (states, drawn))
+    mean, square = (np.einsum("s,si,sj->ij", weights, exact**k, exact**k) for k in (1, 2))
+    error = np.sqrt(np.maximum(square - mean**2, 0) / draws)
+    assert (abs(found.T @ found / draws - mean) <= 5 * error + 12 / draws).all()
+
+
+def two():
+    return ppl.prior("t", ppl.Normal(0, 1), shape=2)
+
+
+@ppl.model
+def random_network(seed):
+    """Scalars and short vectors, each with a law and data that depend on some earlier ones."""
+    rng, t, earlier, count = np.random.default_rng(seed), two(), [], 1
+
+    def predictor(n):
+        eta = t[rng.integers(2)] * rng.normal(size=n)
+        for z in (earlier[i] for i in rng.permutation(len(earlier))[:2]):
+            z = z[rng.integers(z.size, size=n)] if z.ndim else z
+            eta = [eta + z * rng.normal(), np.where(z, eta, t[0]), t[z % 2] - eta][rng.integers(3)]
+        return eta
+
+    while count < 300:
+        n, name = int(rng.integers(1, 4)), f"z{len(earlier)}"
+        eta, kind = predictor(n), rng.integers(4)
+        if kind == 0:
+            dist = ppl.Categorical(logits=eta[:, None] * rng.normal(size=3))
+        elif kind == 1 and earlier:  # a logical node
+            dist = ppl.Bernoulli(np.minimum(earlier[-1].max(), 1) * np.where(np.arange(n), 0.5, 1))
+        else:
+            dist = ppl.Binomial(2, logits=eta) if kind == 2 else ppl.Bernoulli(expit(eta))
+        count *= (3 if kind in (0, 2) else 2) ** n
+        z = ppl.prior(name, dist)
+        earlier.append(z[0] if n == 1 else z)
+        rows = int(rng.integers(1, 6))
+        ppl.observe(f"y{name}", ppl.Normal(predictor(rows), 1), rng.normal(size=rows))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_small_models_agree_with_enumeration(seed):
+    assert_exact(random_network(seed))
+
+
+Y = np.random.default_rng(1).normal(size=12)
+
+
+def moves(t):
+    return ppl.softmax(t[0] * np.array([[2, 0, -1], [0, 1, 0.5], [1, -2, 0]]))
+
+
+def nested():
+    t = two()
+    w = ppl.prior("w", ppl.Bernoulli(expit(t[0])), shape=3)
+    z = ppl.prior("z", ppl.Bernoulli(w[:, None] * expit(t[1])), shape=(3, 3))
+    ppl.observe("y", ppl.Binomial(3, z * 0.4), [[0, 0, 0], [2, 0, np.nan], [0, 1, 3]])
+
+
+def hidden_markov():
+    t = two()
+    z = ppl.prior("z", ppl.MarkovChain([0.2, 0.8, 0], moves(t)), shape=7)
+    ppl.observe("y", ppl.Normal(t[1] * z, 1), np.where(np.arange(7) == 3, np.nan, Y[:7]))
+
+
+def series_with_moves_that_vary():
+    t = two()
+    stay = expit(t[0] + Y[:8].reshape(2, 4, 1, 1))
+    z = ppl.prior("z", ppl.MarkovChain([0.5, 0.5], np.where(np.eye(2), stay, 1 - stay)))
+    ppl.observe("y", ppl.Normal(t[z], 1), Y[:10].reshape(2, 5))
+
+
+def loop_of_priors():
+    t, z = two(), ppl.prior("first", ppl.Categorical([0.3, 0.3, 0.4]))
+    for i in range(6):
+        z = ppl.prior(f"z{i}", ppl.Categorical(moves(t)[z]))
+        ppl.observe(f"y{i}", ppl.Poisson(np.exp(t[1] * z)), i % 3)
+
+
+def far_apart_states():
+    """The filter all but rules out the first state, and later data bring it back."""
+    t = two()
+    z = ppl.prior("z", ppl.MarkovChain([0.5, 0.5], [[0.9, 0.1], [0, 1]]), shape=6)
+    ppl.observe("y", ppl.Normal(z + 0.01 * t[0], 0.02), [0, 1, 1, 0, 0, 0])
+
+
+def chain_with_a_switch_and_twigs():
+    t, switch = two(), ppl.prior("switch", ppl.Bernoulli(0.4))
+    z = ppl.prior("z", ppl.MarkovChain([0.5, 0.5], [[0.8, 0.2], [0.3, 0.7]]), shape=7)
+    twig = ppl.prior("twig", ppl.Binomial(2, expit(t[0] + z[2:4])))
+    ppl.observe("y", ppl.Normal(t[1] * z + switch, 1), Y[:7])
+    ppl.observe("v", ppl.Normal(twig, 1), Y[:2])
+
+
+def change_point():
+    t, at = two(), ppl.prior("at", ppl.DiscreteUniform(1, 11))
+    ppl.observe("y", ppl.Normal(np.where(np.arange(12) < at, t[0], t[1]), 1), Y)
+
+
+def missing_predictor():
+    t = two()
+    x = ppl.observe("x", ppl.Bernoulli(expit(t[0])), [1, np.nan, 0, np.nan, np.nan, 1])
+    ppl.observe("y", ppl.Normal(t[1] * x, 1), Y[:6])
+
+
+def thinned_counts():
+    t, n = two(), ppl.prior("n", ppl.DiscreteUniform([0, 2], 3))
+    kept = ppl.prior("kept", ppl.Binomial(n, expit(t[0])))
+    ppl.observe("y", ppl.Binomial(kept[:, None], expit(t[1])), [[1, 0], [2, 1]])
+
+
+def lattice():
+    t, z = two(), ppl.prior("z", ppl.Bernoulli(0.5), shape=(3, 4))
+    ppl.factor("ising", t[0] * (np.sum(z[1:] == z[:-1]) + np.sum(z[:, 1:] == z[:, :-1])))
+    ppl.observe("y", ppl.Normal(t[1] * z, 1), Y.reshape(3, 4))
+
+
+def indicators():
+    t, g = two(), ppl.prior("g", ppl.Bernoulli(0.5), shape=4)
+    ppl.observe("y", ppl.Normal(Y.reshape(3, 4) @ (g * t[[0, 1, 0, 1]]), 1), Y[:3])
+
+
+def labels_of_matrices():
+    t, z = two(), ppl.prior("z", ppl.Categorical([0.3, 0.7]), shape=3)
+    covs = np.exp(t)[:, None, None] * np.eye(4) + 0.5
+    ppl.observe("y", ppl.MvNormal(t[z][:, None] * np.ones(4), cov=covs[z]), Y.reshape(3, 4))
+
+
+def through_a_scan():
+    t, k = two(), ppl.prior("k", ppl.DiscreteUniform(0, 9))
+    ppl.observe("y", ppl.Normal(np.cumsum(np.where(np.arange(12) < k, t[0], t[1])), 3), Y)
+
+
+def undefined_at_some_values():
+    t, k = two(), ppl.prior("k", ppl.DiscreteUniform(0, 4))
+    ppl.factor("f", np.log(k - 1.5 + t[0]))
+
+
+def fixed_total():
+    t = two()
+    counts = ppl.prior("counts", ppl.Multinomial(4, ppl.softmax(t[0] * np.arange(3))))
+    ppl.observe("y", ppl.Normal(counts * t[1], 1), Y[:3])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        nested,
+        hidden_markov,
+        series_with_moves_that_vary,
+        loop_of_priors,
+        far_apart_states,
+        chain_with_a_switch_and_twigs,
+        change_point,
+        missing_predictor,
+        thinned_counts,
+        lattice,
+        indicators,
+        labels_of_matrices,
+        through_a_scan,
+        undefined_at_some_values,
+        fixed_total,
+    ],
+)
+def test_each_structure_agrees_with_enumeration(function):
+    assert_exact(ppl.model(function)())
