@@ -38,7 +38,9 @@ class Labels:
                 values = values.astype(plain[kind])
             else:
                 codes, distinct = index.factorize()
-                values = np.array(list(map(str, distinct)), str)[codes]
+                texts = np.array(list(map(str, distinct)), str)
+                _require_apart(dim, distinct, texts)
+                values = texts[codes]
         if values.dtype.kind == "M" and (abs(values.astype("M8[Y]").astype(int)) > 291).any():
             values = values.astype(str)  # xarray reads back only what fits in nanoseconds
         return cls(dim, values, None if zone is None else str(zone))
@@ -60,7 +62,7 @@ class Labels:
 
     def require_order(self, index: Any, subject: str) -> None:
         """Refuse data that has these same labels in another order."""
-        if index is None or len(index) != len(self.values) or index.hasnans:
+        if index is None or len(index) != len(self.values) or index.to_flat_index().hasnans:
             return
         found = self.find(Labels.of(self.dim, index))
         if np.array_equal(np.sort(found), np.arange(len(found))) and (np.diff(found) < 0).any():
@@ -76,6 +78,16 @@ class Labels:
             return [data.indexes.get(dim) for dim in data.dims]
         axes = data.axes if hasattr(data, "iloc") else []
         return [None if type(axis).__name__ == "RangeIndex" else axis for axis in axes]
+
+
+def _require_apart(dim: str, labels: Any, texts: Array) -> None:
+    names, counts = np.unique(texts, return_counts=True)
+    if (counts > 1).any():
+        a, b, *_ = labels[texts == names[counts.argmax()]]
+        raise ModelError(
+            f"Dimension {dim!r} has the labels {a!r} and {b!r}, which differ only in type. If they "
+            "are one label, convert all to text with .astype(str). Otherwise rename one."
+        )
 
 
 def counts_from(first: int, labels: Array) -> bool:

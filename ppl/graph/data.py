@@ -13,6 +13,10 @@ type Array = NDArray[Any]
 type Shape = tuple[int, ...]
 
 NUMBERS = "Convert text with pd.to_numeric, or turn labels into codes with ppl.index."
+MARKER = (
+    "If it marks a missing value, read the file with null_values={0!r} in polars, or "
+    "na_values={0!r} in pandas. Otherwise correct it, or make labels into codes with ppl.index."
+)
 RANKS = "For an ordered Categorical y, give its ranks: y.cat.codes.where(y.notna())."
 
 # Told of each labelled object that loses its labels here, so that a model can check their order.
@@ -53,9 +57,14 @@ def as_array(data: Any, name: str = "data") -> Array:
 def _from_objects(raw: Array, name: str, advice: str) -> Array:
     import pandas as pd
 
-    values = np.full(raw.shape, np.nan)
-    for position in map(tuple, np.argwhere(~np.asarray(pd.isna(raw))).tolist()):
+    values, given = np.full(raw.shape, np.nan), ~np.asarray(pd.isna(raw))
+    for position in map(tuple, np.argwhere(given).tolist()):
         item = raw[position]
+        if isinstance(item, str) and advice == NUMBERS:
+            words = given & pd.isna(pd.to_numeric(raw.ravel(), "coerce")).reshape(raw.shape)
+            if 0 < words.sum() < given.sum():  # these made text of the numbers too
+                position = element(words)
+                item, advice = raw[position], MARKER.format(raw[position])
         if isinstance(item, str | bytes) or not hasattr(item, "__float__"):
             raise ModelError(
                 f"{subscript(name, position)} is {item!r}, a {type(item).__name__} and not a "

@@ -202,9 +202,11 @@ class Expr:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         advice = (
-            "to a NumPy array. Join unknowns with np.stack([a, b]), index data by an unknown with "
-            "ppl.constant(data)[z], write X @ b for X.dot(b), use ppl's own distributions, "
-            "logsumexp and softmax, and wrap any other function in ppl.blackbox"
+            "to a NumPy array. Join unknowns with np.stack([a, b]); in place of W[places] = v, "
+            "write W = np.concatenate([[0], v])[table], with a table that numbers the places from "
+            "1; index data by an unknown with ppl.constant(data)[z]; write X @ b for X.dot(b); use "
+            "ppl's own distributions, logsumexp, softmax and expm; and wrap any other function in "
+            "ppl.blackbox"
         )
         return np.array(self._known(advice), dtype=dtype, copy=copy)
 

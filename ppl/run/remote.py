@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Executor, wait
 from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,20 +46,40 @@ def run_on(
 
 def _pickled(job: Job) -> bytes:
     """The job, and the steps that no worker has installed. The user's own modules go by value."""
-    import cloudpickle
-
     known = registry()
     steps = {k: e for k, e in known.entries["step"].items() if e.package not in known.installed}
-    names = {e.package for e in (job.sampler, *steps.values())} - known.installed
-    names.add(job.model.function.__module__)
-    files = {name: getattr(sys.modules.get(name), "__file__", None) for name in names}
-    own = [sys.modules[name] for name, file in files.items() if file and "-packages" not in file]
+    entries = [e for kind in known.entries.values() for e in kind.values()]
+    plugins = [e.function.__module__ for e in entries if e.package in known.installed]
+    theirs = {"ppl", *sys.stdlib_module_names, *(name.partition(".")[0] for name in plugins)}
+    own = {name: m for name, m in sys.modules.copy().items() if _is_own(name, m, theirs)}
+    try:
+        return _by_value((job, steps), list(own.values()))
+    except (TypeError, pickle.PicklingError):  # such as a lock: workers must import that helper
+        names = {
+            job.model.function.__module__,
+            *(e.package for e in (job.sampler, *steps.values())),
+        }
+        return _by_value((job, steps), [own[name] for name in names & own.keys()])
+
+
+def _is_own(name: str, module: Any, theirs: set[str]) -> bool:
+    """Whether a module is the user's source, and not part of an installed package."""
+    file = getattr(module, "__dict__", {}).get("__file__") or ""
+    if not file.endswith(".py") or "-packages" in file or name.partition(".")[0] in theirs:
+        return False
+    folders = Path(file).parents[: name.count(".") + 2]
+    return module.__name__ == name and not any(any(x.glob("*.dist-info")) for x in folders)
+
+
+def _by_value(item: Any, modules: list[Any]) -> bytes:
+    import cloudpickle
+
     with _pickling, ExitStack() as stack:
         listed = cloudpickle.list_registry_pickle_by_value()
-        for module in (module for module in own if module.__name__ not in listed):
+        for module in (module for module in modules if module.__name__ not in listed):
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        return bytes(cloudpickle.dumps((job, steps)))
+        return bytes(cloudpickle.dumps(item))
 
 
 def _chain(payload: bytes, index: int, resume: Sequence[Snapshot]) -> Result:

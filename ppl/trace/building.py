@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import json
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import metadata
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 DRAWS = ("chain", "draw")
+_NETCDF_NAME = re.compile(r"\w[^\x00-\x1f\x7f]*(?<! )")
 
 type Variables = Mapping[str, tuple[Sequence[str], Array]]
 
@@ -123,6 +126,11 @@ def same_release(trace: Any) -> bool:
 def tree(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataTree:
     import xarray as xr
 
-    root = xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
+    from ppl.trace.netcdf import AnyNames
+
+    names = (str(name) for group in groups.values() for name in group.variables)
+    usual = all(map(_NETCDF_NAME.fullmatch, names)) or not importlib.util.find_spec("netCDF4")
+    kind = xr.DataTree if usual else AnyNames
+    root = kind(children={name: kind(group) for name, group in groups.items()})
     root.attrs = dict(attrs)
     return root

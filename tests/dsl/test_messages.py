@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+import scipy.linalg
 
 import ppl
 
@@ -16,6 +18,10 @@ def within(statement):
     return lambda: ppl.model(statement)()
 
 
+def pair():
+    return ppl.prior("v", ppl.Normal(0, 1), shape=2)
+
+
 def count():
     return ppl.prior("z", ppl.Poisson(3))
 
@@ -25,13 +31,20 @@ def count():
     [
         (lambda: ppl.Gamma(2, 3), "Gamma(alpha, *, rate=None, scale=None)"),
         (lambda: ppl.Normal(mu=0, sigma=1), "Normal(loc, scale=None, *, precision=None)"),
-        (lambda: ppl.Beta(a=1, b=1), "Beta(alpha, beta)."),
+        (lambda: ppl.Beta(a=1, b=1), "Write Beta(alpha"),
         (lambda: ppl.sample(mean(1), random_seed=1), "takes seed="),
         (lambda: ppl.sample(mean(1), 1000), "draws=1000"),
         (lambda: ppl.predict(mean(1), "trace.nc"), "load_datatree"),
         (lambda: mean(pd.Series(pd.Categorical(["low"], ordered=True))), ".cat.codes"),
         (within(lambda: ppl.observe("y", [1], ppl.Normal(0, 1))), "distribution comes first"),
         (within(lambda: ppl.prior("a", ppl.Normal(0, 1), dims="g")), "before it is declared"),
+        (lambda: mean(pl.Series(["1.5", None, "NA"])), "y[2] is 'NA'"),
+        (lambda: mean(pl.Series(["NA", "1.5"])), "null_values='NA'"),
+        (lambda: mean(pd.Series(["1.5", "2"])), "pd.to_numeric"),
+        (within(lambda: ppl.index("g", [1, "1"])), "1 and '1', which differ only in type"),
+        (within(lambda: ppl.dim("g", pd.Categorical([1, "1"]))), "differ only in type"),
+        (within(lambda: np.zeros(3).__setitem__([0, 2], pair())), "np.concatenate([[0], v])"),
+        (within(lambda: scipy.linalg.expm(np.diag(pair()))), "expm"),
         (within(lambda: count() & 1), "are logical"),
         (within(lambda: np.array([1, 2]) | count()), "are logical"),
     ],
@@ -46,3 +59,13 @@ def test_the_error_names_the_fix(slip, fix):
 def test_a_fit_without_data_says_so(y, said, caplog):
     ppl.sample(mean(y), draws=5, tune=5, seed=1, check=False, progress=False)
     assert caplog.text.count("No data was given for y") == said
+
+
+def test_the_advice_for_filling_an_array_works():
+    @ppl.model
+    def filled():
+        ppl.deterministic("W", np.concatenate([[0], pair()])[np.array([[1, 0], [0, 2]])])
+
+    model = filled()
+    point = {model.unknowns["v"].value: [5.0, 7.0]}
+    assert ppl.graph.evaluate([model.variables["W"].value], point)[0].tolist() == [[5, 0], [0, 7]]

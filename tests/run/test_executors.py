@@ -112,6 +112,19 @@ def test_a_module_that_the_workers_cannot_import_reaches_them(client, tmp_path, 
     assert_as_threads(client.get_executor(), module.line([1.0], [2.0]), "notebook_walk")
 
 
+def test_helpers_in_a_second_module_reach_the_workers(client, tmp_path, monkeypatch):
+    (tmp_path / "own_tools").mkdir()
+    (tmp_path / "own_tools" / "__init__.py").write_text("def cube(x): return x**3")
+    (tmp_path / "own_tools" / "laws.py").write_text(NOTEBOOK)
+    (tmp_path / "own_model.py").write_text(
+        "import own_tools, ppl\nfrom own_tools.laws import Wide, mean\n"
+        "model = ppl.model(lambda: ppl.observe('y', Wide(own_tools.cube(mean(2))), 1))()"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    model = importlib.import_module("own_model").model
+    assert_as_threads(client.get_executor(), model, "mh")
+
+
 def test_a_run_resumes_on_a_cluster(client):
     part = ppl.sample(MODEL, **(RUN | {"draws": 10}))
     whole = ppl.sample(MODEL, resume=part, executor=client.get_executor(), **(RUN | {"draws": 20}))

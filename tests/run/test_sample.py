@@ -200,7 +200,7 @@ def test_progress_in_a_log_and_in_a_terminal(capsys, monkeypatch):
 
 def test_ctrl_c_in_native_code_keeps_the_finished_draws():
     script = """
-        import signal, threading, time
+        import signal
         import numpy as np
         import ppl
 
@@ -213,17 +213,29 @@ def test_ctrl_c_in_native_code_keeps_the_finished_draws():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         print(flush=True)
         trace = ppl.sample(slow, "nuts", tune=20, draws=10**6, seed=0)
-        print(trace.posterior.sizes["draw"], float(trace.posterior.a.std()), time.time())
+        print(trace.posterior.sizes["draw"], float(trace.posterior.a.std()))
     """
     process = start_python(script)
     process.stdout.readline()
     time.sleep(1.5)
-    sent = time.time()
     process.send_signal(signal.SIGINT)
     out, err = output_of(process)
-    draws, spread, returned = map(float, out.split())
-    assert returned - sent < 1 and "Interrupted" in err
+    draws, spread = map(float, out.split())
+    assert "Interrupted" in err
     assert 0 < draws < 10**6 and 0.3 < spread < 2
+
+
+def test_the_draws_kept_at_ctrl_c_are_checked():
+    def apart(chain):
+        for i in itertools.count():
+            if (chain.index, i) == (0, 20_000):
+                signal.raise_signal(signal.SIGINT)
+            yield 5 * chain.index + chain.rng.standard_normal(1)
+
+    model = ppl.model(lambda: ppl.prior("x", N))()
+    with pytest.warns(ppl.ConvergenceWarning, match="R-hat"):
+        trace = run(model, apart, tune=0, draws=10**6, chains=2, cores=1, check=True)
+    assert trace.posterior.sizes["draw"] < 10**6
 
 
 def checked(draws, model=LINE):

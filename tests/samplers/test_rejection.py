@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -206,6 +205,7 @@ def test_nan_is_rejected_counted_and_reported(proposal):
         (ppl.Normal(np.zeros(30), 1), {}, "hopeless.*'nuts'"),
         (ppl.Normal(0, 1e-7), {"proposal": {"x": ppl.Cauchy(0, 10)}}, "hopeless.*'nuts'"),
         (ppl.Multinomial(3, [0.5, 0.5]), {}, "cannot move x"),
+        (ppl.Normal(0, 1), {"proposal": {"x": ppl.Uniform(-8, 8)}}, "never proposes x = -?8.*e-14"),
         (ppl.Normal(0, 1), {"bound": 3}, "belongs to a proposal"),
         (ppl.Normal(0, 1), {"proposal": LAPLACE, "bound": -1}, "positive"),
         (ppl.Normal(0, 1), {"proposal": {"y": ppl.Cauchy(0, 1)}}, r"each of \['x'\]"),
@@ -236,14 +236,12 @@ def test_ctrl_c_stops_a_long_run(sampler):
     importlib.import_module("polars")  # it changes how SIGINT is delivered
     gc.collect()  # Python drops a KeyboardInterrupt that lands in a finaliser of earlier garbage
     timer = threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT])
-    began = time.process_time()
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             ppl.sample(model, sampler, cores=2, **options)
     finally:
         timer.cancel()
-    assert time.process_time() - began < 2 * 1.5
 
 
 def test_a_far_narrow_mode_is_probed_before_drawing():

@@ -88,6 +88,32 @@ def test_a_trace_survives_netcdf_whatever_its_labels(kind, tmp_path):
     assert resumed["posterior"]["group"].identical(trace["posterior"]["group"])
 
 
+def test_an_outcome_may_be_indexed_by_pairs(tmp_path):
+    days = pd.date_range("2024-03-30", periods=2, tz="Europe/Oslo")
+    y = pd.Series([1.0, 2, 3, 4], pd.MultiIndex.from_product([["n", "s"], days]))
+
+    @ppl.model
+    def panel(y, cells):
+        ppl.dim("cell", cells)
+        ppl.observe("y", ppl.Normal(ppl.prior("m", ppl.Normal(0, 1), dims="cell"), 0.01), y)
+
+    found = saved(short(model=panel(y, y.index), tune=200), tmp_path)["posterior"]["m"]
+    np.testing.assert_allclose(found.mean(["chain", "draw"]), y, atol=0.02)
+    with pytest.raises(ppl.ModelError, match="in another order"):
+        panel(y[::-1], y.index)
+
+
+@pytest.mark.parametrize(("name", "column"), [("(Intercept)", "x"), ("a", "% change"), ("a ", "x")])
+def test_any_name_survives_netcdf(name, column, tmp_path):
+    @ppl.model
+    def named(table):
+        ppl.observe("y", ppl.Normal(ppl.prior(name, ppl.Normal(0, 1)), 1), table["y"])
+
+    model = named(pd.DataFrame({"y": [1.0, 2.0], column: [3.0, 4.0]}))
+    trace = ppl.predict(model, short(model=model)).isel(chain=[0, 1]).copy()
+    assert saved(trace, tmp_path).identical(trace)
+
+
 def test_the_metadata_says_how_the_run_was_made(tmp_path):
     loaded = saved(short(seed=2**100, target_accept=0.9, save_warmup=True), tmp_path)
     settings = json.loads(loaded.attrs["settings"])

@@ -116,9 +116,12 @@ class Given:
         return self if self.fixed else replace(self, log_bound=worst.log_ratio + MARGIN)
 
     def _refuse(self, worst: Worst, points: Array) -> NoReturn:
+        outside = worst.log_ratio == np.inf  # of the proposal's support
+
         def height_if_uncovered(free: Array) -> Array:
-            depth = self.prober.depth(free)
-            uncovered = (self.log_ratio(free) > self.log_bound + ROUNDING) & (depth < DEPTH)
+            depth, ratio = self.prober.depth(free), self.log_ratio(free)
+            uncovered = ratio == np.inf if outside else ratio > self.log_bound + ROUNDING
+            uncovered &= depth < DEPTH
             return np.where(uncovered, -depth, -np.inf)
 
         def place(x: Array) -> str:
@@ -126,11 +129,15 @@ class Given:
 
         if worst.unbounded:
             x, height = self.prober.ascend(height_if_uncovered, np.vstack([points, worst.x]))
-            if self.fixed and height > -np.inf:
+            advice = "No bound works. Use a proposal with heavier tails that covers the support"
+            if outside:
+                share = f"{math.exp(min(height, 0)):.1g} of its peak"
+                fault = f"it never proposes {place(x)}, where the density is {share}"
+                advice = "Give the prior the same limits, or use a proposal that covers the support"
+            elif self.fixed and height > -np.inf:
                 fault = f"the density rises above it at {place(x)}"
             else:
                 fault = f"the density is far above it at {place(worst.x)}"
-            advice = "No bound works. Use a proposal with heavier tails that covers the support"
         else:
             fault = f"the density is above it at {place(worst.x)}"
             least = worst.log_ratio + MARGIN
