@@ -1,9 +1,12 @@
 """From a graph to fused, vectorised machine code; and `lanes` and `blas`, for compiled samplers."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ppl.native.kernel import Frame, Kernel
+
+if TYPE_CHECKING:
+    from ppl.native.jitted import blas, lanes
 
 __all__ = ["Frame", "Kernel", "blas", "lanes"]
 

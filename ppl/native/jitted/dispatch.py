@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numba
+from llvmlite.binding import Linkage
 from numba.core import ccallback, entrypoints, sigutils
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
@@ -31,10 +34,11 @@ def compiled(function: Any, allocate: bool, inner: bool, inline: bool) -> Any:
     if inner and in_file:
         function.py_func = function  # as on a compiled function
         # Passing arrays to a function takes a third of a small model's NUTS step, so LLVM inlines.
-        return register_jitable(**options, forceinline=not allocate)(function)
+        options |= {"forceinline": not allocate, "pipeline_class": _PartCompiler}
+        return register_jitable(**options)(function)
     options |= {"nopython": True, "nogil": True, "no_cfunc_wrapper": True}
     kind = Dispatcher if in_file else Interactive
-    result = kind(function, locals={}, targetoptions=options)
+    result = kind(function, locals={}, targetoptions=options, pipeline_class=_WholeCompiler)
     return _with_cache(result, function) if in_file else result
 
 
@@ -61,6 +65,40 @@ def _compiling() -> Iterator[None]:
             yield
         finally:
             numba.config.DISABLE_JIT = disabled
+
+
+class _Whole(JITCodeLibrary):  # type: ignore[misc]
+    """Code that calls its own copies of its helpers.
+
+    Otherwise it calls the first copy that the process made, which may round differently, and a
+    seed would give other draws just after compiling than from the cache.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr and function.name.startswith("_ZN"):
+                function.linkage = Linkage.internal
+        super()._optimize_final_module()
+
+
+class _Part(JITCodeLibrary):  # type: ignore[misc]
+    """An inner function. It is optimised once, as part of its caller, and not at every level."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+class _WholeCompiler(Compiler):  # type: ignore[misc]
+    library = _Whole
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _PartCompiler(_WholeCompiler):
+    library = _Part
 
 
 class Dispatcher(CPUDispatcher):  # type: ignore[misc]
