@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import TYPE_CHECKING
@@ -28,15 +27,14 @@ def problems(model: Model, trace: xr.DataTree) -> list[str]:
     """A sentence or two for each fault found."""
     if (count := trace["posterior"].sizes["draw"]) < 4 * _BATCHES:
         return [f"{count} draws a chain are too few to judge convergence. Use more draws."]
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", RuntimeWarning)
+    with np.errstate(all="ignore"):
         survey = _Survey(model, trace)
         stuck, unmixed = list(_stuck(survey)), [*_disagreeing(survey), *_slow(survey)]
         apart = survey.r_hat.max(initial=1) > FAR_APART
         modes = list(_separate_modes(survey)) if apart and not stuck else []
     improper = list(_improper(survey, bool(stuck) or (apart and not modes)))
     causes = [*stuck, *modes, *improper]
-    remedy = causes or (_longer_run(survey) if unmixed else [])
+    remedy = causes or ([_by_hand(survey) or _longer_run(survey)] if unmixed else [])
     return [*unmixed, *remedy, *_diverged(survey), *_saturated(survey)]
 
 
@@ -124,13 +122,13 @@ def _separate_modes(survey: _Survey) -> Iterator[str]:
         )
 
 
-def _longer_run(survey: _Survey) -> list[str]:
+def _longer_run(survey: _Survey) -> str:
     """R-hat passes reliably only at about four times the least effective sample size."""
     (chains, count), thin = survey.shape, survey.settings.get("thin", 1)
     factor = max(2, int(np.ceil(4 * ESS_PER_CHAIN * chains / max(survey.ess.min(), 1))))
     if count < 10 * ESS_PER_CHAIN:
-        return [f"Run again with draws={factor * count}."]
-    return [f"Run again with thin={factor * thin}, which takes {factor} times as long."]
+        return f"Run again with draws={factor * count}."
+    return f"Run again with thin={factor * thin}, which takes {factor} times as long."
 
 
 def _improper(survey: _Survey, mixed_badly: bool) -> Iterator[str]:

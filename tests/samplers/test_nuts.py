@@ -198,7 +198,7 @@ def test_everything_is_frozen_after_warmup_and_the_target_is_met():
 
 
 def test_a_centred_funnel_by_hand_is_reported_with_its_variable():
-    with pytest.warns(ppl.ConvergenceWarning, match=r"diverged.* v\b.*target_accept"):
+    with pytest.warns(ppl.ConvergenceWarning, match=r"(?s)for v\b.*Leave out centring="):
         ppl.sample(funnel(), centring={"x": 1}, seed=0)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.nuts.lanes import compact, copy
+from ppl.native import lanes
 
 ROUND = 12
 
@@ -28,10 +28,10 @@ def climb(target: ppl.Target, x: Array, scale: Array) -> tuple[int, float]:
 
     Returns the number of rounds, of which the last gained too little, and the log density at x.
     """
-    compact()
+    lanes.compact()
     work = np.zeros((7, x.size))
     best, slope, trial, new_slope, step = work[0], work[1], work[2], work[3], work[4]
-    copy(x, best)
+    lanes.copy(x, best)
     for i in range(x.size):
         step[i] = 0.5 * scale[i]
     reached = kept = target.logp_and_grad(best, slope)
@@ -51,12 +51,12 @@ def climb(target: ppl.Target, x: Array, scale: Array) -> tuple[int, float]:
                 step[i] *= 0.4 if not onward else 1.5 if logp > reached else 0.8
             if finite and logp > reached:
                 reached = logp
-                copy(trial, best)
-                copy(new_slope, slope)
+                lanes.copy(trial, best)
+                lanes.copy(new_slope, slope)
         if not reached > kept + vast(x.size):
             return rounds, kept
         kept = reached
-        copy(best, x)
+        lanes.copy(best, x)
         for i in range(x.size):
             if work[6, i] > 0:
                 scale[i] = math.sqrt(work[5, i] / work[6, i])

@@ -1,23 +1,28 @@
-"""Everything that a NUTS chain knows, in one flat array.
+"""What a NUTS chain knows, as named views of one flat array, which is what a run saves."""
 
-A header of numbers comes first. Rows as long as the padded point follow: the metric, the rows that
-the tree works in, and the recent warm-up draws with their gradients. Only the header and the
-metric outlast warm-up.
-"""
-
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.nuts.lanes import LANES
+from ppl.native import lanes
+from ppl_samplers.nuts.integrator import System, row_size
+from ppl_samplers.nuts.metric import Metric
+from ppl_samplers.nuts.tree import SCRATCH, row_count
+from ppl_samplers.nuts.vectors import padded
+from ppl_samplers.nuts.warp import WARP
 
-# The header starts with the latest transition's statistics.
+TARGET_ACCEPT = 0.8  # as in Stan and PyMC
+FIRST_STEP_SIZE = 0.25  # where the search for one begins
+WINDOW_VALUES, FEWEST_IN_WINDOW = 2**22, 100  # 32 MB of draws, unless that is too few to fit
+AUTOMATIC, FIXED = -1, -2  # values of `wanted_rank` that are not ranks
+
 STATS = {
+    "n_steps": int,
+    "n_refined": int,
     "diverging": bool,
     "reached_max_treedepth": bool,
-    "n_steps": int,
     "tree_depth": int,
     "metric_rank": int,
     "step_size": float,
@@ -25,27 +30,90 @@ STATS = {
     "lp": float,
     "energy": float,
 }
-DIVERGED, SATURATED, STEPS, DEPTH, RANK, STEP, ACCEPT, LOGP, ENERGY = range(9)
-# Settings.
-TUNE, TARGET_ACCEPT, MAX_DEPTH, WANTED_RANK, LEARN_STEP, LEARN_CENTRING = range(9, 15)
-# Sizes: a gradient's cost, a natural point, the first rows of the tree and window, its length.
-COST, NATURAL_SIZE, WORK, WINDOW, CAPACITY = range(15, 20)
-# Warm-up draws so far, the first that still counts, when to fit next, and the work done.
-COUNT, FIRST, NEXT_FIT, SINCE_FIT, LEAPFROGS = range(20, 25)
-# For the step size: its average, its search, and the largest posterior sd of a prior's log scale.
-LOG_STEP_SUM, WEIGHT_SUM, SEARCHES, FACTOR, SCALE_RANGE = range(25, 30)
-EXTRA = 30  # gradients that warm-up used outside the tree, to add to the next draw's n_steps
-DIVERGENCES = 31  # in the settled part of warm-up
-WARPS = 32  # how many coordinates are warped
-USUAL_DEPTH = 33  # the mean depth of trees since the last fit
-HEADER = 40
+_FIELDS = (
+    *STATS,  # of the latest transition
+    "tune",
+    "target_accept",
+    "max_treedepth",
+    "wanted_rank",
+    "most_rank",
+    "learn_step_size",
+    "gradient_cost",
+    "warp_count",
+    "iteration",  # warm-up draws so far
+    "arrival",  # the first of them that is near the posterior
+    "last_fit",
+    "next_fit",
+    "gradients",  # that warm-up has used
+    "unreported_gradients",  # used between transitions, to add to the next one's n_steps
+    "mean_log_step_size",
+)
+HEADER = np.dtype((np.record, [(name, float) for name in _FIELDS]))
+_FIELD_COUNT, _WARP_SIZE = len(_FIELDS), WARP.itemsize // 8
+_METRIC_VECTORS = 4  # origin, scale, stretch and scratch
 
-# The metric's rows: x = scale * (1 + sum of stretch[j] u[j] u[j]') y, for a whitened y.
-# The next four have a column for each warp. LENGTHS is scratch.
-SCALE, STRETCH, SLOT, OFFSET, WIDTH, BEND, LENGTHS, DIRECTIONS = range(8)
 
-AUTOMATIC, FROZEN = -1, -2  # values of WANTED_RANK that are not ranks
-TREE_ROWS = 23  # and four more for each level
+class State(NamedTuple):
+    """In the array's order. Only the header and the metric outlast warm-up."""
+
+    header: Array  # one record, as Numba cannot return a bare one in a tuple
+    metric: Metric  # with room for the most directions and warps
+    points: Array  # the tree's rows
+    draws: Array  # a ring of the latest warm-up draws
+    gradients: Array  # and of theirs
+
+
+@ppl.jit(allocate=False, inner=True)
+def _rows(flat: Array, count: int, width: int) -> tuple[Array, Array]:
+    """The first rows of a flat array, and the rest of it."""
+    return flat[: count * width].reshape((count, width)), flat[count * width :]
+
+
+@ppl.jit(allocate=False, inner=True)
+def unpack(flat: Array, dim: int) -> State:
+    header, width = flat[:_FIELD_COUNT].view(HEADER), padded(dim)
+    vectors, rest = _rows(flat[padded(_FIELD_COUNT) :], _METRIC_VECTORS, width)
+    warps, rest = rest[: _WARP_SIZE * width].view(WARP), rest[_WARP_SIZE * width :]
+    directions, rest = _rows(rest, int(header[0].most_rank), width)
+    points, rest = _rows(rest, row_count(header[0].max_treedepth), row_size(width))
+    draws, rest = _rows(rest, rest.size // (2 * dim), dim)
+    gradients, rest = _rows(rest, len(draws), dim)
+    metric = Metric(vectors[0], vectors[1], vectors[2], directions, warps, vectors[3])
+    return State(header, metric, points, draws, gradients)
+
+
+@ppl.jit(allocate=False, inner=True)
+def system_of(target: ppl.Target, state: State) -> System:
+    """The Hamiltonian under the metric as it now stands."""
+    header, (origin, scale, stretch, directions, warps, scratch) = state.header[0], state.metric
+    directions, warps = directions[: int(header.metric_rank)], warps[: int(header.warp_count)]
+    metric = Metric(origin, scale, stretch, directions, warps, scratch)
+    return System(target, metric, state.header, state.points[SCRATCH])
+
+
+def lasting_size(dim: int, rank: float) -> int:
+    """How much of the array decides the future once warm-up is over."""
+    return padded(_FIELD_COUNT) + padded(dim) * (_METRIC_VECTORS + _WARP_SIZE + int(rank))
+
+
+def _allocate(dim: int, beginning: Array, window: int) -> Array:
+    """A state that begins with these numbers, on a cache line."""
+    header = beginning[:_FIELD_COUNT].view(HEADER)[0]
+    points = row_count(header.max_treedepth) * row_size(padded(dim))
+    size = lasting_size(dim, header.most_rank) + points + 2 * window * dim
+    block = np.zeros(size + lanes.LANES)
+    flat = block[-block.ctypes.data // 8 % lanes.LANES :][:size]
+    flat[: beginning.size] = beginning
+    return flat
+
+
+def resumed(saved: Array, dim: int) -> Array:
+    """A whole state from its lasting part."""
+    header = saved[:_FIELD_COUNT].view(HEADER)[0]
+    if saved.size != lasting_size(dim, header.metric_rank):
+        raise ppl.ModelError("This NUTS state is from another version of ppl. Start a new run.")
+    header.most_rank = header.metric_rank
+    return _allocate(dim, saved, window=0)
 
 
 def new_state(
@@ -55,8 +123,10 @@ def new_state(
     target_accept: float | None = None,
     max_treedepth: int = 10,
     step_size: float | None = None,
+    widths: Array | float = 1.0,
+    most_rank: int | None = None,
 ) -> Array:
-    """A chain's state before its first transition."""
+    """A chain's state before its first transition. `widths` is the first guess at the scales."""
     if target_accept is not None and not 0 < target_accept < 1:
         raise ppl.ModelError(f"target_accept must be between 0 and 1, not {target_accept}.")
     if not isinstance(max_treedepth, int | np.integer) or not 1 <= max_treedepth <= 30:
@@ -66,63 +136,42 @@ def new_state(
     if step_size is not None and not 0 < step_size < np.inf:
         raise ppl.ModelError(f"step_size must be positive, not {step_size}.")
     dim = target.dim
-    wanted, given = _metric(metric, dim)
-    capacity = min(tune // 2 + 2, max(100, 2**22 // dim))
-    work = DIRECTIONS + max(len(given) - DIRECTIONS, min(dim, capacity))
-    window = work + TREE_ROWS + 4 * (max_treedepth + 1)
-    state = _aligned(HEADER + padded(dim) * (window + 2 * capacity))
-    state[[TUNE, MAX_DEPTH, WANTED_RANK]] = tune, max_treedepth, wanted
-    state[TARGET_ACCEPT] = target_accept or 0  # 0 leaves it to warm-up
-    state[[WORK, WINDOW, CAPACITY, COST]] = work, window, capacity, target.cost
-    state[[STEP, LEARN_STEP, RANK]] = step_size or 0.25, step_size is None, len(given) - DIRECTIONS
-    state[NATURAL_SIZE] = target.natural_size
-    state[HEADER:].reshape(-1, padded(dim))[: len(given), :dim] = given
-    return state
+    wanted_rank, scale, stretch, directions = _first_metric(metric, dim, widths)
+    window = min(tune // 2 + 2, max(FEWEST_IN_WINDOW, WINDOW_VALUES // dim))
+    fields = {
+        "metric_rank": len(directions),
+        "step_size": step_size or FIRST_STEP_SIZE,
+        "tune": tune,
+        "target_accept": target_accept or TARGET_ACCEPT,
+        "max_treedepth": max_treedepth,
+        "wanted_rank": wanted_rank,
+        "most_rank": len(directions) or min(dim, most_rank or window),
+        "learn_step_size": step_size is None,
+        "gradient_cost": target.cost,
+    }
+    flat = _allocate(dim, np.array([fields.get(name, 0) for name in _FIELDS], float), window)
+    first = unpack(flat, dim).metric
+    first.scale[:dim], first.stretch[: len(stretch)] = scale, stretch
+    first.directions[: len(directions), :dim] = directions
+    return flat
 
 
-def lasting(state: Array, dim: int) -> Array:
-    """The part that decides the future once warm-up is over."""
-    return state[: HEADER + padded(dim) * (DIRECTIONS + int(state[RANK]))]
-
-
-def resumed(saved: Array, dim: int) -> Array:
-    """The lasting part, followed by new rows for the tree."""
-    if saved.size != HEADER + padded(dim) * (DIRECTIONS + saved[RANK]):
-        raise ppl.ModelError("This NUTS state is from another version of ppl. Start a new run.")
-    state = _aligned(saved.size + padded(dim) * (TREE_ROWS + 4 * int(saved[MAX_DEPTH] + 1)))
-    state[: saved.size] = saved
-    state[WORK] = DIRECTIONS + state[RANK]
-    return state
-
-
-@ppl.jit(allocate=False, inner=True)
-def padded(dim: int) -> int:
-    return -(-dim // LANES) * LANES
-
-
-def _aligned(size: int) -> Array:
-    block = np.zeros(size + LANES)
-    return block[-block.ctypes.data // 8 % LANES :][:size]
-
-
-def _metric(metric: Any, dim: int) -> tuple[int, Array]:
-    """The rank to learn, and the metric's first rows."""
-    identity = np.zeros((DIRECTIONS, dim))
-    identity[SCALE] = 1
+def _first_metric(metric: Any, dim: int, widths: Any) -> tuple[int, Any, Array, Array]:
+    """The rank to learn, and the first scale, stretch and directions."""
+    diagonal = np.zeros(0), np.zeros((0, dim))
     names = {"auto": AUTOMATIC, "diagonal": 0, "dense": dim}
     if isinstance(metric, str) and metric in names:
-        return names[metric], identity
+        return names[metric], widths, *diagonal
     if isinstance(metric, int | np.integer) and not isinstance(metric, bool) and metric >= 0:
-        return int(metric), identity
+        return int(metric), widths, *diagonal
     if np.shape(metric) == (dim,) and np.all(np.asarray(metric) > 0):
-        return FROZEN, identity * np.sqrt(metric)
+        return FIXED, np.sqrt(metric), *diagonal
     if np.shape(metric) == (dim, dim) and np.all(np.diag(metric) > 0):
         scale = np.sqrt(np.diag(metric))
         correlation = np.asarray(metric) / np.outer(scale, scale)
         variances, directions = np.linalg.eigh(correlation)
         if variances[0] > 0 and np.allclose(correlation, correlation.T):
-            identity[SCALE], identity[STRETCH] = scale, np.sqrt(variances) - 1
-            return FROZEN, np.vstack([identity, directions.T])
+            return FIXED, scale, np.sqrt(variances) - 1, directions.T
     raise ppl.ModelError(
         "metric must be 'auto', 'diagonal', 'dense', a rank, or the variances or positive definite "
         f"covariance of the {dim} unconstrained values, not {metric!r}."

@@ -1,37 +1,44 @@
 """Take the skew out of single coordinates, such as the log of a scale that may be near zero.
 
 One tail of such a coordinate is long and the other stiff, and no one step size suits both. The
-tree moves z instead, with x = a + z - k sqrt(z^2 + w^2). The slope goes from 1 + k on the far left
-to 1 - k on the far right, so the tails keep their kind.
+integrator moves z instead, with x = shift + z - bend sqrt(z^2 + width^2). The slope goes from
+1 + bend on the far left to 1 - bend on the far right, so the tails keep their kind.
 """
 
 import math
+from typing import Any
+
+import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.nuts.state import BEND, OFFSET, SLOT, WIDTH
 
-# A warp is kept if it cuts the misfit to this share, and below this bound: a larger misfit means
-# a strong correlation, which the metric can remove only while it is straight.
-SHARE, WORST = 0.75, 8.0
-FEWEST_DRAWS = 30
+# The last two fields hold dx/dz, and the derivative of its log, at the latest z.
+_FIELDS = ("slot", "shift", "width", "bend", "slope", "log_slope_gradient")
+WARP = np.dtype((np.record, [(name, float) for name in _FIELDS]))
 
-
-@ppl.jit(allocate=False, inner=True)
-def warp(rows: Array, j: int, z: float) -> tuple[float, float, float]:
-    """The j-th warp's x, the slope dx/dz, and the derivative of that slope's log."""
-    k, width = rows[BEND, j], rows[WIDTH, j]
-    root = math.sqrt(z * z + width * width)
-    slope = 1 - k * z / root
-    return rows[OFFSET, j] + z - k * root, slope, -k * width * width / (root * root * root * slope)
+FEWEST_DRAWS = 30  # fewer say nothing about skew
+BEND_PER_SKEW = -0.3  # about right for the log of a Gamma
+LEAST_BEND, MOST_BEND = 0.2, 0.75  # less is noise; more makes the long tail stiff in its turn
+MISFIT_SHARE = 0.75  # a warp must cut the misfit to this share, to pay for its square root and log
+WORST_MISFIT = 8.0  # more means a strong correlation, which the metric removes only if straight
 
 
 @ppl.jit(allocate=False, inner=True)
-def unwarp(rows: Array, j: int, x: float) -> float:
-    """The j-th warp's z."""
-    k, width, d = rows[BEND, j], rows[WIDTH, j], x - rows[OFFSET, j]
-    z: float = (d + k * math.sqrt(d * d + width * width * (1 - k * k))) / (1 - k * k)
-    return z
+def warp(each: Any, z: float) -> float:
+    """x at z. It notes the derivatives there."""
+    root = math.sqrt(z * z + each.width**2)
+    each.slope = 1 - each.bend * z / root
+    each.log_slope_gradient = -each.bend * each.width**2 / (root**3 * each.slope)
+    return float(each.shift + z - each.bend * root)
+
+
+@ppl.jit(allocate=False, inner=True)
+def unwarp(each: Any, x: float) -> float:
+    """z at x."""
+    shifted, flatness = x - each.shift, 1 - each.bend**2
+    root = math.sqrt(shifted**2 + each.width**2 * flatness)
+    return float((shifted + each.bend * root) / flatness)
 
 
 @ppl.jit(allocate=False, inner=True)
@@ -47,28 +54,30 @@ def _moments(values: Array, i: int) -> tuple[float, float, float]:
     return values[0, i] + mean, variance, third / (variance * math.sqrt(variance))
 
 
-@ppl.jit(allocate=False, inner=True)
-def fit_warps(rows: Array, draws: Array, gradients: Array, trial: Array) -> int:
+@ppl.jit(inner=True)
+def fit_warps(warps: Array, draws: Array, gradients: Array) -> int:
     """Choose the warps, and carry the draws and gradients over to them. Returns their number.
 
     The misfit is var(draws) var(gradients): 1 for an independent normal, and otherwise more.
-    `trial` is scratch, with two columns.
     """
-    j = 0
+    count, trial = 0, np.empty((len(draws), 2))
     for i in range(draws.shape[1] if len(draws) >= FEWEST_DRAWS else 0):
         mean, variance, skew = _moments(draws, i)
         _, stiffness, gradient_skew = _moments(gradients, i)
-        # For a normal the two skews cancel, and so does their noise.
-        k, w = min(max(-0.3 * (skew + gradient_skew), -0.75), 0.75), 2 * math.sqrt(variance)
-        if not abs(k) > 0.2:
+        bend = BEND_PER_SKEW * (skew + gradient_skew)  # for a normal, the noise in the two cancels
+        if not abs(bend) > LEAST_BEND:
             continue
-        rows[SLOT, j], rows[OFFSET, j], rows[WIDTH, j], rows[BEND, j] = i, mean + k * w, w, k
+        each = warps[count]
+        each.slot, each.width = i, 2 * math.sqrt(variance)
+        each.bend = min(max(bend, -MOST_BEND), MOST_BEND)
+        each.shift = mean + each.bend * each.width
         for t in range(len(draws)):
-            trial[t, 0] = unwarp(rows, j, draws[t, i])
-            _, slope, pull = warp(rows, j, trial[t, 0])
-            trial[t, 1] = gradients[t, i] * slope + pull
-        if _moments(trial, 0)[1] * _moments(trial, 1)[1] < min(SHARE * variance * stiffness, WORST):
+            trial[t, 0] = unwarp(each, draws[t, i])
+            warp(each, trial[t, 0])
+            trial[t, 1] = gradients[t, i] * each.slope + each.log_slope_gradient
+        misfit = _moments(trial, 0)[1] * _moments(trial, 1)[1]
+        if misfit < min(MISFIT_SHARE * variance * stiffness, WORST_MISFIT):
             for t in range(len(draws)):
                 draws[t, i], gradients[t, i] = trial[t, 0], trial[t, 1]
-            j += 1
-    return j
+            count += 1
+    return count
