@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppl.graph import Expr, as_expr
+from ppl.graph.functions.sparse import SparseMatrix
 from ppl.process import loaded
 
 
@@ -83,6 +84,8 @@ def _is(value: Any, library: str, name: str) -> bool:
 
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne and or".split()  # noqa: SIM905
+_SPARSE = [f"__{side}{name}__" for name in ("add", "sub", "mul", "matmul") for side in ("", "r")]
+_SPARSE += ["__truediv__", "dot", "multiply"]
 _CONTAINERS = {
     "pandas": ["Series", "DataFrame"],
     "polars": ["Series", "DataFrame"],
@@ -106,10 +109,15 @@ def containers_defer() -> Iterator[None]:
         for name in names
     ]
     methods = [f"__{name}__" for name in _OPERATORS] + ["dot", "__array_ufunc__"]
+    wanted = [(owner, method, _deferring) for owner in classes for method in methods]
+    if sparse := loaded("scipy.sparse"):
+        kinds = [*sparse.sparray.__subclasses__(), *sparse.spmatrix.__subclasses__()]
+        wanted += [(owner, method, _sparse_deferring) for owner in kinds for method in _SPARSE]
     with _patching:
-        saved = [(c, m, vars(c).get(m)) for c in classes for m in methods if getattr(c, m, None)]
-        for owner, method, _ in saved:
-            setattr(owner, method, _deferring(method, getattr(owner, method)))
+        wanted = [row for row in wanted if getattr(row[0], row[1], None)]
+        saved = [(owner, method, vars(owner).get(method)) for owner, method, _ in wanted]
+        for owner, method, deferring in wanted:
+            setattr(owner, method, deferring(method, getattr(owner, method)))
         try:
             yield
         finally:
@@ -122,5 +130,16 @@ def _deferring(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         if not any(isinstance(arg, Expr) for arg in args):
             return original(self, *args, **options)
         return getattr(as_expr(self), name)(*args, **options)
+
+    return method
+
+
+def _sparse_deferring(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, Expr | SparseMatrix):
+            return original(self, other)
+        is_product = other.ndim and isinstance(self, loaded("scipy.sparse").spmatrix)
+        meant = name.replace("mul_", "matmul_") if is_product and "mat" not in name else name
+        return getattr(SparseMatrix.of(self), meant)(other)
 
     return method

@@ -112,8 +112,8 @@ class Model:
         """A point as one vector of natural values."""
         return self.join(point, tuple(self.unknowns))
 
-    def join(self, point: Mapping[str, Any], names: Sequence[str]) -> Array:
-        """The values of some unknowns, end to end."""
+    def join(self, point: Mapping[str, Any], names: Sequence[str], rows: bool = False) -> Array:
+        """The values of some unknowns, end to end. With `rows`, they may share leading axes."""
         if not isinstance(point, Mapping):
             raise ModelError(
                 f"A point is a dict of values for {listed(names)}, not {type(point).__name__}."
@@ -125,18 +125,24 @@ class Model:
                 f"{listed(key for key in point if key in extra)}: not in this model. Its unknowns "
                 f"are {listed(self.unknowns)}."
             )
-        values = [np.zeros(0)]
-        for name in names:
-            unknown, value = self.unknowns[name], as_array(point[name], name)
-            if value.shape not in ((), unknown.shape):
+        arrays = {name: as_array(point[name], name) for name in names}
+        leading = (
+            x.shape[: max(x.ndim - len(self.unknowns[k].shape), 0)] for k, x in arrays.items()
+        )
+        batch = max(leading, key=len, default=()) if rows else ()
+        values = [np.zeros((*batch, 0))]
+        for name, value in arrays.items():
+            unknown = self.unknowns[name]
+            if value.shape not in ((), unknown.shape, batch + unknown.shape):
                 raise ModelError(
                     f"{name} has shape {unknown.shape}, but was given shape {value.shape}."
                 )
             for dim, index in zip(unknown.dims, Labels.axes_of(point[name]), strict=False):
                 if dim in self.coords:
                     self.coords[dim].require_order(index, f"The value of {name}")
-            values.append(np.broadcast_to(value, unknown.shape).ravel())
-        return np.concatenate(values)
+            spread = np.broadcast_to(value, batch + unknown.shape)
+            values.append(spread.reshape(*batch, unknown.value.size))
+        return np.concatenate(values, axis=-1)
 
     def explain(self, point: Mapping[str, Any]) -> str:
         """Which terms are not finite at a point, and where. Empty if all are finite."""

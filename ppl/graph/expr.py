@@ -97,8 +97,15 @@ def common_shape(*shapes: Shape) -> Shape:
         ) from None
 
 
+def is_sparse(value: Any) -> bool:
+    """Whether this is a sparse matrix, SciPy's or ours, which has its own operators."""
+    return hasattr(type(value), "toarray")
+
+
 def _method(name: str, swap: bool = False) -> Callable[..., Expr]:
     def method(self: Expr, *args: Any, **options: Any) -> Expr:
+        if args and is_sparse(args[0]):
+            return NotImplemented  # type: ignore[no-any-return]
         result: Expr = NUMPY[name](*args, self) if swap else NUMPY[name](self, *args, **options)
         return result
 

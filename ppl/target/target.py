@@ -14,7 +14,7 @@ import numpy as np
 from ppl.graph import Array, Expr, as_expr
 from ppl.native import Frame, Kernel
 from ppl.native.memory import METHODS
-from ppl.process import no_collection
+from ppl.process import no_collection, one_blas_thread
 from ppl.statements import Term, kind_of, unpacked
 from ppl.target import adaptation
 from ppl.target.kernels import Kernels
@@ -51,7 +51,7 @@ class Target:
         self._frames: dict[tuple[int, str | Kernel], Frame] = {}
         self._tables: dict[int, Any] = {}
         if self.adaptive:
-            with kernels.lock:
+            with kernels.lock, one_blas_thread():
                 if kernels.first_parameters is None:
                     adaptation.settle(
                         posterior,
@@ -96,7 +96,7 @@ class Target:
     def unconstrain(self, point: Any, out: Array | None = None) -> Array:
         """The vector for a dict of natural values, or for the values end to end."""
         if isinstance(point, Mapping):
-            point = self.model.join(point, [unknown.name for unknown in self.posterior.outputs])
+            point = self.model.join(point, [u.name for u in self.posterior.outputs], rows=True)
         return self._frame("unconstrain")(point, out)[1]
 
     def recover(

@@ -263,3 +263,12 @@ def test_importing_ppl_loads_nothing_heavy():
     heavy = {"numba", "scipy", "xarray", "pandas", "arviz", "matplotlib", "ppl_samplers"}
     script = "import sys, ppl; ppl.testing.check_sampler; print(*sys.modules)"
     assert not heavy & set(output_of(start_python(script))[0].split())
+
+
+def test_unconstrain_takes_the_rows_that_constrain_gives():
+    @ppl.model
+    def model():
+        ppl.prior("p", ppl.Dirichlet(np.ones(3) * ppl.prior("s", ppl.HalfNormal(1))))
+
+    target, rows = model().compile(), np.random.default_rng(0).normal(size=(2, 5, 3))
+    np.testing.assert_allclose(target.unconstrain(target.constrain(rows)), rows)

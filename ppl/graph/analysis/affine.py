@@ -71,7 +71,7 @@ def affine_nodes(roots: Sequence[Expr], variables: Iterable[Expr]) -> set[Expr]:
     moving = dependants(roots, found)
     for node in walk(roots):
         at = _active(node, moving)
-        if at and _is_sparse(node, at) and all(node.args[i] in found for i in at):
+        if node in moving and _is_sparse(node, at) and all(node.args[i] in found for i in at):
             found.add(node)
     return found
 

@@ -1,0 +1,261 @@
+"""Gaussian coordinates are a bijection whatever they have learned, and make the effects easy."""
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse, stats
+from scipy.special import expit
+
+import ppl
+from ppl import Normal, observe, prior
+from ppl.process import one_blas_thread
+
+pytestmark = pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_run():
+    with one_blas_thread():
+        yield
+
+
+RNG = np.random.default_rng(0)
+N = 90
+A, B, X = RNG.integers(9, size=N), RNG.integers(5, size=N), RNG.normal(size=(N, 3))
+TIME = np.arange(N)
+
+
+def scale(name="s", **shape):
+    return prior(name, ppl.LogNormal(-0.5, 0.5), **shape)
+
+
+def kernel(n):
+    return np.exp(
+        -0.5 * (np.subtract.outer(TIME[:n], TIME[:n]) / 4 / scale()) ** 2
+    ) + 1e-2 * np.eye(n)
+
+
+def ring(n):
+    one = sparse.eye_array(n, k=1) + sparse.eye_array(n, k=n - 1)
+    return one + one.T
+
+
+def crossed():
+    a, b = (prior(k, Normal(0, scale(f"s{k}")), shape=n) for k, n in (("a", 9), ("b", 5)))
+    return X @ prior("beta", Normal(0, 2), shape=3) + a[A] + b[B]
+
+
+def slopes():
+    factor = scale(shape=2)[:, None] * prior("L", ppl.LKJCholesky(2, 2))
+    u = prior("u", ppl.MvNormal(prior("mu", Normal(0, 1), shape=2), chol=factor), shape=(9, 2))
+    return u[A, 0] + u[A, 1] * X[:, 0]
+
+
+def nested():
+    top = prior("top", Normal(prior("mu", Normal(0, 1)), scale()), shape=3)
+    return prior("a", Normal(top[np.arange(9) // 3], scale("t")), shape=9)[A]
+
+
+def in_a_loop():
+    mu, s = prior("mu", Normal(0, 1)), scale()
+    return np.stack([prior(f"a{i}", Normal(mu, s)) for i in range(9)])[A]
+
+
+def chained():
+    s, x = scale(), [prior("x0", Normal(0, 1))]
+    for t in range(1, 12):
+        x.append(prior(f"x{t}", Normal(x[-1], s)))
+    return np.stack(x)[TIME % 12]
+
+
+def trend():
+    slope = np.cumsum(prior("d", Normal(0, scale("t") / 50), shape=N))
+    return np.cumsum(slope + scale() / 5 * prior("e", Normal(0, 1), shape=N))
+
+
+def second_order():
+    phi, e = prior("phi", ppl.Uniform(0, 0.4), shape=2), prior("e", Normal(0, scale()), shape=N)
+
+    def step(lags, shock):
+        new = phi[0] * lags[0] + phi[1] * lags[1] + shock
+        return (new, lags[0]), new
+
+    return ppl.scan(step, (0.0, 0.0), e)[1]
+
+
+def penalised(dist):
+    x = prior("x", dist, shape=N)
+    ppl.factor("smooth", Normal(0, scale()).logp(np.diff(x)), prior=True)
+    return x
+
+
+def scales_of_scales():
+    logs = prior("logs", Normal(prior("mu", Normal(-1, 0.3)), scale() / 3), shape=9)
+    return prior("a", Normal(0, np.exp(logs)[TIME % 9]))
+
+
+PREDICTORS = {
+    "centred": (
+        lambda: prior("a", Normal(prior("mu", Normal(0, 1)), scale()), shape=9)[A],
+        "diagonal",
+    ),
+    "by hand": (lambda: (scale() * prior("z", Normal(0, 1), shape=9))[A], "diagonal"),
+    "by hand, in logs": (
+        lambda: np.exp(prior("log", Normal(0, 0.5))) * prior("z", Normal(0, 1), shape=9)[A],
+        "diagonal",
+    ),
+    "heavy tails": (lambda: prior("a", ppl.StudentT(9, 0, scale()), shape=9)[A], "diagonal"),
+    "in a loop": (in_a_loop, "diagonal"),
+    "slopes": (slopes, "blocks of 2"),
+    "crossed": (crossed, "sparse"),
+    "nested": (nested, "sparse|blocks"),
+    "horseshoe": (lambda: X @ prior("b", Normal(0, scale() * scale("t", shape=3))), "blocks of 3"),
+    "a walk": (lambda: prior("x", ppl.RandomWalk(scale(), start=Normal(0, 1)), shape=N), "sparse"),
+    "cumsum": (
+        lambda: np.cumsum(np.append(0, prior("e", Normal(0, scale() / 5), shape=N - 1))),
+        "sparse",
+    ),
+    "a chain of priors": (chained, "sparse"),
+    "a trend": (trend, "sparse"),
+    "second order": (second_order, "sparse"),
+    "flat, with a factor": (lambda: penalised(ppl.Flat()), "sparse"),
+    "between walls": (lambda: penalised(ppl.Uniform(-9, 9)), "sparse"),
+    "zero sum": (lambda: prior("a", ppl.ZeroSumNormal(scale()), shape=9)[A], "sparse"),
+    "areas": (lambda: prior("mu", Normal(0, 3)) + prior("x", ppl.ICAR(ring(N), scale())), "sparse"),
+    "a small GP": (lambda: prior("f", ppl.MvNormal(np.zeros(9), cov=kernel(9)))[A], "sparse"),
+    "a GP": (lambda: np.linalg.cholesky(kernel(N)) @ prior("z", Normal(0, 1), shape=N), "dense"),
+    "scales of scales": (scales_of_scales, "diagonal"),
+}
+Y = np.sin(TIME / 9) + RNG.normal(size=9)[A]
+
+
+def model_of(name, outcome):
+    @ppl.model
+    def model():
+        eta = PREDICTORS[name][0]()
+        if outcome == "normal":
+            observe("y", Normal(eta, 0.7), Y)
+        else:
+            observe("y", ppl.Binomial(8, expit(eta)), np.rint(8 * expit(Y)))
+
+    return model()
+
+
+def plain_point(target, plain, x):
+    return plain.unconstrain(target.constrain(x))
+
+
+@pytest.mark.parametrize("name", PREDICTORS)
+def test_the_density_is_the_plain_one_with_a_jacobian(name):
+    model = model_of(name, "binomial")
+    target, plain = model.compile(centring=True), model.compile()
+    assert target.posterior.plan[0].startswith("Gaussian coordinates")
+    assert any(kind in target.posterior.plan[0] for kind in PREDICTORS[name][1].split("|"))
+
+    @settings(max_examples=settings().max_examples // 15)
+    @given(st.integers(0, 2**32))
+    def check(seed):
+        rng = np.random.default_rng(seed)
+        draws = rng.normal(0, rng.uniform(0.1, 1), (rng.integers(1, 6), target.dim))
+        before = plain_point(target, plain, draws)
+        moved = target.adapt(draws)  # to parameters that suit these points, and not the posterior
+        np.testing.assert_allclose(plain_point(target, plain, moved), before, atol=1e-6)
+
+        x, steps = moved[0], 1e-5 * np.eye(target.dim)
+        ahead, behind = (plain_point(target, plain, x + sign * steps) for sign in (1, -1))
+        log_determinant = np.linalg.slogdet((ahead - behind) / 2e-5)[1]
+        logp, slopes = target.logp_and_grad(x)
+        assert logp == pytest.approx(plain.logp(before[0]) + log_determinant, abs=2e-3)
+        differences = np.subtract(*(target.logp_and_grad(x + s * steps)[0] for s in (1, -1))) / 2e-5
+        np.testing.assert_allclose(slopes, differences, rtol=1e-3, atol=1e-5 * abs(slopes).max())
+        np.testing.assert_allclose(target.unconstrain(target.constrain(x)), x, atol=1e-5)
+
+    check()
+
+
+NOT_INTEGRATED = ("heavy tails", "between walls", "areas", "scales of scales")
+
+
+@pytest.mark.parametrize("name", [name for name in PREDICTORS if name not in NOT_INTEGRATED])
+def test_gaussian_effects_are_integrated_out_and_drawn_from_their_conditional(name):
+    model, rng = model_of(name, "normal"), np.random.default_rng(1)
+    target, plain = model.compile(centring=True), model.compile()
+    assert target.posterior.plan[0].startswith("Integrated out") and not target.adaptive
+    x = rng.normal(0, 0.5, target.dim)
+    mode = plain_point(target, plain, x)
+    gone = np.ones(plain.dim, bool)
+    for kept in target.names:
+        gone[plain.slices[kept]] = False
+    logp, slopes = plain.logp_and_grad(mode)
+    precision = (slopes - plain.logp_and_grad(mode + np.eye(plain.dim)[gone])[1])[:, gone]
+    np.testing.assert_allclose(slopes[gone], 0, atol=1e-6 * abs(precision).max())
+    found, slopes = target.logp_and_grad(x)
+    assert found == pytest.approx(
+        logp - np.linalg.slogdet(precision / (2 * np.pi))[1] / 2, abs=1e-5
+    )
+    ahead, behind = (target.logp_and_grad(x + s * np.eye(x.size))[0] for s in (1e-4, -1e-4))
+    np.testing.assert_allclose(slopes, (ahead - behind) / 2e-4, rtol=1e-4, atol=1e-4)
+
+    draws = plain.unconstrain(target.recover(np.tile(x, (400, 1)), rng))
+    white = (draws - mode)[:, gone] @ np.linalg.cholesky((precision + precision.T) / 2)
+    assert stats.kstest(np.square(white).sum(1), stats.chi2(gone.sum()).cdf).pvalue > 1e-5
+
+
+@pytest.mark.parametrize("name", ["crossed", "cumsum", "areas", "slopes"])
+def test_few_steps_give_many_effective_draws(name):
+    model = model_of(name, "binomial")
+    trace = ppl.sample(model, seed=0)
+    assert trace.sample_stats["n_steps"].mean() < 16
+    assert trace.sample_stats["diverging"].sum() <= 4
+    assert (
+        array_stats.ess(
+            trace.posterior[next(iter(model.unknowns))].values, chain_axis=0, draw_axis=1
+        ).min()
+        > 1000
+    )
+
+
+@pytest.mark.parametrize("outcome", ["normal", "binomial"])
+def test_resuming_is_exact(outcome):
+    model = model_of("crossed", outcome)
+    parts = ppl.sample(model, resume=ppl.sample(model, draws=7, seed=0, cores=1), draws=43)
+    assert parts.posterior.equals(ppl.sample(model, draws=50, seed=0, cores=8).posterior)
+
+
+def test_a_scale_may_underflow():
+    frequency = np.arange(1.0, 21)
+    y = RNG.normal(0, np.hypot(np.exp(-((0.2 * frequency) ** 2) / 4), 0.1))
+
+    @ppl.model
+    def spectral():
+        length = prior("length", ppl.InverseGamma(1.1, scale=0.02))
+        observe(
+            "y", Normal(prior("w", Normal(0, np.exp(-((length * frequency) ** 2) / 4))), 0.1), y
+        )
+
+    logs = np.array([[-3.0], [0], [5]])
+    spread = np.hypot(np.exp(-((np.exp(logs) * frequency) ** 2) / 4), 0.1)
+    expected = stats.norm.logpdf(y, 0, spread).sum(1)
+    expected += stats.invgamma.logpdf(np.exp(logs[:, 0]), 1.1, scale=0.02) + logs[:, 0]
+    np.testing.assert_allclose(spectral().compile(centring=True).logp(logs), expected)
+
+
+def test_a_factor_that_is_not_a_penalty_cuts_no_mass_off():
+    @ppl.model
+    def wells():
+        x, depth = prior("x", ppl.Flat(), shape=30), prior("depth", Normal(0, 3))
+        ppl.factor("wells", depth * x**2 - x**4 + 40 * x * np.roll(x, 1))
+
+    points = RNG.normal(0, 3, (50, 31))
+    assert np.isfinite(wells().compile(centring=True).logp_and_grad(points)[0]).all()
+
+
+def test_a_model_with_no_effects_is_left_alone():
+    @ppl.model
+    def regression():
+        eta = X @ prior("beta", Normal(0, 2), shape=3)
+        observe("y", ppl.Logistic(eta, scale()), Y)
+
+    assert not regression().compile(centring=True).posterior.plan
