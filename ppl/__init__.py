@@ -22,7 +22,8 @@ from ppl.dsl import (
 )
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
 from ppl.forward import log_likelihood, predict, sample_prior
-from ppl.graph import blackbox, logsumexp, scan, softmax
+from ppl.graph import blackbox, expm, logsumexp, scan, softmax
+from ppl.ode import solve_ode
 from ppl.optimise.curvature import curvature
 from ppl.optimise.estimates import Mode, find_map, find_mle, find_modes
 from ppl.optimise.starts import find_start
@@ -55,6 +56,7 @@ __all__ = [
     "deterministic",
     "dim",
     "draw_noise",  # noqa: F405  (see __getattr__)
+    "expm",
     "factor",
     "find_map",
     "find_mle",
@@ -76,6 +78,7 @@ __all__ = [
     "samplers",
     "scan",
     "softmax",
+    "solve_ode",
     "steps",
     "sweep",
     "testing",

@@ -12,6 +12,7 @@ from ppl.graph.data import Array, Shape, as_array
 from ppl.graph.expr import Expr, as_expr, const, variable
 from ppl.graph.functions import dispatch
 from ppl.graph.functions.reductions import logsumexp, softmax
+from ppl.graph.functions.spectral import expm
 from ppl.graph.gradient import gradient
 from ppl.graph.loops.scan import scan
 from ppl.graph.rewrites.batch import batched
@@ -36,6 +37,7 @@ __all__ = [
     "dependants",
     "dispatch",
     "evaluate",
+    "expm",
     "fingerprint",
     "gradient",
     "logsumexp",

@@ -64,7 +64,7 @@ def solve_ode(
         times, rows = const(distinct), rows.reshape(times.shape)
     inputs, outputs, shared = close([rate, *next_jump(t, y, rate)], t=[t], y=[y])
     capacity = _capacity(max_steps, rtol, y0.size, times.size)
-    system = System(inputs, outputs, USUAL_RUNS + 6 * times.size, capacity)
+    system = System(inputs, outputs, USUAL_RUNS + 6 * times.size, capacity, float(rtol))
     args = [t0, y0, *shared, times, tolerances]
     solution = make(SOLUTION, args, times.shape + y0.shape, system)
     if solution.value is not None and np.isnan(solution.value).any():

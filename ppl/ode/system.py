@@ -11,13 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.graph import Array, Expr, Shape, positions, scatter, substitute, take, variable
+from ppl.graph import Array, Expr, Shape, cost, positions, scatter, substitute, take, variable
 from ppl.graph.arrays import broadcast, end_to_end
 from ppl.graph.expr import Op, make
 from ppl.graph.gradient import pull_back
 from ppl.graph.loops.body import Body, Driver, fresh
 from ppl.native import Kernel
 from ppl.ode.layout import HEADER, scratch_size, tape_size
+
+STAGE_COST = 150  # of the solver's own work for each call of a body, apart from each state's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +30,12 @@ class System(Body):
     """
 
     capacity: int  # the most steps
+    rtol: float
+
+    @property
+    def error(self) -> float:
+        """Other output times give other steps, and the errors of many steps add up."""
+        return min(1000 * self.rtol, 0.1)
 
     def sources(self) -> dict[Expr, tuple[int, ...]]:
         t, _, *shared = self.inputs
@@ -126,8 +134,18 @@ def _evaluate(node: Expr, *values: Array) -> Array:
     return kernel(np.concatenate([np.ravel(x) for x in values]))[1]
 
 
-SOLUTION = Op("solve_ode", _evaluate, _gradient, expand=_solution)
-ADJOINTS = Op("ode_adjoints", _evaluate, expand=_adjoints)
+def _own_cost(node: Expr) -> float:
+    return float(node.params.runs * (STAGE_COST + 10 * node.args[1].size))
+
+
+def _adjoints_cost(node: Expr) -> float:
+    system, wanted = node.params
+    body = _pullbacks(system, wanted)[0]
+    return float(system.runs * (STAGE_COST + 10 * node.args[1].size + cost(body.outputs)))
+
+
+SOLUTION = Op("solve_ode", _evaluate, _gradient, expand=_solution, cost=_own_cost)
+ADJOINTS = Op("ode_adjoints", _evaluate, expand=_adjoints, cost=_adjoints_cost)
 TAPE = Op("ode_tape", _evaluate, native=_forward)
 RETRACE = Op(
     "ode_retrace",

@@ -57,11 +57,11 @@ def _product(a: Expr, b: Expr, flip_a: bool = False, flip_b: bool = False) -> Ex
     if m * n * inner >= MANY_PRODUCTS and min(m, n, inner) > 1 and finite:
         a, b = _stacked_alike(a, b)
         return make(PRODUCT, [a, b], (*a.shape[:-2], m, n), (m, n, inner, flip_a, flip_b))
-    a, b = _transpose(a) if flip_a else a, _transpose(b) if flip_b else b
+    a, b = transpose(a) if flip_a else a, transpose(b) if flip_b else b
     return a * b if inner == 1 else as_expr(sum_(a[..., None] * b[..., None, :, :], -2))
 
 
-def _transpose(a: Expr) -> Expr:
+def transpose(a: Expr) -> Expr:
     return take(a, positions(a.shape).mT)
 
 
@@ -70,7 +70,7 @@ def _stacked_alike(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return broadcast(a, stack + a.shape[-2:]), broadcast(b, stack + b.shape[-2:])
 
 
-def _square(a: Any) -> Expr:
+def square(a: Any) -> Expr:
     a = as_expr(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2] or not a.shape[-1]:
         raise ModelError(f"`{a}` has shape {a.shape}, where a square matrix is needed.")
@@ -99,14 +99,14 @@ def cholesky_entries(a: Expr) -> list[list[Expr]]:
 
 def cholesky(a: Any, *, upper: bool = False) -> Expr:
     """The lower triangular L with L Lᵀ = a; NaN unless a is symmetric and positive definite."""
-    a = _square(a)
+    a = square(a)
     if a.shape[-1] > TINY:
         factor = make(CHOLESKY, [a], a.shape)
     else:
         rows = cholesky_entries(a)
         flat = [ops.where(rows[-1][-1] > 0, entry, np.nan) for row in rows for entry in row]
         factor = reshape(as_expr(np.stack([broadcast(x, a.shape[:-2]) for x in flat], -1)), a.shape)
-    return _transpose(factor) if upper else factor
+    return transpose(factor) if upper else factor
 
 
 def solve_rows(a: Expr, rows: Expr, *, lower: bool = False, transposed: bool = False) -> Expr:
@@ -120,13 +120,13 @@ def solve_rows(a: Expr, rows: Expr, *, lower: bool = False, transposed: bool = F
 
 def solve(a: Any, b: Any) -> Expr:
     """The x with a @ x = b."""
-    a = _square(a)
+    a = square(a)
     return _solve_columns(a, as_expr(b), lower=a.op is CHOLESKY)
 
 
 def solve_triangular(a: Any, b: Any) -> Expr:
     """The x with tril(a) @ x = b."""
-    return _solve_columns(_square(a), as_expr(b), lower=True)
+    return _solve_columns(square(a), as_expr(b), lower=True)
 
 
 def _solve_columns(a: Expr, b: Expr, lower: bool) -> Expr:
@@ -134,12 +134,12 @@ def _solve_columns(a: Expr, b: Expr, lower: bool) -> Expr:
         raise ModelError(f"Shapes {a.shape} and {b.shape} do not match in a linear system.")
     if b.ndim == 1:
         return solve_rows(a, b[None], lower=lower)[..., 0, :]
-    return _transpose(solve_rows(a, _transpose(b), lower=lower))
+    return transpose(solve_rows(a, transpose(b), lower=lower))
 
 
 def inv(a: Any) -> Expr:
     """The inverse."""
-    a = _square(a)
+    a = square(a)
     return solve_rows(a, const(np.eye(a.shape[-1])), lower=a.op is CHOLESKY, transposed=True)
 
 
@@ -152,7 +152,7 @@ class Determinant(NamedTuple):
 
 def slogdet(a: Any) -> Determinant:
     """The determinant's sign, and the log of its size."""
-    a = _square(a)
+    a = square(a)
     pair = make(SLOGDET, [a], (*a.shape[:-2], 2))
     return Determinant(pair[..., 0], pair[..., 1])
 
@@ -194,7 +194,7 @@ def _cholesky_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> lis
     inner = outer_sum(node, ops.where(np.tri(node.shape[-1]), adjoint, 0))
     index = positions(node.shape)
     half = solve_rows(node, take(inner, np.maximum(index, index.mT)), lower=True, transposed=True)
-    return [if_used(adjoint, 0.5 * solve_rows(node, _transpose(half), lower=True, transposed=True))]
+    return [if_used(adjoint, 0.5 * solve_rows(node, transpose(half), lower=True, transposed=True))]
 
 
 def _solve_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
@@ -209,7 +209,7 @@ def _solve_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[E
 
 
 def _inverse_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr]:
-    share = -(node @ (adjoint + _transpose(adjoint)) @ node @ node.args[0])
+    share = -(node @ (adjoint + transpose(adjoint)) @ node @ node.args[0])
     return [if_used(adjoint, ops.where(np.tri(node.shape[-1]), share, 0))]
 
 
@@ -256,7 +256,9 @@ def _cholesky_inverse(node: Expr, factor: Array) -> Array:
     return np.matmul(inverse.mT, inverse)  # type: ignore[no-any-return]
 
 
-def _routine(name: str, node: Expr, sizes: Sequence[int], calls: str, scratch: int = 0) -> Routine:
+def lapack_routine(
+    name: str, node: Expr, sizes: Sequence[int], calls: str, scratch: int = 0
+) -> Routine:
     routines = importlib.import_module("ppl.graph.functions.routines")
     count = math.prod(node.args[0].shape[:-2])
     addresses = map(routines.address_of, calls.split())
@@ -266,28 +268,28 @@ def _routine(name: str, node: Expr, sizes: Sequence[int], calls: str, scratch: i
 def _solve_routine(node: Expr) -> Routine:
     (m, n), (lower, transposed) = node.shape[-2:], node.params
     if lower:
-        return _routine("solve_lower", node, [n, m, transposed], "dtrsm")
-    return _routine("solve", node, [n, m, transposed], "dgetrf dgetrs", n * (n + 1))
+        return lapack_routine("solve_lower", node, [n, m, transposed], "dtrsm")
+    return lapack_routine("solve", node, [n, m, transposed], "dgetrf dgetrs", n * (n + 1))
 
 
 def _slogdet_routine(node: Expr) -> Routine:
     n = node.args[0].shape[-1]
-    return _routine("slogdet", node, [n], "dgetrf", n * (n + 1))
+    return lapack_routine("slogdet", node, [n], "dgetrf", n * (n + 1))
 
 
-def _cubic(node: Expr) -> float:
+def cubic_cost(node: Expr) -> float:
     return BLAS_COST * node.args[0].size * (node.args[0].shape[-1] + 20)
 
 
 def _solve_cost(node: Expr) -> float:
-    return 2 * BLAS_COST * node.size * node.shape[-1] + (0 if node.params[0] else _cubic(node))
+    return 2 * BLAS_COST * node.size * node.shape[-1] + (0 if node.params[0] else cubic_cost(node))
 
 
 PRODUCT = Op(
     "matmul",
     lambda node, a, b: (a.mT if node.params[3] else a) @ (b.mT if node.params[4] else b),
     _product_gradient,
-    lambda node: _routine("product", node, node.params, "dgemm"),
+    lambda node: lapack_routine("product", node, node.params, "dgemm"),
     core_axes=(2, 2),
     linear=linear_in([0], [1]),
     cost=lambda node: BLAS_COST * node.size * node.params[2],
@@ -296,17 +298,17 @@ CHOLESKY = Op(
     "cholesky",
     _cholesky,
     _cholesky_gradient,
-    lambda node: _routine("cholesky", node, [node.shape[-1], SYMMETRY], "dpotrf"),
+    lambda node: lapack_routine("cholesky", node, [node.shape[-1], SYMMETRY], "dpotrf"),
     core_axes=(2,),
-    cost=_cubic,
+    cost=cubic_cost,
 )
 CHOLESKY_INVERSE = Op(
     "cholesky_inverse",
     _cholesky_inverse,
     _inverse_gradient,
-    lambda node: _routine("cholesky_inverse", node, [node.shape[-1]], "dpotri"),
+    lambda node: lapack_routine("cholesky_inverse", node, [node.shape[-1]], "dpotri"),
     core_axes=(2,),
-    cost=_cubic,
+    cost=cubic_cost,
 )
 SOLVE = Op(
     "solve",
@@ -323,7 +325,7 @@ SLOGDET = Op(
     _slogdet_gradient,
     _slogdet_routine,
     core_axes=(2,),
-    cost=_cubic,
+    cost=cubic_cost,
 )
 
 FUNCTIONS = {f.__name__: f for f in (matmul, cholesky, solve, inv, slogdet, det)}

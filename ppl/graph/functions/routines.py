@@ -1,4 +1,4 @@
-"""Native code for the operations in `linalg`. Importing this module loads Numba.
+"""Native code for the operations in `linalg` and `spectral`. Importing this module loads Numba.
 
 Each routine works on a stack of C-ordered matrices, which LAPACK sees transposed. Its sizes are
 the stack's length, its dimensions and flags, and the addresses of the LAPACK functions it calls.
@@ -13,7 +13,9 @@ from ppl.caching import c_function, jit
 from ppl.native.jitted.blas import address_of as address_of
 from ppl.native.jitted.blas import fortran
 
-N, T, U, LEFT = map(ord, "NTUL")
+N, T, U, V, LEFT, LOWER = map(ord, "NTUVLL")
+TAYLOR = tuple(1 / math.factorial(k) for k in range(17))
+TAYLOR_RADIUS = 0.78  # within which those terms of exp are exact to rounding
 routine = c_function("void(CPointer(CPointer(float64)), CPointer(int64))")
 
 
@@ -120,3 +122,81 @@ def product(buffers: Any, sizes: Any) -> None:
             sizes[6],
             (b_form, a_form, n, m, inner, 1.0, b[k], b_row, a[k], a_row, 0.0, result[k], n),
         )
+
+
+@routine
+def eigh(buffers: Any, sizes: Any) -> None:
+    """A row of eigenvalues, kept apart if a flag says so, and then a row for each eigenvector."""
+    count, n, apart, gap, rounding = sizes[0], sizes[1], sizes[2], 1 / sizes[3], 1 / sizes[4]
+    a, result = carray(buffers[0], (count, n, n)), carray(buffers[1], (count, n + 1, n))
+    scratch = carray(buffers[2], 2 * n * n + 11 * n + 4)
+    counts, work = scratch[: 5 * n + 3], scratch[5 * n + 3 :]
+    for k in range(count):
+        values, vectors = result[k, 0], result[k, 1:]
+        _copy(vectors, a[k])
+        arguments = V, LOWER, n, vectors, n, values, work, work.size, counts, counts.size, 0
+        if not _norm(vectors) < math.inf or fortran(sizes[5], arguments):
+            result[k] = math.nan
+        elif apart:
+            top = max(abs(values[0]), abs(values[-1]))
+            least = rounding * top if top else gap
+            for i in range(1, n):
+                values[i] = max(values[i], values[i - 1] + gap * abs(values[i - 1]) + least)
+
+
+@jit
+def _norm(a: Any) -> float:
+    """The largest sum of sizes in a row; NaN if any entry is."""
+    largest = 0.0
+    for row in a:
+        total = 0.0
+        for x in row:
+            total += abs(x)
+        largest = total if total > largest or total != total else largest
+    return largest
+
+
+@jit
+def _times(gemm: int, a: Any, b: Any, result: Any) -> None:
+    n = len(a)
+    fortran(gemm, (N, N, n, n, n, 1.0, b, n, a, n, 0.0, result, n))
+
+
+@routine
+def expm(buffers: Any, sizes: Any) -> None:
+    """Halve the matrix until Taylor's series will do, sum that in powers of A⁴, and square.
+
+    The norms of A³ and A⁴ set the halvings, since that of A can ask for far too many (Al-Mohy and
+    Higham, 2009).
+    """
+    count, n, gemm = sizes[0], sizes[1], sizes[2]
+    a, result = carray(buffers[0], (count, n, n)), carray(buffers[1], (count, n, n))
+    powers = carray(buffers[2], (5, n, n))  # the first four, and room for a product
+    for k in range(count):
+        x, spare = result[k], powers[4]
+        _copy(powers[0], a[k])
+        for p in range(3):
+            _times(gemm, powers[p], powers[0], powers[p + 1])
+        size = max(_norm(powers[3]) ** (1 / 4), _norm(powers[2]) ** (1 / 3))
+        if not size < math.inf:
+            x[:] = math.nan
+            continue
+        halvings = max(math.frexp(size / TAYLOR_RADIUS)[1], 0)
+        half = math.ldexp(1.0, -halvings)
+        x[:] = 0
+        for p in range(12, -1, -4):  # Horner's rule, four terms at a time
+            for q in range(4):
+                weight = TAYLOR[p + q + 1] * half ** (q + 1)
+                for i in range(n):
+                    for j in range(n):
+                        x[i, j] += weight * powers[q, i, j]
+            if p:
+                _times(gemm, x, powers[3], spare)
+                for i in range(n):
+                    for j in range(n):
+                        x[i, j] = spare[i, j] * half**4
+        for i in range(n):
+            x[i, i] += 1
+        for _ in range(halvings):
+            _times(gemm, x, x, spare)
+            _copy(x, spare)

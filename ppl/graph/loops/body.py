@@ -24,6 +24,11 @@ class Body:
     outputs: tuple[Expr, ...]
     runs: int
 
+    @property
+    def error(self) -> float:
+        """A generous bound on the result's relative error, for an op that only approximates."""
+        return 0.0
+
     def sources(self) -> dict[Expr, tuple[int, ...]]:
         """For each input that stays within the range of some of the node's arguments, which."""
         return {}
@@ -55,6 +60,11 @@ def walk_inside(roots: Iterable[Expr]) -> list[Expr]:
     nodes = walk(roots)
     bodies = filter(None, map(body_of, nodes))
     return nodes + [node for body in bodies for node in walk_inside(body.outputs)]
+
+
+def error_of(roots: Iterable[Expr]) -> float:
+    """How far, relatively, two graphs for these values may differ by more than rounding."""
+    return max((body.error for body in map(body_of, walk_inside(roots)) if body), default=0.0)
 
 
 class Local(str):
