@@ -11,6 +11,12 @@ class ModelError(ValueError):
     """The model, its data or an argument is wrong. The message names the place and the fix."""
 
 
+class TooFewEntries(ModelError):
+    """An axis lacks an entry that the model needs, as rows to predict may lack a fitted label."""
+
+    labelled = False  # whether the model had declared any labels by then
+
+
 class SamplingError(RuntimeError):
     """A sampler or an optimiser cannot give a trustworthy answer for this model."""
 

@@ -78,13 +78,23 @@ class Observed(Term):
 
     @cached_property
     def present(self) -> Array:
-        """Which observations of the batch have data."""
-        return np.asarray(~np.isnan(self.data).any(tuple(range(-self.dist.event_ndim, 0))))
+        """Which observations of the batch have data, if only for some of their entries."""
+        return np.asarray(~np.isnan(self.data).all(tuple(range(-self.dist.event_ndim, 0))))
+
+    @cached_property
+    def partial(self) -> bool:
+        """Whether some vector is partly missing. Then `gaps` is flat, with one for each NaN."""
+        return bool(self.dist.event_ndim and np.isnan(self.data[self.present]).any())
+
+    @property
+    def absent(self) -> Array:
+        """Which observations are missing; or which entries, if some vector is partly missing."""
+        return np.isnan(self.data) if self.partial else ~self.present
 
     @property
     def missing(self) -> int:
         """How many observations were given as NaN."""
-        return 0 if self.to_predict else int((~self.present).sum())
+        return 0 if self.to_predict else int(self.absent.sum())
 
 
 @dataclass(frozen=True, eq=False)

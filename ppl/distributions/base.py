@@ -97,6 +97,18 @@ class Distribution:
         """Random values. The parameters broadcast to `shape`, which includes the event axes."""
         self._lacks("sample(self, rng, shape)", "Drawing from it")
 
+    def given(self, x: Expr, known: Array) -> Distribution:
+        """The law of `x[..., ~known]` given `x[..., known]`, for a mask of the last axis."""
+        self._lacks("given(self, x, known)", "Drawing some entries given the others")
+
+    def marginal(self, known: Array) -> Distribution | None:
+        """The law of `x[..., known]` alone, if it has a closed form."""
+        return None
+
+    def leave_one_out(self, x: Expr) -> Expr | None:
+        """The log density of each entry of a vector given its others, if it has a closed form."""
+        return None
+
     def location_scale(self) -> LocationScale | None:
         """This distribution as a shifted and scaled standard one, if it is such a family."""
         return None

@@ -13,7 +13,7 @@ import numpy as np
 from ppl.distributions.base import Distribution, public, show
 from ppl.distributions.supports import Simplex
 from ppl.distributions.variates import Draw, Primitive, variates
-from ppl.errors import ModelError
+from ppl.errors import ModelError, TooFewEntries
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops, variable, variables
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import common_shape
@@ -187,7 +187,7 @@ class Family(Distribution):
 
     def _require_length(self, length: int, least: int) -> None:
         if length < least:
-            raise ModelError(
+            raise TooFewEntries(
                 f"{self} needs at least {least} values along its last axis, and has {length}. In "
                 "ppl.prior, give its length with shape= or dims=."
             )

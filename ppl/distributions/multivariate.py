@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ppl.distributions.base import Fault
+from ppl.distributions.conditioning import block
 from ppl.distributions.discrete import Choices
 from ppl.distributions.family import ABOVE_ZERO, COUNT, FINITE, Family, derived
 from ppl.distributions.special import LOG_ROOT_2PI, log_rising
@@ -121,6 +122,52 @@ class MvNormal(Elliptical):
 
     def _draw(self, draw: Draw) -> Any:
         return self._spread(draw(Primitive.NORMAL, 0, 1)) + self.loc
+
+    @property
+    def covariance(self) -> Expr:
+        """The covariance, whichever form was given."""
+        return self.chol @ np.matrix_transpose(self.chol) if self.cov is None else self.cov
+
+    def marginal(self, known: Array) -> "MvNormal":
+        return MvNormal(self.loc[..., known], cov=block(self.covariance, known, known))
+
+    def given(self, x: Expr, known: Array) -> "MvNormal":
+        rest, residual = ~known, (x[..., known] - self.loc[..., known])[..., None, :]
+        if self.precision is not None:
+            own = block(self.precision, rest, rest)
+            shift = linalg.solve_rows(own, residual @ block(self.precision, known, rest))
+            return MvNormal(self.loc[..., rest] - shift[..., 0, :], precision=own)
+        cov = self.covariance
+        factor = linalg.cholesky(block(cov, known, known))
+        white = linalg.solve_rows(factor, residual, lower=True)
+        weights = linalg.solve_rows(factor, block(cov, rest, known), lower=True)
+        loc = self.loc[..., rest] + (weights * white).sum(-1)
+        return _Residual(loc, cov=block(cov, rest, rest) - weights @ np.matrix_transpose(weights))
+
+    def leave_one_out(self, x: Expr) -> Expr:
+        """With Q the precision and g = Q (x - loc), each is Normal(x - g / Qᵢᵢ, 1 / Qᵢᵢ).
+
+        See Bürkner, Gabry and Vehtari (2021).
+        """
+        precision = linalg.cholesky_inverse(self.chol) if self.precision is None else self.precision
+        slope, own = (precision * (x - self.loc)[..., None, :]).sum(-1), diagonal(precision)
+        return 0.5 * (ops.log(own) - ops.square(slope) / own) - LOG_ROOT_2PI
+
+
+class _Residual(MvNormal):
+    """What conditioning leaves. On a fine grid, rounding makes its covariance indefinite."""
+
+    def _valid(self) -> list[Expr]:
+        return []
+
+    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
+        cov = np.asarray(self.cov)
+        try:
+            factor = np.linalg.cholesky(cov)
+        except np.linalg.LinAlgError:
+            variances, directions = np.linalg.eigh(cov)
+            factor = directions * np.sqrt(np.maximum(variances, 0))[..., None, :]
+        return np.asarray(np.matvec(factor, rng.standard_normal(shape)) + self.loc)
 
 
 def _gaussian_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:

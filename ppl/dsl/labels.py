@@ -54,11 +54,30 @@ class Labels:
     def __str__(self) -> str:
         return np.array2string(self.values, threshold=6, separator=", ")
 
-    def find(self, other: Labels) -> Array:
-        """The position here of each of the other labels, or -1."""
+    def find(self, other: Labels, last: bool = False) -> Array:
+        """The position here of each of the other labels, or -1. Only joined rows repeat a label."""
         text = self.values.dtype.kind == "U" and other.values.dtype.kind != "U"
         wanted = other.values.astype(str) if text else other.values
-        return np.asarray(self.index.get_indexer(wanted))
+        if self.index.is_unique:
+            return np.asarray(self.index.get_indexer(wanted))
+        places = np.flatnonzero(~self.index.duplicated("last" if last else "first"))
+        return np.asarray(np.append(places, -1)[self.index[places].get_indexer(wanted)])
+
+    def followed_by(self, other: Labels) -> Labels:
+        """These labels, and then those of the other that they lack."""
+        unseen = other.values[self.find(other) < 0]
+        kinds = [x.values.dtype.kind.translate(str.maketrans("biu", "fff")) for x in (self, other)]
+        if (
+            kinds[0] != kinds[1]
+            and unseen.size
+            and (kinds[0] != "U" or unseen.size == other.values.size)
+        ):
+            raise ModelError(
+                f"The labels of {self.dim!r} were like {self} in the fit, and are now {other}. "
+                "Convert them to the same type."
+            )
+        values = np.append(self.values, unseen) if unseen.size else self.values
+        return Labels(self.dim, values, other.time_zone)
 
     def require_order(self, index: Any, subject: str) -> None:
         """Refuse data that has these same labels in another order."""

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from ppl.dsl.ambiguity import Ambiguities
 from ppl.dsl.inputs import containers_defer, owned
 from ppl.dsl.labels import Labels
 from ppl.dsl.models import Model
-from ppl.errors import ModelError, say
+from ppl.errors import ModelError, TooFewEntries, say
 from ppl.graph import Array, Expr, Shape, as_array, walk
 from ppl.graph.data import label_watcher
 from ppl.graph.expr import method_watcher
@@ -32,10 +33,28 @@ class _NameNeeded(BaseException):
 class Replay:
     """How a later call of a model function, made for prediction, differs from the user's."""
 
-    labels: Mapping[str, Labels] = field(default_factory=dict)  # in place of those declared
-    fitted: Mapping[str, int] = field(default_factory=dict)  # `index` gives 0 for codes past these
+    labels: Mapping[str, Labels] = field(default_factory=dict)  # to come before those declared
     simulate: bool = False  # `observe` takes all of its data as missing
-    probe: bool = False  # rows were copied, so `dim` may be given a label twice
+    # Where fitted and new rows are joined: which rows are new, for each number of rows. `ppl.dim`
+    # then keeps its own labels, and of a label that comes twice, new rows take the second.
+    later: Mapping[int, Array] | None = None
+
+
+class Unfinished(Model):
+    """A call whose rows have too few labels for the function. Prediction adds the fitted ones.
+
+    Any other use raises the error that the call met.
+    """
+
+    def __init__(self, function: Callable[..., Any], arguments: Any, error: Exception) -> None:
+        vars(self).update(name=function.__name__, function=function, arguments=arguments)
+        vars(self)["_error"] = error
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name.startswith("_") else self._error
+
+
+sampled: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()  # the functions that have a trace
 
 
 @dataclass
@@ -156,12 +175,21 @@ def _build(function: Callable[..., Any], args: tuple[Any, ...], options: dict[st
             f"{function.__name__} is a model, called inside another. To share statements, put "
             "them in a plain function without @ppl.model."
         )
-    result = trace(function, owned(args), owned(options))
+    args, options = owned(args), owned(options)
+    try:
+        result = trace(function, args, options)
+    except TooFewEntries as error:
+        bound = inspect.signature(function).bind(*args, **options)
+        bound.apply_defaults()
+        to_predict = function in sampled or any(x is None for x in bound.arguments.values())
+        if not (to_predict and error.labelled):
+            raise
+        return Unfinished(function, (args, options), error)
     for name, item in result.gaps.items():
         if item.missing:
             used = name in result.unknowns
             fate = f"inferred as {name}" if used else "left out of the likelihood"
-            say(f"{item.name}: {item.missing} of {item.present.size} values missing, {fate}.")
+            say(f"{item.name}: {item.missing} of {item.absent.size} values missing, {fate}.")
     return result
 
 
@@ -180,6 +208,9 @@ def trace(
             _record(draft, function, args, options)
         except _NameNeeded as needed:
             avoid.update(needed.args)
+        except TooFewEntries as error:
+            error.labelled = bool(draft.coords)
+            raise
         else:
             return _finish(draft, function, (args, options))
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions import Distribution
+from ppl.distributions.conditioning import Completion, marginal_logp
 from ppl.dsl.labels import Labels, distinct
 from ppl.dsl.tracing import Draft, current
-from ppl.errors import ModelError
+from ppl.errors import ModelError, TooFewEntries
 from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, scatter, variable
 from ppl.graph.arrays import BROADCAST, broadcast
 from ppl.graph.data import element, subscript
@@ -143,11 +144,13 @@ def observe(
     event_axes = tuple(range(-dist.event_ndim, 0))
     gaps = np.isnan(values)
     absent = gaps.any(event_axes)
-    if (partial := absent & ~gaps.all(event_axes)).any():
+    partial = absent & ~gaps.all(event_axes)
+    if partial.any() and (series is not None or type(dist).given is Distribution.given):
         raise ModelError(
             f"{subscript(name, element(partial))} is partly missing, and {type(dist).__name__} "
             "takes it as one value. Mark all of it missing, or model its parts one by one."
         )
+    absent = gaps if partial.any() else absent
     holes = named(draft.spare(f"{name}_missing"), (int(absent.sum()), *values.shape[absent.ndim :]))
     result: Any = values
     if absent.any():
@@ -158,6 +161,8 @@ def observe(
         draft.add([*dist.parameters.values()])
     if not absent.any():
         density = _log_density(name, dist, const(values))
+    elif partial.any():
+        density = _partly_missing(draft, dist, values, holes, result)
     else:
         filled = values.copy()
         filled[absent] = 0 if absent.all() else values[~absent][0]
@@ -183,6 +188,26 @@ class _Anywhere(Distribution):
 
     def __repr__(self) -> str:
         return "Flat()"
+
+
+def _partly_missing(
+    draft: Draft, dist: Distribution, data: Array, holes: Expr, whole: Expr
+) -> Expr:
+    """The density of the vectors that have any data. Without a closed form, gaps are unknowns."""
+    name, known = holes.params, ~np.isnan(data)
+    law: Distribution = _Anywhere(dist)
+    if (density := marginal_logp(dist, data)) is not None:
+        law = Completion(dist, const(np.nan_to_num(data)), known)
+    else:
+        density = _log_density(name, dist, whole)
+        if (empty := ~known.any(-1)).any():
+            term = Term(f"{name}_prior", pick(density, np.flatnonzero(empty)), prior=True)
+            draft.statements[term.name], density = term, pick(density, np.flatnonzero(~empty))
+    draft.statements[name] = _unknown(
+        name, law, holes.shape, draft.dims_for(name, holes.shape, None)
+    )
+    draft.optional.add(holes)
+    return density
 
 
 def _offer_gaps(draft: Draft, holes: Expr, dist: Distribution, absent: Array) -> None:
@@ -228,11 +253,9 @@ def dim(name: str, labels: Any) -> None:
     """Declare a dimension with these labels, in this order. A number n means 0 to n - 1."""
     draft = current("dim")
     new = Labels.of(name, range(labels) if isinstance(labels, int | np.integer) else labels)
-    new = draft.replay.labels.get(name, new)
-    if draft.replay.probe and not new.index.is_unique:
-        copies = np.where(new.index.duplicated(), np.arange(len(new.values)).astype(str), "")
-        new = Labels(name, np.char.add(new.values.astype(str), np.char.multiply(copies, 9)))
-    if not new.index.is_unique:
+    if draft.replay.later is None and name in draft.replay.labels:
+        new = draft.replay.labels[name].followed_by(new)
+    if draft.replay.later is None and not new.index.is_unique:
         raise ModelError(
             f"Dimension {name!r} has the label {new.index[new.index.duplicated()][0]!r} twice. To "
             "find the groups in a column of labels, use ppl.index."
@@ -253,15 +276,17 @@ def index(name: str, values: Any) -> Array:
     draft = current("index")
     if name not in draft.coords:
         draft.claim(name)
-        draft.coords[name] = draft.replay.labels.get(name) or distinct(name, values)
+        own = distinct(name, values)
+        draft.coords[name] = draft.replay.labels.get(name, own).followed_by(own)
     given = Labels.of(name, values)
     codes = draft.coords[name].find(given)
     if (codes < 0).any():
-        raise ModelError(
+        raise TooFewEntries(
             f"{given.index[codes < 0][0]!r} is not a label of dimension {name!r}. Declare all of "
             "its labels first, with ppl.dim."
         )
-    codes = np.where(codes < draft.replay.fitted.get(name, np.inf), codes, 0)
+    if (later := (draft.replay.later or {}).get(len(codes))) is not None:
+        codes = np.where(later, draft.coords[name].find(given, last=True), codes)
     if hasattr(values, "__array__") or np.isscalar(values):
         codes = codes.reshape(np.shape(values))
     if hasattr(values, "to_numpy"):

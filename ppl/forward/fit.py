@@ -1,25 +1,27 @@
 """A trace, read as values for the unknowns of a model that may have other data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ppl.dsl import Model, Observed, Unknown
-from ppl.dsl.labels import Labels, counts_from
-from ppl.errors import ModelError, say
+from ppl.dsl.labels import Labels
+from ppl.errors import ModelError
 from ppl.forward.simulation import Fitted
-from ppl.graph import Array, Expr, evaluate, positions
-from ppl.trace import provenance
-from ppl.trace.building import DRAWS, settings_of, versions
+from ppl.graph import Expr, positions
+from ppl.trace import fitted_data, format_1, provenance
+from ppl.trace.arguments import Arguments, arguments_of, called
+from ppl.trace.building import DRAWS, same_release, settings_of
+from ppl.trace.sameness import changed_value
 
-type View = dict[tuple[str, str], Array]
+UNCHECKED = "Fit it again; or, if its unknowns mean what they did, pass check=False."
 
 
 class Fit:
     """The posterior of a trace, and the record of the model that it was fitted with."""
 
-    def __init__(self, trace: Any, model: Model, check: bool) -> None:
+    def __init__(self, trace: Any) -> None:
         if "posterior" not in getattr(trace, "children", ()):
             raise ModelError(
                 "The second argument must be a trace with a posterior group. Open a saved one "
@@ -33,30 +35,21 @@ class Fit:
         self.count = len(self.coords["chain"]) * len(self.coords["draw"])
         if not self.count:
             raise ModelError("The trace has no draws. Finish its run with ppl.sample(resume=...).")
-        settings = settings_of(trace) if "settings" in trace.attrs else {}
-        self.same = settings.get("fingerprint") == model.fingerprint
-        # Another release may build another graph from the same function.
-        self.comparable = settings.get("versions", {}).get("ppl") == versions()["ppl"]
-        self.lost: set[Expr] = set()  # gaps that were inferred, but not kept
-        self.known = "provenance" in settings
-        self.record = settings["provenance"] if self.known else provenance.provenance(model)
-        self.labels = {
-            dim: Labels.of(dim, self.posterior[dim].values)
-            for dim in model.coords
-            if dim in self.posterior.dims and any(dim in u.dims for u in model.unknowns.values())
-        }
-        for dim, labels in self.labels.items():
-            if self.known and provenance.digest(labels.values) != self.record["labels"].get(dim):
+        self.trace, self.settings = trace, settings_of(trace) if "settings" in trace.attrs else {}
+        self.record = self.settings.get("provenance", {})  # a posterior built by hand has none
+        dims = self.record.get("labels", self.posterior.indexes).keys() - {*DRAWS}
+        self.labels = {d: Labels.of(d, posterior[d].values) for d in dims if d in posterior.dims}
+
+    def require_labels(self, model: Model) -> None:
+        for dim in self.labels.keys() & {d for u in model.unknowns.values() for d in u.dims}:
+            if provenance.digest(self.labels[dim].values) != self.record["labels"][dim]:
                 raise ModelError(
                     f"The labels of {dim!r} in the trace are not those of the fit. Select only "
                     "chains and draws from a trace; to predict for some groups, give their rows."
                 )
-        if not self.known:
-            say("The trace does not record its model: only names, shapes and labels are checked.")
-        elif not self.same:
-            self._require_model(model, check)
 
-    def _require_model(self, model: Model, check: bool) -> None:
+    def require_model(self, model: Model, check: bool) -> None:
+        """Refuse other unknowns, distributions or code."""
         then, now = self.record["families"], provenance.families(model)
         for name in [*then, *now]:
             a, b = (kinds.get(name, "absent") for kinds in (then, now))
@@ -69,33 +62,77 @@ class Fit:
         if check and code not in (None, provenance.code_digest(model.function)):
             raise ModelError(
                 f"The trace comes from another model: the code of {model.name} is not the code "
-                "that was fitted. Fit it again; or, if its unknowns mean what they did, pass "
-                "check=False."
+                f"that was fitted. {UNCHECKED}"
             )
 
-    def by_position(self, model: Model, dim: str) -> bool:
-        """Whether a dimension has no labels, or only numbers its entries from 0 or from 1."""
-        if dim not in self.labels:
-            return True
-        return f"{dim}_index" not in model.constant_data and any(
-            all(counts_from(first, x[dim].values) for x in (self.labels, model.coords))
-            for first in (0, 1)
+    def unused(self, model: Model) -> set[fitted_data.Place]:
+        """The columns among a model's arguments that are not known to matter."""
+        arguments = arguments_of(model)
+        places = fitted_data.places_of(arguments)
+        if "fitted_data" in self.trace:
+            kept = {x for x in places if fitted_data.name_of(x) in self.record["columns"]}
+        else:
+            kept = fitted_data.named(model, places)
+        return places - kept - fitted_data.evident(model, arguments) if places - kept else set()
+
+    def is_of(self, model: Model) -> bool:
+        """Whether this is the very model that was fitted."""
+        same = self.settings.get("fingerprint") == model.fingerprint
+        return same and not provenance.is_opaque(model)
+
+    def rebuilt(self, model: Model, check: bool) -> tuple[Model, Arguments, set[Any]] | None:
+        """The model on the fitted data, that data, and its used columns, if the trace has them."""
+        if held := "fitted_data" in self.trace:
+            arguments, used, whole = fitted_data.from_group(self.trace["fitted_data"].to_dataset())
+        else:
+            (arguments, used), whole = format_1.recovered(self.trace, self.record, model), True
+        if not whole:
+            return None
+        try:
+            old = called(model, arguments)
+            if not (changed := self._difference(old, held and check)):
+                return old, arguments, used
+        except Exception as error:  # the user's code may fail in any way
+            changed = f"result ({error})"
+        if not (held and check) or any(t.kind == "opaque" for t in arguments.values()):
+            return None
+        raise ModelError(
+            f"The trace comes from another model: on the fitted data, {model.name} now gives "
+            f"another {changed}. Has a value that it reads from outside changed? {UNCHECKED}"
         )
 
-    def alike(self, a: Model, b: Model) -> bool:
-        """Whether the unknowns of two models have the same shapes and labels."""
-        labels = all(str(a.coords.get(dim)) == str(b.coords.get(dim)) for dim in self.labels)
-        return labels and unknown_shapes(a) == unknown_shapes(b)
+    def _difference(self, old: Model, values: bool) -> str | None:
+        kept = [u for name, u in old.unknowns.items() if name in self.posterior]
+        if any(
+            self.posterior.sizes.get(d) != n
+            for u in kept
+            for d, n in zip(u.dims, u.shape, strict=True)
+        ):
+            return "shape"
+        if not values or self.is_of(old):
+            return None
+        # On another processor, rounding may alter a fingerprint. So values decide, if they can.
+        first = self.trace["posterior"].sizes.keys() >= {*DRAWS} and all(
+            x[0] == 0 for x in self.coords.values()
+        )
+        if first and (name := changed_value(self.trace, old)):
+            return f"value of {name}"
+        decided = first and all(term.name in self.settings["log_densities"] for term in old.terms)
+        same = self.settings["fingerprint"] == old.fingerprint
+        return None if decided or same or not same_release(self.trace) else "density"
 
-    def values(self, model: Model) -> dict[Expr, Fitted]:
-        """The draws of each unknown that the trace holds, matched by label or by position."""
+    def values(self, model: Model, fresh: Mapping[str, int] = {}) -> dict[Expr, Fitted]:
+        """The draws of each unknown, by label or by position.
+
+        Along a dimension in `fresh`, entries from that position on are new, whatever their labels.
+        """
         return {
-            unknown.value: self.matched(model, unknown)
+            unknown.value: self.matched(model, unknown, fresh)
             for name, unknown in model.unknowns.items()
             if name in self.posterior and name not in model.gaps
         }
 
-    def matched(self, model: Model, unknown: Unknown) -> Fitted:
+    def matched(self, model: Model, unknown: Unknown, fresh: Mapping[str, int] = {}) -> Fitted:
         array = self.posterior.variables[unknown.name]  # a DataArray would visit all the others
         if set(array.dims) != {*DRAWS, *unknown.dims}:
             raise ModelError(
@@ -106,75 +143,27 @@ class Fit:
         index, new = positions(draws.shape[2:]), np.zeros(unknown.shape, bool)
         for axis, (dim, length) in enumerate(zip(unknown.dims, unknown.shape, strict=True)):
             places = np.where(np.arange(length) < index.shape[axis], np.arange(length), -1)
-            if not self.by_position(model, dim):
-                places = _find(self.labels[dim], model.coords[dim])
+            if dim in fresh:
+                places[fresh[dim] :] = -1
+            elif dim in self.labels and dim in model.coords:
+                places = self.labels[dim].find(model.coords[dim])
             np.moveaxis(new, axis, 0)[places < 0] = True
             index = index.take(places, axis) if index.size else np.zeros(unknown.shape, int)
         flat = draws.reshape(self.count, -1) if draws.size else np.ones((self.count, 1))
         return Fitted(flat, index, new)
 
+    def begins(self, item: Observed) -> bool:
+        """Whether an outcome begins with the fitted one."""
+        shape, content = self.record.get("outcomes", {}).get(item.name, (item.shape, None))
+        start = item.data[tuple(map(slice, shape))] if len(shape) == item.data.ndim else item.data
+        return content in (None, provenance.digest(start))
+
     def gaps(self, model: Model, item: Observed) -> Fitted:
         """The draws of an outcome's gaps. Those within its fitted shape are the fitted ones."""
-        added = np.ones(item.present.shape, bool)
-        shape = self.record["outcomes"][item.name][0]
+        added = np.ones(item.absent.shape, bool)
+        shape = self.record.get("outcomes", {}).get(item.name, [item.shape])[0]
         added[tuple(map(slice, shape[: added.ndim]))] = False
         # Added columns put new gaps between the fitted ones, which `matched` has first.
-        places = np.argsort(np.argsort(added[~item.present], kind="stable"))
+        places = np.argsort(np.argsort(added[item.absent], kind="stable"))
         found = self.matched(model, model.unknowns[item.gaps.params])
         return Fitted(found.draws, found.index[places], found.new[places])
-
-    def view(self, model: Model, names: Sequence[str], moved: Mapping[Expr, Any] = {}) -> View:
-        """What some statements are given at one draw, for comparing two calls of a function."""
-        point: dict[Expr, Any] = {o.gaps: np.ones(o.gaps.shape) for o in model.observed.values()}
-        point |= {u.value: np.ones(u.shape) for u in model.unknowns.values()}
-        point |= {x: fitted.at([-1])[0] for x, fitted in self.values(model).items()} | dict(moved)
-        nodes, shapes, data = {}, {}, dict[tuple[str, str], Array]()
-        for name in names:
-            if item := model.observed.get(name) or model.unknowns.get(name):
-                batch = item.shape[: len(item.shape) - item.dist.event_ndim]
-                for key, node in item.dist.parameters.items():
-                    rank = item.dist.parameter_ranks[key]
-                    nodes[name, key] = node
-                    shapes[name, key] = batch + node.shape[max(node.ndim - rank, 0) :]
-                data |= {(name, "data"): item.data} if hasattr(item, "data") else {}
-            elif name in model.factors:
-                nodes[name, "value"] = model.factors[name].log_density
-            elif name in model.deterministics:
-                nodes[name, "value"] = model.deterministics[name].value
-        pairs = zip(nodes, evaluate(list(nodes.values()), point), strict=True)
-        return {key: x + np.zeros(shapes.get(key, ())) for key, x in pairs} | data
-
-
-def unknown_shapes(model: Model) -> dict[str, tuple[int, ...]]:
-    return {name: u.shape for name, u in model.unknowns.items() if name not in model.gaps}
-
-
-def _find(fitted: Labels, given: Labels) -> Array:
-    """The place of each label among the fitted ones, or -1."""
-    if given.values.dtype.kind == "U" and fitted.values.dtype.kind != "U":
-        fitted = Labels(fitted.dim, fitted.values.astype(str))
-    return fitted.find(given)
-
-
-def crop(values: Array, shape: Sequence[int]) -> Array:
-    return values[tuple(map(slice, shape))] if values.ndim == len(shape) else values
-
-
-def difference(small: View, large: View) -> str | None:
-    """The first thing in one view that the other does not begin with."""
-    for key, values in small.items():
-        other = crop(large.get(key, values), values.shape)
-        if other.shape != values.shape or not np.allclose(other, values, 1e-9, 1e-12, True):
-            return f"the {key[1]} of {key[0]}"
-    return None
-
-
-def ends_with(small: View, large: View) -> bool:
-    """Whether one view is the last rows of the other."""
-    flipped = ({key: x[::-1] for key, x in view.items() if x.ndim} for view in (small, large))
-    return not difference(*flipped)
-
-
-def among(small: View, large: View) -> bool:
-    """Whether every value in one view is somewhere in the other, as when rows are sorted."""
-    return all(np.isin(x[x == x], large.get(key, x)).all() for key, x in small.items())

@@ -10,16 +10,17 @@ import numpy as np
 from ppl.dsl import Model, Observed
 from ppl.dsl.models import require_model
 from ppl.errors import ModelError, say
-from ppl.forward import groups
-from ppl.forward.columns import require_same_columns
 from ppl.forward.fit import Fit
 from ppl.forward.latent import latent
-from ppl.forward.rows import Rows
-from ppl.forward.simulation import Fitted, Simulation, factors, outcome, parameters, report_factors
+from ppl.forward.outputs import Outputs
+from ppl.forward.reading import Reading, built, read
+from ppl.forward.simulation import Fitted, Simulation, factors, parameters, report_factors
+from ppl.forward.views import axes_of
 from ppl.graph import Array, Expr, variables
 from ppl.run.job import as_seed
 from ppl.statements import kind_of
 from ppl.trace.building import DRAWS, data_groups, dataset, tree
+from ppl.trace.fitted_data import without
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,18 +41,22 @@ def predict(
 
     Outcomes with data go to `posterior_predictive`, missing entries included, and outcomes given
     as None to `predictions`. For new data, call the model function again. Groups are matched by
-    label, and an unseen one is drawn from its prior. `var_names` chooses among the outcomes, and
-    may add unknowns and deterministics to `predictions`. `check=False` skips the tests that the
-    function's code is as it was fitted, and that it does not scale data by its own rows.
+    label, and an unseen one is drawn from its prior. The new points of a Gaussian process or a
+    series are drawn given the fitted ones. `var_names` chooses among the outcomes, and may add
+    unknowns and deterministics to `predictions`. `check=False` predicts even if the function's code
+    has changed, or it scales data by its own rows.
     """
     require_model(model, "predict")
+    fit = Fit(trace)
+    model = built(model, fit)
     names = _chosen(model, var_names)
-    model, fit, fitted = _prepared(model, trace, names, check, pointwise=False)
+    reading = read(model, fit, names, check)
+    model, outputs = reading.shown, Outputs(reading)
     items = [model.variables[name] for name in names]
-    nodes = [outcome(item) if isinstance(item, Observed) else item.value for item in items]
+    nodes = list(map(outputs.draws, names))
     report_factors(factors(model), "Predictions")
     seed = as_seed(seed)
-    results = _run(model, fit, fitted, nodes, list(map(kind_of, items)), seed, cores)
+    results = _run(outputs, fit, nodes, list(map(kind_of, items)), seed, cores)
     found: dict[str, Any] = {}
     for item, values in zip(items, results, strict=True):
         checked = isinstance(item, Observed) and not item.to_predict
@@ -78,38 +83,48 @@ def log_likelihood(
     as in `ppl.predict`; `seed` fixes the draws of unseen groups.
     """
     require_model(model, "log_likelihood")
+    fit = Fit(trace)
+    model = built(model, fit)
     terms = [*(o for o in model.observed.values() if not o.to_predict), *factors(model)]
     if all(term.prior for term in terms):
         raise ModelError("The model has no data, so it has no likelihood. Give it the outcomes.")
     names = [term.name for term in terms]
-    model, fit, fitted = _prepared(model, trace, names, check, pointwise=True)
-    terms = [model.observed.get(name) or model.factors[name] for name in names]
-    lost = _lost(model, fit)
-    implied = {name: model.factors[name] for name in model.factors.keys() - set(names)}
-    densities = {u: implied.get(f"{u.name}_prior", u).log_density for u in model.unknowns.values()}
-    priors = [u for u, density in densities.items() if lost.isdisjoint(variables([density]))]
-    if left := [u.name for u in model.unknowns.values() if u not in priors]:
-        say(f"log_prior leaves out {', '.join(left)}: the trace lacks a variable that it needs.")
-    nodes = [term.log_density for term in terms] + [densities[u] for u in priors]
-    results = _run(model, fit, fitted, nodes, [float] * len(nodes), seed, cores)
-    shared = [dim for term in terms for dim in getattr(term, "dims", ())]
+    reading = read(model, fit, names, check)
+    shown, model, outputs = reading.shown, reading.model, Outputs(reading)
+    nodes, masks = zip(*map(outputs.densities, names), strict=True)
+    priors = _priors(reading, fit, names)
+    roots = [*nodes, *priors.values()]
+    results = _run(outputs, fit, roots, [float] * len(roots), seed, cores)
+    shared = [dim for name in names for dim in axes_of(shown, name)[0]]
     found: dict[str, Any] = {"log_likelihood": {}, "log_prior": {}}
     coords, hidden = {}, latent(model)
-    for term, values in zip((*terms, *priors), results, strict=True):
-        axes = range(values.ndim - len(DRAWS))
-        dims = getattr(term, "dims", [f"{term.name}_dim_{axis}" for axis in axes])[: len(axes)]
-        if isinstance(term, Observed) and not term.present.all():
-            own = term.present.ndim == 1 and shared.count(dims[0]) == 1
-            dim, places = dims[0] if own else f"{term.name}_present", np.flatnonzero(term.present)
-            labels = model.coords.get(dims[0]) if term.present.ndim == 1 else None
-            coords[dim], dims = labels.values[places] if labels else places, [dim]
-        part = "latent" if term.name in hidden else "prior" if term.prior else "likelihood"
-        found.setdefault(f"log_{part}", {})[term.name] = (*DRAWS, *dims), values
-    new = {
-        name: dataset(model, group, coords if name == "log_likelihood" else {})
-        for name, group in found.items()
+    for term, present, values in zip(terms, masks, results, strict=False):
+        dims = axes_of(shown, term.name)[0][: values.ndim - len(DRAWS)]
+        if not present.all():
+            own = present.ndim == 1 and shared.count(dims[0]) == 1
+            dim, places = dims[0] if own else f"{term.name}_present", np.flatnonzero(present)
+            labels = shown.coords.get(dims[0]) if present.ndim == 1 else None
+            coords[dim], dims = labels.values[places] if labels else places, (dim,)
+        found["log_prior" if term.prior else "log_likelihood"][term.name] = (*DRAWS, *dims), values
+    for name, values in zip(priors, results[len(terms) :], strict=True):
+        dims = model.unknowns[name].dims[: values.ndim - len(DRAWS)]
+        group = found.setdefault("log_latent" if name in hidden else "log_prior", {})
+        group[name] = (*DRAWS, *dims), values
+    new = {"log_likelihood": dataset(shown, found.pop("log_likelihood"), coords)}
+    new |= {name: dataset(model, group) for name, group in found.items()}
+    return _with_groups(trace, shown, fit, new)
+
+
+def _priors(reading: Reading, fit: Fit, terms: list[str]) -> dict[str, Expr]:
+    """The log density of each unknown, if the trace has all that it needs."""
+    model, lost = reading.model, _fitted(reading, fit)[1]
+    implied = {name: model.factors[name] for name in model.factors.keys() - set(terms)}
+    found = {
+        name: implied.get(f"{name}_prior", u).log_density for name, u in model.unknowns.items()
     }
-    return _with_groups(trace, model, fit, new)
+    if left := [name for name, x in found.items() if not lost.isdisjoint(variables([x]))]:
+        say(f"log_prior leaves out {', '.join(left)}: the trace lacks a variable that it needs.")
+    return {name: x for name, x in found.items() if name not in left}
 
 
 def _chosen(model: Model, var_names: str | Sequence[str] | None) -> list[str]:
@@ -121,45 +136,27 @@ def _chosen(model: Model, var_names: str | Sequence[str] | None) -> list[str]:
     return names
 
 
-def _prepared(
-    model: Model, trace: Any, names: list[str], check: bool, pointwise: bool
-) -> tuple[Model, Fit, dict[Expr, Fitted]]:
-    """The model with the fitted labels, and its unknowns' draws, once they are known to apply."""
-    fit = Fit(trace, model, check)
-    rows = Rows(model, fit)
-    model, labels = groups.relabelled(model, fit)
-    fitted = fit.values(model)
-    rows.require_sizes(model)
-    if not fit.same:
-        groups.require_same_meaning(model, fit, labels, pointwise)
-        drawn = [value.params for value, draws in fitted.items() if draws.new.any()]
-        if check:
-            require_same_columns(rows.model, fit, names)
-            rows.require_other_data()
-            rows.check([name for name in names if name not in model.unknowns] + drawn)
-    for name, item in model.gaps.items():
-        history = rows.begins_as_fitted(item.name) and (item.present.any() or not rows.changed)
-        if history and name in fit.posterior and name in model.unknowns:
-            fitted[item.gaps] = fit.gaps(model, item)
-        elif history and name in fit.record["inferred"]:
-            fit.lost.add(item.gaps)
-    return model, fit, fitted
-
-
-def _lost(model: Model, fit: Fit) -> set[Expr]:
-    """The unknowns that were fitted but not kept."""
+def _fitted(reading: Reading, fit: Fit) -> tuple[dict[Expr, Fitted], set[Expr]]:
+    """The draws of the unknowns and of the fitted gaps, and those that the trace did not keep."""
+    model, fitted = reading.model, fit.values(reading.model, reading.alignment.fresh)
     unknowns = [u for u in model.unknowns.values() if u.value.size and u.name not in model.gaps]
-    return fit.lost | {u.value for u in unknowns if u.name not in fit.posterior}
+    lost = {u.value for u in unknowns if u.name not in fit.posterior}
+    for name, item in model.gaps.items():
+        if fit.begins(item) and (reading.has_history or item.present.any()):
+            if name in fit.posterior and name in model.unknowns:
+                fitted[item.gaps] = fit.gaps(model, item)
+            elif name in fit.record.get("inferred", ()):
+                lost.add(item.gaps)
+    return fitted, lost
 
 
-def _run(
-    model: Model, fit: Fit, fitted: dict[Expr, Fitted], nodes: list[Expr], *settings: Any
-) -> list[Array]:
-    simulation = Simulation(model, nodes, fitted)
+def _run(outputs: Outputs, fit: Fit, nodes: list[Expr], *settings: Any) -> list[Array]:
+    fitted, lost = _fitted(outputs.reading, fit)
+    simulation = Simulation(outputs.model, nodes, fitted, outputs.extra)
     needed = variables([*nodes, *(x for item in simulation.steps for x in parameters(item.dist))])
-    if lost := sorted(x.params for x in _lost(model, fit).intersection(needed)):
+    if names := sorted(x.params for x in lost.intersection(needed)):
         raise ModelError(
-            f"The trace has no draws of {', '.join(lost)}. Keep every unknown that is needed "
+            f"The trace has no draws of {', '.join(names)}. Keep every unknown that is needed "
             "here in var_names= when you sample."
         )
     shape = [len(fit.coords[dim]) for dim in DRAWS]
@@ -169,8 +166,12 @@ def _run(
 def _with_groups(trace: Any, model: Model, fit: Fit, new: dict[str, xr.Dataset]) -> xr.DataTree:
     """The trace with more groups. Those that ArviZ pairs always concern the same data."""
     kept = {name: node.to_dataset() for name, node in trace.children.items()}
-    kept["posterior"], data = fit.posterior, data_groups(model)
-    same = all(name in kept and kept[name].equals(group) for name, group in data.items())
+    kept["posterior"], data = fit.posterior, data_groups(without(model, fit.unused(model)))
+    same = all(
+        key in kept.get(name, ()) and kept[name][key].equals(values)
+        for name, group in data.items()
+        for key, values in group.data_vars.items()
+    )
     if new.keys() & OF_THE_DATA and not same:
         stale = (*OF_THE_DATA, "constant_data")
         kept = {name: group for name, group in kept.items() if name not in stale} | data

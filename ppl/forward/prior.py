@@ -16,6 +16,7 @@ from ppl.graph import Array, take
 from ppl.run.job import as_seed
 from ppl.statements import Unknown, kind_of
 from ppl.trace.building import DRAWS, attributes, data_groups, dataset, tree
+from ppl.trace.fitted_data import public
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -57,7 +58,10 @@ def sample_prior(
         group = "prior_predictive" if item.name in model.observed else "prior"
         groups.setdefault(group, {})[item.name] = (*DRAWS, *item.dims), values[None]
     groups = {name: dataset(model, group) for name, group in groups.items()}
-    return tree(groups | data_groups(model), attributes(model, draws=draws, seed=seed))
+    return tree(
+        groups | data_groups(public(model, model.variables)),
+        attributes(model, draws=draws, seed=seed),
+    )
 
 
 def prior_points(target: Target, rng: np.random.Generator, count: int) -> Array:

@@ -8,10 +8,23 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions import Distribution
+from ppl.distributions.conditioning import Completion
 from ppl.distributions.wrapping import guarded
 from ppl.dsl import Model, Observed, Term, Unknown
 from ppl.errors import ModelError, SamplingError, say
-from ppl.graph import Array, Expr, add_all, as_expr, positions, total, variable, variables
+from ppl.graph import (
+    Array,
+    Expr,
+    add_all,
+    as_expr,
+    positions,
+    scatter,
+    total,
+    variable,
+    variables,
+    walk,
+)
+from ppl.graph.functions.linalg import CHOLESKY
 from ppl.native import Kernel
 from ppl.process import one_blas_thread
 from ppl.run.job import as_seed
@@ -20,6 +33,9 @@ from ppl.statements import unpacked
 
 CHUNK_VALUES = 1 << 19
 MAX_REJECTIONS = 100_000
+SINGULAR = (
+    "If a covariance is singular to rounding error, add 1e-6 of its variance to its diagonal."
+)
 KEPT = variable(("kept",))  # whether a draw stands
 
 type Values = dict[Expr, Array]  # the draws of each variable, along a first axis
@@ -80,10 +96,16 @@ class Simulation:
     """The draws that some outputs need, in order. What is not `fitted` comes from the model."""
 
     def __init__(
-        self, model: Model, outputs: Sequence[Expr], fitted: Mapping[Expr, Fitted]
+        self,
+        model: Model,
+        outputs: Sequence[Expr],
+        fitted: Mapping[Expr, Fitted],
+        extra: Sequence[Unknown] = (),
     ) -> None:
         sources: dict[Expr, Unknown | Observed] = {u.value: u for u in model.unknowns.values()}
         sources |= {x: o for o in model.observed.values() for x in (outcome(o), o.gaps)}
+        sources |= {x.value: x for x in extra}
+        conditioned: set[Expr] = set()
         self.outputs, self.function, self.fitted = outputs, Function(outputs), {}
         self.steps: dict[Unknown | Observed, Function] = {}
         self.valid: dict[Unknown | Observed, Expr] = {}
@@ -91,6 +113,9 @@ class Simulation:
         waiting = [(node, False) for node in self.function.inputs[::-1]]
         while waiting:
             node, ready = waiting.pop()
+            if node not in conditioned:
+                conditioned.add(node)
+                sources[node] = _given_the_rest(sources[node], node, fitted.get(node))
             item = sources[node]
             if ready:
                 self.steps[item] = started[item]
@@ -160,15 +185,28 @@ class Simulation:
         def law(check: bool = True) -> Distribution:
             found = function(values, count)
             if check and not np.all(found.get(self.valid[item], True)):
+                singular = any(x.op is CHOLESKY for x in walk(parameters(item.dist)))
                 raise ModelError(
-                    f"Some draws give {item.dist} a parameter that is NaN or out of range. Keep "
-                    "each in range, with a bounded prior or a link such as np.exp."
+                    f"Some draws give {item.dist} a parameter that is NaN or out of range. "
+                    + (
+                        SINGULAR
+                        if singular
+                        else "Keep each in range, with a bounded prior or a link such as np.exp."
+                    )
                 )
-            return item.dist.over_draws(found.__getitem__, item.shape)
+            return item.dist.over_draws(found.__getitem__, shape[1:])
 
-        shape = (count, *item.shape)
+        shape = (count, *(item.dist if isinstance(item.dist, Completion) else item).shape)
         own = item.value if isinstance(item, Unknown) else item.gaps
         new = self.fitted[own].new if own in self.fitted else np.ones(own.shape, bool)
+        if isinstance(item.dist, Completion):
+            values.setdefault(own, np.empty((count, *own.shape)))[:, new] = _sample(
+                law(), shape, rng
+            )
+            return
+        if isinstance(item, Observed) and item.partial:  # its gaps have a step of their own
+            values[outcome(item)] = _sample(law(), shape, rng)
+            return
         if isinstance(item, Unknown):
             if item in self.tilting:
                 draws = _sample(law(), shape, rng)
@@ -189,6 +227,35 @@ class Simulation:
         if not new.all():  # a gap that was inferred is filled with its own draws
             draws[:, absent] = np.where(new, draws[:, absent], values[own])
         values[own] = draws[:, absent] if absent.any() else np.zeros((count, *own.shape))
+
+
+def completion(value: Expr, dist: Distribution, x: Expr, known: Array) -> Unknown:
+    """A variable whose new entries are those of x that are not known, given those that are."""
+    law = Completion(dist, x, known)
+    return Unknown(str(value.params), as_expr(0.0), law, value, (), law.support)
+
+
+def filled(data: Array, gaps: Expr) -> Expr:
+    """The data, with a flat vector in the places of its NaNs."""
+    holes = np.isnan(data)
+    parts = [(as_expr(data[~holes]), np.flatnonzero(~holes)), (gaps, np.flatnonzero(holes))]
+    return scatter(parts, data.shape)
+
+
+def _given_the_rest(item: Any, node: Expr, fitted: Fitted | None) -> Any:
+    """The source of a variable, conditioned on the data or draws that its vectors partly have."""
+    if fitted is not None and not fitted.new.any():
+        return item
+    if isinstance(item, Observed) and item.partial and node is item.gaps:
+        known = ~item.absent
+        if fitted is None:
+            return completion(node, item.dist, as_expr(np.nan_to_num(item.data)), known)
+        known[item.absent] = ~fitted.new
+        return completion(node, item.dist, filled(item.data, node), known)
+    if isinstance(item, Unknown) and fitted is not None and item.dist.event_ndim == 1:
+        partly = (fitted.new.any(-1) != fitted.new.all(-1)).any()
+        return completion(node, item.dist, node, ~fitted.new) if partly else item
+    return item
 
 
 def _whole(counts: Array) -> Array:

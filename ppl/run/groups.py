@@ -10,6 +10,7 @@ from ppl.graph import Array
 from ppl.run.job import Job
 from ppl.run.records import Result
 from ppl.statements import kind_of, unpacked
+from ppl.trace import fitted_data
 from ppl.trace.building import DRAWS, Variables, data_groups, dataset, default_dims
 from ppl.trace.snapshots import to_group
 
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 def groups_of(job: Job, result: Result) -> dict[str, xr.Dataset]:
     """All the groups of a run's trace."""
-    groups = _draw_groups(job, result) | data_groups(job.model)
+    groups = _draw_groups(job, result) | data_groups(fitted_data.public(job.model, job.var_names))
+    groups["fitted_data"] = fitted_data.to_group(job.model, job.var_names)
     if result.snapshots:
         groups["sampler_state"] = to_group(result.snapshots)
     return groups | result.groups

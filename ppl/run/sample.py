@@ -25,7 +25,7 @@ from ppl.run.records import Result
 from ppl.run.registry import registry
 from ppl.run.threads import Chains
 from ppl.trace import building, convergence
-from ppl.trace.provenance import provenance
+from ppl.trace.fitted_data import record
 from ppl.trace.resuming import Earlier
 from ppl.trace.sameness import log_densities
 from ppl.trace.saving import Checkpoint
@@ -184,7 +184,7 @@ def _settle(
             raise ModelError(f"{entry.name!r} has no chain to extend. Run it with more draws.")
         job = replace(job, **earlier.onward(tune))
         settings["draws"] += earlier.count
-    about = {"fingerprint": model.fingerprint, "provenance": provenance(model)}
+    about = {"fingerprint": model.fingerprint, "provenance": record(model, job.var_names)}
     return job, settings | {"sampler": entry.name} | about
 
 

@@ -62,7 +62,7 @@ def data_groups(model: Model) -> dict[str, xr.Dataset]:
     observed = {}
     for item in model.observed.values():
         if not item.to_predict:
-            whole = item.dist.support.discrete and item.present.all()
+            whole = item.dist.support.discrete and not item.absent.any()
             observed[item.name] = item.dims, item.data.astype(np.int64 if whole else float)
     constant = {}
     for name, values in model.constant_data.items():

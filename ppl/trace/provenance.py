@@ -1,11 +1,9 @@
-"""What a trace records about its model, so that prediction can tell what still applies."""
+"""Digests of a model's code, labels and data, by which a trace knows the model again."""
 
-import dataclasses
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -13,28 +11,40 @@ import numpy as np
 
 from ppl.distributions import Distribution
 from ppl.dsl import Model
-from ppl.graph import Array, Expr, walk
-from ppl.graph.arrays import MAX, SCATTER, SUM, TAKE
+from ppl.graph import Array, walk
+from ppl.graph.blackbox import BLACKBOX
+from ppl.trace.arguments import leaves
 
 
 def provenance(model: Model) -> dict[str, Any]:
-    """Digests of the model's code, labels and data. They hold none of the data itself."""
-    scalars: dict[str, Any] = {}
-    tables = arguments_of(model, scalars)
+    """The model's scalar arguments, and digests of the rest."""
+    scalars, columns = {}, dict[str, Any]()
+    for path, value in leaves(model).items():
+        if isinstance(value, int | float | str | np.integer | np.floating):
+            scalars[path] = value.item() if isinstance(value, np.generic) else value
+        elif hasattr(value, "columns"):
+            columns |= {f"{path}.{key}": value[key] for key in value.columns}
+        elif isinstance(value, list | tuple | range) or (
+            hasattr(value, "__array__") and np.shape(value) != ()
+        ):
+            columns[path] = value
     return {
         "code": {python_version(): code_digest(model.function)},
         "families": families(model),
         "labels": {dim: digest(labels.values) for dim, labels in model.coords.items()},
-        "coupled": [dim for dim in model.coords if is_coupled(model, dim)],
         "inferred": [name for name in model.gaps if name in model.unknowns],
         "scalars": scalars,
         "columns": {
             name: [[*plain(column).shape], digest(column), levels_digest(column)]
-            for key, table in tables.items()
-            for name, column in columns_of(key, table).items()
+            for name, column in columns.items()
         },
         "outcomes": {name: [[*o.shape], digest(o.data)] for name, o in model.observed.items()},
     }
+
+
+def is_opaque(model: Model) -> bool:
+    """Whether the model has a black box, into which its fingerprint cannot see."""
+    return any(node.op is BLACKBOX for node in walk(term.log_density for term in model.terms))
 
 
 def python_version() -> str:
@@ -43,6 +53,17 @@ def python_version() -> str:
 
 def code_digest(function: Any) -> str:
     """The same for a function and the helpers in its module, whatever their names and layout."""
+    return hashlib.sha256(repr(_code_of(function)).encode()).hexdigest()[:16]
+
+
+def words_of(model: Model) -> set[str]:
+    """The names and the text in a model's code, and the text among its scalar arguments."""
+    parts = [*_code_of(model.function), *leaves(model).values()]
+    found = (x for part in parts for x in (part if isinstance(part, tuple) else [part]))
+    return {x for x in found if isinstance(x, str)}
+
+
+def _code_of(function: Any) -> list[Any]:
     parts: list[Any] = []
     functions = [inspect.unwrap(function)]
 
@@ -64,7 +85,7 @@ def code_digest(function: Any) -> str:
                 own = isinstance(helper, FunctionType) and helper.__module__ == found.__module__
                 if own and helper not in functions:
                     functions.append(helper)
-    return hashlib.sha256(repr([x for x in parts if x is not None]).encode()).hexdigest()[:16]
+    return [x for x in parts if x is not None]
 
 
 def families(model: Model) -> dict[str, str]:
@@ -78,53 +99,6 @@ def families(model: Model) -> dict[str, str]:
     unknowns = [u for u in model.unknowns.values() if u.name not in model.gaps]
     found = {u.name: family(u.dist) + ", ordered" * u.ordered for u in unknowns}
     return found | {name: f"observed {family(o.dist)}" for name, o in model.observed.items()}
-
-
-def with_arguments(model: Model, change: Callable[[str, Any], Any]) -> inspect.BoundArguments:
-    """The model's arguments, with `change(name, value)` for each scalar, array and data frame."""
-
-    def visit(name: str, value: Any) -> Any:
-        if type(value) is dict:
-            return {key: visit(f"{name}.{key}", item) for key, item in value.items()}
-        if hasattr(value, "data_vars"):
-            return type(value)(visit(name, dict(value.data_vars)))
-        if type(value) in (list, tuple) and any(hasattr(item, "__array__") for item in value[:1]):
-            return type(value)(visit(name, dict(enumerate(value))).values())
-        if hasattr(value, "_asdict"):
-            return value._replace(**visit(name, value._asdict()))
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            given = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
-            return dataclasses.replace(value, **visit(name, given))
-        return change(name, value)
-
-    args, options = model.arguments
-    bound = inspect.signature(model.function).bind(*args, **options)
-    bound.apply_defaults()
-    bound.arguments.update({name: visit(name, value) for name, value in bound.arguments.items()})
-    return bound
-
-
-def arguments_of(model: Model, scalars: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that have rows. Plain numbers and text go into `scalars`."""
-    tables = {}
-
-    def note(name: str, value: Any) -> Any:
-        if isinstance(value, int | float | str | np.integer | np.floating):
-            scalars[name] = value.item() if isinstance(value, np.generic) else value
-        elif isinstance(value, list | tuple | range) or (
-            hasattr(value, "__array__") and np.shape(value) != ()
-        ):
-            tables[name] = value
-        return value
-
-    with_arguments(model, note)
-    return tables
-
-
-def columns_of(name: str, table: Any) -> dict[str, Any]:
-    if hasattr(table, "columns"):
-        return {f"{name}.{key}": table[key] for key in table.columns}
-    return {name: table}
 
 
 def plain(column: Any) -> Array:
@@ -156,38 +130,3 @@ def levels_digest(column: Any) -> str:
         return ""
     native = values.dtype.kind in "biufmM"
     return digest(np.unique(values) if native else sorted(set(map(str, values.tolist()))))
-
-
-def is_coupled(model: Model, dim: str) -> bool:
-    """Whether anything combines entries of an unknown along this dimension, as a mean does."""
-    unknowns = [u for u in model.unknowns.values() if dim in u.dims]
-    roots = [term.log_density for term in (*model.unknowns.values(), *model.factors.values())]
-    roots += [x for item in model.observed.values() for x in item.dist.parameters.values()]
-    odd = {u.value: np.indices(u.shape, sparse=True)[u.dims.index(dim)] % 2 == 1 for u in unknowns}
-    even = {value: ~mask for value, mask in odd.items()}
-    pairs = zip(_reached(roots, odd), _reached(roots, even), strict=True) if unknowns else ()
-    return any((a & b).any() for a, b in pairs)
-
-
-def _reached(roots: Sequence[Expr], seeds: Mapping[Expr, Array]) -> list[Any]:
-    """Which elements of each root may depend on the marked elements of some variables."""
-    marks: dict[Expr, Any] = {}
-    for node in walk(roots):
-        args = [marks[arg] for arg in node.args]
-        if node in seeds:
-            marks[node] = seeds[node]
-        elif not any(mark.any() for mark in args):
-            marks[node] = np.False_
-        elif node.op.elementwise:
-            marks[node] = reduce(np.logical_or, args)
-        elif node.op in (TAKE, SCATTER, SUM, MAX) and all(
-            index.value is not None for index in node.args[1::2]
-        ):
-            values = [
-                arg.value if i % 2 else np.broadcast_to(marks[arg], arg.shape).astype(float)
-                for i, arg in enumerate(node.args)
-            ]
-            marks[node] = np.reshape(node.op.evaluate(node, *values), node.shape) > 0
-        else:
-            marks[node] = np.True_
-    return [marks[root] for root in roots]

@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppl.dsl import Model
-from ppl.graph import Array, Expr, dependants, evaluate, walk
-from ppl.graph.blackbox import BLACKBOX
+from ppl.graph import Array, Expr, dependants, evaluate
 from ppl.trace.building import same_release, settings_of
-from ppl.trace.provenance import provenance
+from ppl.trace.provenance import is_opaque, provenance
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -51,8 +50,7 @@ def difference(trace: xr.DataTree, model: Model, whole: bool) -> str | None:
     """What differs between a trace's model and this one. Only a `whole` trace's draws are used."""
     settings = settings_of(trace)
     same_graph = settings["fingerprint"] == model.fingerprint
-    opaque = any(node.op is BLACKBOX for node in walk(term.log_density for term in model.terms))
-    if same_graph and not opaque:
+    if same_graph and not is_opaque(model):
         return None
     then, now = settings["provenance"], provenance(model)
     for key, subject in DIGESTS.items():
@@ -63,12 +61,12 @@ def difference(trace: xr.DataTree, model: Model, whole: bool) -> str | None:
         return f"the variable {min(added)}"
     if any(now["code"].get(python, code) != code for python, code in then["code"].items()):
         return f"the code of {model.name}"
-    if whole and (name := _changed_value(trace, model)):
+    if whole and (name := changed_value(trace, model)):
         return f"the value of {name} at the first draw"
     return "the log density" if same_release(trace) and not same_graph else None
 
 
-def _changed_value(trace: xr.DataTree, model: Model) -> str | None:
+def changed_value(trace: xr.DataTree, model: Model) -> str | None:
     """This sees what digests cannot: global variables, and the inside of a black box."""
     posterior = trace["posterior"].to_dataset()
     densities = settings_of(trace).get("log_densities", {})  # format 1 has none

@@ -146,7 +146,8 @@ def test_each_draw_uses_its_own_parameters(name):
     for z in (residual, residual * (centre - centre.mean((0, 1)))):
         assert (abs(z.mean((0, 1))) < 4.5 * z.std((0, 1)) / 8000**0.5).all()
     found = ppl.log_likelihood(one(y[0, 0]), trace)["log_likelihood"]["y"].values[1, 7]
-    np.testing.assert_allclose(found, law(s[1, 7]).logp(y[0, 0]))
+    exact = law(s[1, 7]).logp(y[0, 0])  # one joint outcome is scored by entry, here independent
+    np.testing.assert_allclose(found.sum() if name == "MvNormal" else found, exact)
 
 
 @ppl.model
@@ -299,7 +300,7 @@ def test_a_forecast_continues_a_random_walk(name):
     y = flat(ppl.predict(build(0, future(SERIES, 4)), trace, seed=1)["posterior_predictive"]["y"])
     assert follows((y[:, -1] - last) / 4.25**0.5)
     for steps in (4, 12, 20):
-        if name == "indexed":  # its labels place the new rows after the history
+        if name in ("indexed", "dated"):  # its labels place the new rows after the history
             tree = ppl.predict(build(12, future([], steps)), trace, seed=1)
             y = flat(tree["posterior_predictive"]["y"])
             assert follows((y[:, -1] - last) / (steps + 0.25) ** 0.5)

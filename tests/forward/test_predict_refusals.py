@@ -21,6 +21,21 @@ def means(model, trace):
     return ppl.predict(model, trace, var_names="m")["predictions"]["m"].values
 
 
+def right_or_refused(model, trace, feature, old, new, why):
+    """New rows get what they would have after the fitted ones, if those stay as they were."""
+    both = np.asarray(feature(pd.concat([old, new], ignore_index=True)))
+    before, posterior = np.asarray(feature(old)), trace["posterior"]
+    a = posterior["a" if "a" in posterior else "b"].values
+    applies = both.shape[1:] == before.shape[1:] and np.allclose(both[: len(old)], before)
+    if not applies or (a.ndim == 3 and both.ndim == 1 and both.max() >= a.shape[2]):
+        with pytest.raises(ppl.ModelError, match=why):
+            ppl.predict(model(new), trace)
+        return
+    x = both[len(old) :]
+    exact = a[..., None] * x if a.ndim == 2 else a @ x.T if x.ndim > 1 else a[..., x]
+    np.testing.assert_allclose(means(model(new), trace), exact)
+
+
 def frame(n):
     return pd.DataFrame(
         {
@@ -38,7 +53,8 @@ def regression(feature):
     @ppl.model
     def model(df):
         x = np.asarray(feature(df), float)
-        ppl.observe("y", ppl.Normal(ppl.prior("b", ppl.Normal(0, 1)) * x, 1), df["y"])
+        m = ppl.deterministic("m", ppl.prior("b", ppl.Normal(0, 1)) * x)
+        ppl.observe("y", ppl.Normal(m, 1), df["y"])
 
     return model
 
@@ -75,7 +91,9 @@ def test_scaling_by_the_rows_is_refused(name):
     model = regression(SCALED[name])
     trace = fit(model(OLD))
     for key, new in NEW.items():
-        if (name, key) != ("length", "as many"):
+        if name in ("maximum", "minimum") and key != "forecast":
+            right_or_refused(model, trace, SCALED[name], OLD, new, "outside the function")
+        elif (name, key) != ("length", "as many"):
             for call in (ppl.predict, ppl.log_likelihood):
                 with pytest.raises(ppl.ModelError, match="outside the function"):
                     call(model(new), trace)
@@ -95,12 +113,13 @@ def test_lags_and_running_sums_are_left_alone(name, caplog):
     )
 
 
-def test_time_from_the_first_day_needs_the_history():
+def test_time_from_the_first_day_counts_from_the_fitted_one():
     model = regression(lambda df: (df.day - df.day.min()).dt.days)
     trace, later = fit(model(OLD)), frame(3).assign(day=OLD.day.max() + pd.Timedelta(days=1))
     assert "posterior_predictive" in ppl.predict(model(pd.concat([OLD, later])), trace)
+    np.testing.assert_allclose(means(model(later), trace)[..., 0], 12 * trace["posterior"]["b"])
     with pytest.raises(ppl.ModelError, match=r"df\.day"):
-        ppl.predict(model(later), trace)
+        ppl.predict(model(later.assign(day=OLD.day.min() - pd.Timedelta(days=1))), trace)
 
 
 @pytest.mark.parametrize(
@@ -115,8 +134,11 @@ def test_time_from_the_first_day_needs_the_history():
 )
 def test_scaling_is_found_in_every_container(kind):
     model = regression(lambda data: data["x"] / data["x"].max())
+    trace, new = fit(model(kind(OLD))), frame(2).assign(x=[0.5, 1])
+    exact = trace["posterior"]["b"].values[..., None] * new.x.values / OLD.x.max()
+    np.testing.assert_allclose(means(model(kind(new)), trace), exact)
     with pytest.raises(ppl.ModelError, match="outside the function"):
-        ppl.predict(model(kind(frame(4))), fit(model(kind(OLD))))
+        ppl.predict(model(kind(new.assign(x=[1, 7.0]))), trace)
 
 
 def test_a_function_may_sort_its_rows_or_take_their_number():
@@ -146,8 +168,14 @@ def test_a_per_row_unknown_is_not_paired_with_other_rows(size):
     trace = fit(noisy(OLD.x, OLD.y))
     np.testing.assert_allclose(means(noisy(OLD.x.tolist()), trace), trace["posterior"]["m"])
     for x in (frame(12).x, OLD.x[::-1].to_numpy(), *[frame(n).x for n in (5, 20) if size is len]):
-        with pytest.raises(ppl.ModelError, match=r"noise has .* use ppl\.index"):
-            ppl.predict(noisy(x), trace)
+        if size is len:
+            noise = means(noisy(x), trace) - np.asarray(x)
+            assert not np.isclose(
+                noise[..., None], trace["posterior"]["noise"].values[:, :, None]
+            ).any()
+        else:
+            with pytest.raises(ppl.ModelError, match=r"noise has .* use ppl\.index"):
+                ppl.predict(noisy(x), trace)
 
 
 def test_coefficients_as_many_as_the_rows_are_not_per_row():
@@ -158,11 +186,11 @@ def test_coefficients_as_many_as_the_rows_are_not_per_row():
     trace = fit(linear(np.eye(3), np.ones(3)))
     assert "predictions" in ppl.predict(linear(RNG.normal(size=(3, 3))), trace)
     for columns in (2, 4):
-        with pytest.raises(ppl.ModelError, match="had 3 in the fit"):
+        with pytest.raises(ppl.ModelError, match="the fitted columns"):
             ppl.predict(linear(np.ones((3, columns))), trace)
 
 
-def test_dummies_need_the_fitted_categories():
+def test_dummies_keep_the_fitted_categories():
     @ppl.model
     def dummies(g, y=None):
         x = pd.get_dummies(g).to_numpy(float)
@@ -176,22 +204,22 @@ def test_dummies_need_the_fitted_categories():
         means(dummies(pd.Categorical(["c"], list("abc"))), trace), b[..., 2:]
     )
     for g in ("bc", "bcd"):
-        with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
-            ppl.predict(dummies(list(g)), trace)
+        np.testing.assert_allclose(means(dummies(list(g)), trace)[..., :2], b[..., 1:])
+    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
+        ppl.predict(dummies(["A", "b"]), trace)
 
 
-def test_codes_made_by_first_appearance_are_refused_in_another_order():
+def test_codes_made_by_first_appearance_keep_their_fitted_order():
     @ppl.model
     def coded(g, y=None):
         codes, found = pd.factorize(np.array(g))
-        ppl.observe(
-            "y", ppl.Normal(ppl.prior("a", ppl.Normal(0, 1), shape=len(found))[codes], 1), y
-        )
+        a = ppl.prior("a", ppl.Normal(0, 1), shape=len(found))
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", a[codes]), 1), y)
 
     trace = fit(coded(OLD.g, OLD.y))
     assert "predictions" in ppl.predict(coded(OLD.g), trace)
-    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
-        ppl.predict(coded(list("cbab")), trace)
+    a = trace["posterior"]["a"]
+    np.testing.assert_allclose(means(coded(list("cbab")), trace), a[..., [2, 1, 0, 1]])
 
 
 def test_integer_codes_may_be_any_subset():
@@ -236,11 +264,6 @@ def penalised():
     return a
 
 
-def multivariate():
-    n = len(ppl.prior("z", ppl.Normal(0, 1), dims="g"))
-    return ppl.prior("a", ppl.MvNormal(np.zeros(n), cov=np.eye(n) + 1), dims="g")
-
-
 @pytest.mark.parametrize(
     "effects",
     [
@@ -250,7 +273,6 @@ def multivariate():
         lambda: ppl.softmax(normal()),
         lambda: normal(ordered=True),
         penalised,
-        multivariate,
     ],
 )
 @pytest.mark.parametrize("labels", ["abcd", [10, 20, 30, 40]])
@@ -388,10 +410,10 @@ NUMBERED = {
 
 @pytest.mark.parametrize("code", NUMBERED.values(), ids=NUMBERED)
 @pytest.mark.parametrize("new", [["c"], ["c", "b"], list("bcd"), pd.Categorical(["c", "b"])])
-def test_numbered_categories_are_refused_with_a_literal_shape(code, new):
+def test_numbered_categories_are_right_or_refused_with_a_literal_shape(code, new):
     model = three_effects(code)
-    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
-        ppl.predict(model(pd.DataFrame({"g": new})), fit(model(OLD)))
+    new, trace = pd.DataFrame({"g": new}), fit(model(OLD))
+    right_or_refused(model, trace, NUMBERED["unique"], OLD, new, r"ppl\.index")
 
 
 DAYS = pd.to_datetime(["2019-03-01", "2020-03-01", "2021-03-01", "2022-03-01"])
@@ -435,11 +457,14 @@ def effects(design, size=None):
 def test_numbered_categories_of_any_type_are_right_or_refused(levels, design, size):
     model = effects(design, size)
     trace = fit(model(OLD.assign(g=levels[np.arange(12) % 3])))
-    with pytest.raises(ppl.ModelError, match=r"df\.g by itself.*ppl\.index"):
-        ppl.predict(model(pd.DataFrame({"g": levels[[1, 2, 3]]})), trace)
-    if design is not NUMBERED["factorize"]:
-        found = means(model(pd.DataFrame({"g": levels[[2, 0, 1]]})), trace)
-        np.testing.assert_allclose(found, trace["posterior"]["a"][..., [2, 0, 1]])
+    a, unseen = trace["posterior"]["a"], model(pd.DataFrame({"g": levels[[1, 2, 3]]}))
+    if size:
+        with pytest.raises(ppl.ModelError, match=r"df\.g.*ppl\.index"):
+            ppl.predict(unseen, trace)
+    else:
+        np.testing.assert_allclose(means(unseen, trace)[..., :2], a[..., 1:])
+    found = means(model(pd.DataFrame({"g": levels[[2, 0, 1]]})), trace)
+    np.testing.assert_allclose(found, a[..., [2, 0, 1]])
 
 
 @pytest.mark.parametrize(
@@ -452,21 +477,23 @@ def test_numbered_categories_of_any_type_are_right_or_refused(levels, design, si
         (lambda df: pd.get_dummies(df.g.dt.year), DAYS[:2], DAYS[1:3]),
     ],
 )
-def test_categories_made_from_a_column_are_refused(design, old, new):
+def test_categories_made_from_a_column_are_right_or_refused(design, old, new):
     model = effects(design, 2)
-    trace = fit(model(pd.DataFrame({"g": old, "y": 1.0})))
-    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
-        ppl.predict(model(pd.DataFrame({"g": new})), trace)
+    old, new = pd.DataFrame({"g": old, "y": 1.0}), pd.DataFrame({"g": new})
+    right_or_refused(model, fit(model(old)), design, old, new, r"ppl\.index")
 
 
-def test_a_numbered_column_that_is_also_a_trend_is_refused():
+def test_a_numbered_column_that_is_also_a_trend_keeps_its_codes():
     @ppl.model
     def model(year, y=None):
         a, b = ppl.prior("a", ppl.Normal(0, 1), shape=3), ppl.prior("b", ppl.Normal(0, 1))
-        ppl.observe("y", ppl.Normal(a[pd.factorize(year)[0]] + b * (year - 2020), 1), y)
+        m = ppl.deterministic("m", a[pd.factorize(year)[0]] + b * (year - 2020))
+        ppl.observe("y", ppl.Normal(m, 1), y)
 
-    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
-        ppl.predict(model([2021.0, 2020.0]), fit(model([2019.0, 2020, 2021], np.ones(3))))
+    trace = fit(model([2019.0, 2020, 2021], np.ones(3)))
+    np.testing.assert_allclose(
+        means(model([2021.0, 2020]), trace), trace["posterior"]["m"][..., :0:-1]
+    )
 
 
 CONTINUOUS = {
@@ -529,8 +556,8 @@ def test_the_codes_of_a_categorical_serve_with_the_fitted_categories():
     trace = fit(model(old))
     np.testing.assert_allclose(means(model(new), trace), trace["posterior"]["a"][..., [2, 1]])
     model = three_effects(NUMBERED["unique"])
-    with pytest.raises(ppl.ModelError, match=r"ppl\.index"):
-        ppl.predict(model(new), fit(model(old)))
+    trace = fit(model(old))
+    np.testing.assert_allclose(means(model(new), trace), trace["posterior"]["a"][..., [2, 1]])
 
 
 @pytest.mark.parametrize(
@@ -561,9 +588,10 @@ def test_a_frame_used_as_a_matrix_needs_the_fitted_columns(table):
 
     old = table({"x": OLD.x.values, "z": OLD.x.values**2})
     trace = fit(linear(old, False, OLD.y))
-    for new in ({"z": [0.0], "x": [1.0]}, {"x": [1.0], "w": [0.0]}):
-        with pytest.raises(ppl.ModelError, match="They were x, z"):
-            ppl.predict(linear(table(new), False), trace)
+    found = means(linear(table({"z": [0.0], "x": [1.0]}), False), trace)
+    np.testing.assert_allclose(found, trace["posterior"]["b"][..., :1])
+    with pytest.raises(ppl.ModelError, match="the fitted columns"):
+        ppl.predict(linear(table({"x": [1.0], "w": [0.0]}), False), trace)
     trace = fit(linear(old, True, OLD.y))
     found = means(linear(table({"w": [5.0], "z": [0.0], "x": [1.0]}), True), trace)
     np.testing.assert_allclose(found, trace["posterior"]["b"][..., :1])

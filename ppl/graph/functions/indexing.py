@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import ModelError
+from ppl.errors import ModelError, TooFewEntries
 from ppl.graph import ops
 from ppl.graph.arrays import positions, take
 from ppl.graph.data import as_array, element, label_watcher, subscript
@@ -21,7 +21,7 @@ def getitem(x: Expr, key: Any) -> Expr:
     try:
         flat: Any = positions(x.shape)[tuple(static)]
     except (IndexError, TypeError) as error:
-        raise ModelError(
+        raise TooFewEntries(
             f"Cannot index `{x}`, of shape {x.shape}: {error}. Indices start at 0; "
             "ppl.index turns labels into codes."
         ) from None
