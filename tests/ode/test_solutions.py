@@ -32,7 +32,7 @@ def by_scipy(f, start, point, times, method):
         return np.append(f(point)(t, y), np.imag(moved) * 1e30)
 
     z0 = np.append(start(point), np.imag([start(point + h) for h in steps]) * 1e30)
-    z = solve_ivp(joint, (0, times[-1]), z0, method, times, rtol=1e-11, atol=1e-15).y.T
+    z = solve_ivp(joint, (0, times[-1]), z0, method, times, rtol=1e-13, atol=1e-15).y.T
     return z[:, :n], z[:, n:].reshape(len(times), -1, n)
 
 
