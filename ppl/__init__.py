@@ -1,5 +1,6 @@
 """Probabilistic models in plain Python, compiled to native code, with samplers as plugins."""
 
+import importlib
 from typing import Any
 
 from ppl import distributions, graph, plots
@@ -20,20 +21,23 @@ from ppl.dsl import (
     observe,
     prior,
 )
-from ppl.errors import ConvergenceWarning, ModelError, SamplingError
-from ppl.forward import log_likelihood, predict, sample_prior
+from ppl.errors import ConvergenceWarning, ModelError, SamplingError, require_count
+from ppl.forward import log_likelihood, predict, prior_points, sample_prior
 from ppl.graph import blackbox, expm, logsumexp, scan, softmax
 from ppl.ode import solve_ode
 from ppl.optimise.curvature import curvature
 from ppl.optimise.estimates import Mode, find_map, find_mle, find_modes
+from ppl.optimise.search import Basin, climb, find_mass
 from ppl.optimise.starts import find_start
 from ppl.run.contract import Chain, Draws, Run
 from ppl.run.moves import Move
 from ppl.run.registry import hookimpl, samplers, steps, use
 from ppl.run.sample import sample
 from ppl.run.steps import Block, Update, as_sampler, sweep
+from ppl.run.weights import resample
 
 __all__ = [
+    "Basin",
     "Block",
     "Chain",
     "ConvergenceWarning",
@@ -51,6 +55,7 @@ __all__ = [
     "Update",
     "as_sampler",
     "blackbox",
+    "climb",
     "constant",
     "curvature",
     "deterministic",
@@ -59,6 +64,7 @@ __all__ = [
     "expm",
     "factor",
     "find_map",
+    "find_mass",
     "find_mle",
     "find_modes",
     "find_start",
@@ -73,6 +79,9 @@ __all__ = [
     "plots",
     "predict",
     "prior",
+    "prior_points",
+    "require_count",
+    "resample",
     "sample",
     "sample_prior",
     "samplers",
@@ -81,12 +90,10 @@ __all__ = [
     "solve_ode",
     "steps",
     "sweep",
-    "testing",
+    "testing",  # noqa: F405
     "use",
 ]
 __all__ += distributions.__all__
-
-from ppl import testing  # noqa: E402  (last, as it is written on the names above)
 
 
 def __getattr__(name: str) -> Any:
@@ -94,4 +101,6 @@ def __getattr__(name: str) -> Any:
         from ppl.run.noise import draw_noise
 
         return draw_noise
+    if name == "testing":  # it is written on the names above
+        return importlib.import_module("ppl.testing")
     raise AttributeError(f"module 'ppl' has no attribute {name!r}")

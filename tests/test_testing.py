@@ -9,11 +9,14 @@ import ppl
 from ppl.testing import Known, calibrate, check_sampler, check_step
 from ppl.testing.__main__ import MODELS, main
 
-BUILT_IN = ["nuts", "mh", "gibbs", "grid", "rejection"]
+BUILT_IN = ["nuts", "mh", "gibbs", "grid", "rejection", "smc", "laplace", "pathfinder"]
 
 
 def test_the_list_of_built_in_samplers_is_whole():
-    assert {e.name for e in ppl.samplers().values() if e.package == "pluggable-ppl"} == {*BUILT_IN}
+    assert {e.name for e in ppl.samplers().values() if e.package == "pluggable-ppl"} == {
+        *BUILT_IN,
+        "exact",
+    }
 
 
 @pytest.mark.parametrize("sampler", BUILT_IN)
@@ -87,7 +90,8 @@ def lockstep(chain):
 
 
 def test_a_correct_sampler_passes_on_every_posterior():
-    assert list(check_sampler(metropolis, resumable=True)) == list(ppl.testing.known_posteriors())
+    checked = check_sampler(metropolis, resumable=True)
+    assert checked.keys() == ppl.testing.known_posteriors().keys() - {"two_modes"}
     assert check_sampler(random_walk, posteriors=["skewed"], ess=500, scale=1.5)["skewed"] < 4
 
 
@@ -109,6 +113,29 @@ def test_a_correct_sampler_passes_on_every_posterior():
 def test_faulty_samplers_fail(sampler, options, message):
     with pytest.raises(AssertionError, match=message):
         check_sampler(sampler, **options)
+
+
+@pytest.mark.parametrize("name", ppl.testing.known_posteriors())
+def test_a_sampler_that_ignores_the_likelihood_fails_everywhere(name):
+    def from_prior(run):
+        return ppl.Draws(ppl.prior_points(run.target, run.rng, run.draws))
+
+    with pytest.raises(AssertionError, match="biased"):
+        check_sampler(from_prior, posteriors=[name], ess=1000)
+
+
+def test_a_wrong_evidence_or_a_lost_mode_fails():
+    def weighted(run, *, offset):
+        points = ppl.prior_points(run.target, run.rng, 20 * run.draws)
+        log_weights = run.target.log_likelihood(points)
+        evidence = ppl.logsumexp(log_weights) - np.log(len(points)) + offset
+        return ppl.Draws(points, attrs={"log_evidence": evidence}, log_weights=log_weights)
+
+    check_sampler(weighted, posteriors=["vector"], offset=0)
+    with pytest.raises(AssertionError, match="log evidence of"):
+        check_sampler(weighted, posteriors=["vector"], offset=0.2)
+    with pytest.raises(AssertionError, match=r"biased|too slowly"):
+        check_sampler(metropolis, posteriors=["two_modes"], ess=500, init={"x": 3})
 
 
 def test_an_independent_sampler_on_a_posterior_of_ones_own():

@@ -77,8 +77,10 @@ def _scan(target: Target, x: Array, slot: int, width: float, bounded: bool) -> f
     elif bounded:  # near a bound the density is flat, and hides what lies farther in
         steps = np.concatenate([steps, np.arange(-36, 37, 2) - x[slot]])
     for _ in range(20):
-        values = target.logp(x + steps[:, None] * direction)
-        if not values.max() > (here := target.logp(x)) + _noise(here):
+        values, here = target.logp(x + steps[:, None] * direction), target.logp(x)
+        if not target.discrete[slot]:  # a step across a valley would leave this peak for another
+            values[target.logp(x + steps[:, None] / 2 * direction) < here - 1] = -np.inf
+        if not values.max() > here + _noise(here):
             break
         x[slot] += (step := steps[values.argmax()])
         steps = step * np.concatenate([STEPS, -STEPS])

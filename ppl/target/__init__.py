@@ -3,6 +3,7 @@
 from ppl.target.centring import Centred
 from ppl.target.pipeline import AUTOMATIC, NATURAL, UNCONSTRAINED
 from ppl.target.posterior import Pass, Posterior
+from ppl.target.stepwise import stepwise
 from ppl.target.summing import Summed, joint_draw
 from ppl.target.target import Target
 from ppl.target.transforms import rounded, unconstrained
@@ -18,5 +19,6 @@ __all__ = [
     "Target",
     "joint_draw",
     "rounded",
+    "stepwise",
     "unconstrained",
 ]

@@ -16,6 +16,8 @@ from ppl.testing.uniformity import ASPECTS, FALSE_ALARM, faults, scores
 
 CHAINS, BATCHES = 4, 16  # standard errors come from the means of this many batches in each chain
 MAX_THIN = 100
+MULTIMODAL = "two_modes"  # for which a chain needs jumps
+EVIDENCE_SLACK = 0.05  # in the log evidence, beyond five of the errors that a sampler states
 
 
 def check_sampler(
@@ -27,7 +29,7 @@ def check_sampler(
     seed: int = 0,
     **options: Any,
 ) -> dict[str, float]:
-    """Check a sampler's answers and its seeding, and that batch sizes do not change its draws.
+    """Check a sampler's answers, its evidence and its seeding, and that batches change no draw.
 
     By default it runs on each of the `known_posteriors` that its registered needs allow, until
     every quantity has about `ess` effective draws. With `resumable`, a resumed run must equal an
@@ -38,6 +40,12 @@ def check_sampler(
     chosen = _chosen(posteriors)
     if posteriors is None:
         chosen = [known for known in chosen if suits(entry, known.model, options)]
+    if posteriors is None and entry.markov:
+        chosen = [
+            k
+            for k in chosen
+            if k.model.name != MULTIMODAL or "jumps" in entry.needs_for(k.model, options)
+        ]
     _require(chosen, f"Sampler {entry} was checked on no posterior.")
     options |= {"chains": CHAINS, "check": False, "progress": False}
     errors = {}
@@ -64,6 +72,8 @@ def check_step(
     function = registry().find("step", step).function
     errors: dict[str, float] = {}
     for known in _chosen(posteriors):
+        if posteriors is None and known.model.name == MULTIMODAL:
+            continue
         model, names = known.model, tuple(known.model.unknowns)
         target, rng = model.compile(transform=False), np.random.default_rng(0)
         chain = ppl.Chain(model, target, ppl.find_start(target, rng), rng, tune=0)
@@ -138,7 +148,8 @@ def _check_answer(subject: str, run: Any, entry: Entry, known: Known, ess: int, 
 
     thin, length = 1, BATCHES * math.ceil(2 * ess / CHAINS / BATCHES)
     while True:
-        posterior = run(draws=length, thin=thin).posterior
+        trace = run(draws=length, thin=thin)
+        posterior = trace.posterior
         laws = known.laws(**{name: posterior[name].values for name in known.model.unknowns})
         uniforms = {label: _uniform(*pair) for label, pair in laws.items()}
         batches = [u.reshape(CHAINS * BATCHES, -1) for u in uniforms.values()]
@@ -158,6 +169,13 @@ def _check_answer(subject: str, run: Any, entry: Entry, known: Known, ess: int, 
         f"{subject} mixes too slowly to be checked: {reached:.0f} effective draws in "
         f"{CHAINS * length * thin:,}. Its chains may be stuck apart.\n{known.model}",
     )
+    if known.log_evidence is not None and "log_evidence" in trace.attrs:
+        found, stated = trace.attrs["log_evidence"], trace.attrs.get("log_evidence_error", 0)
+        _require(
+            abs(found - known.log_evidence) <= 5 * stated + EVIDENCE_SLACK,
+            f"{subject} gave a log evidence of {found:.3f} ± {stated:.3f}, where the true one is "
+            f"{known.log_evidence:.3f}.",
+        )
     return float(np.abs(z).max())
 
 

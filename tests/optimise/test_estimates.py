@@ -125,6 +125,12 @@ def test_modes_come_with_their_widths():
     np.testing.assert_allclose([mode.scale[0, 0] for mode in modes], [0.1, 0.1, 2], rtol=1e-3)
 
 
+def test_polishing_does_not_hop_to_a_higher_peak():
+    model = ppl.testing.known_posteriors()["two_modes"].model
+    assert ppl.find_map(model, init={"x": -3})["x"] == pytest.approx(-2.9604, abs=1e-4)
+    assert len(ppl.find_modes(model.compile(), np.random.default_rng(0))) == 2
+
+
 def separated(y):
     X = np.column_stack([np.ones(6), [1, 2, 3, 3, 5, 6]])
     beta = ppl.prior("beta", ppl.Normal(0, 1), shape=2)

@@ -52,6 +52,12 @@ def test_jumps_are_exact_between_modes_that_are_far_from_gaussian():
     assert x[x > 10].mean() == pytest.approx(11.5, abs=0.1)
 
 
+def test_two_modes_under_a_flat_prior_are_not_called_improper():
+    law = ppl.Mixture([0.3, 0.7], ppl.Normal([-4, 4], 0.5))
+    model = model_of(lambda: ppl.factor("f", law.logp(ppl.prior("x", ppl.Flat()))))
+    assert (sample(model, "mh", chains=2).posterior.x > 0).mean() == pytest.approx(0.7, abs=0.045)
+
+
 def test_jumps_resume_exactly_and_ignore_cores():
     run = functools.partial(sample, model_of(signs), tune=50, check=False)
     whole = run(draws=40, cores=3).posterior

@@ -48,7 +48,7 @@ def test_the_tail_keeps_its_slope_far_beyond_underflow(model):
 def test_the_mean_of_the_log_is_unbiased(model, sampler):
     shape = 0.002 if model is rate else 0.02  # half of a Beta's draws then round to 1
     rest = np.log(4) if model is rate else special.psi(10 + 2 * shape)
-    trace = ppl.sample(model(shape), sampler, draws=5000, tune=5000, seed=1, check=False)
+    trace = ppl.sample(model(shape), sampler, draws=5000, seed=1, check=False)
     logs = trace["posterior"]["log"].values
     assert az.ess(logs) > 200
     assert logs.mean() == pytest.approx(special.psi(shape) - rest, abs=4 * az.mcse(logs))

@@ -8,6 +8,7 @@ from typing import Any
 
 import ppl
 from ppl.graph import variables
+from ppl.target import stepwise
 from ppl_samplers.gibbs.conjugacy import NORMAL, conjugate, family_of
 from ppl_samplers.gibbs.enumeration import MOST_WEIGHTS, enumeration, value_count
 from ppl_samplers.gibbs.exact import by_hand
@@ -62,6 +63,9 @@ def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any], target_accept: float |
     }
     discrete = [name for name, block in blocks.items() if block.unknowns[0].support.discrete]
     rows = _for_discrete(chain, [blocks.pop(name) for name in discrete])
+    for name in stepwise(chain.model):
+        if blocks.pop(name, None):
+            rows.append(Row((name,), "slice", slice_step, "the density depends on it by jumps"))
     rows += _for_continuous(chain, blocks)
     for name, block in blocks.items():
         names = (name, *effects_of(block))

@@ -6,6 +6,7 @@ import ppl
 from ppl.graph import Array
 
 MOST_ROUNDS = 40
+WALL, MOST_HALVINGS = 10, 20  # a second difference over half a standard deviation should be 1/4
 GOAL = 2.5  # draws for each independent one
 
 
@@ -13,6 +14,12 @@ GOAL = 2.5  # draws for each independent one
 def from_curvature(target: ppl.Target, x: Array, directions: Array) -> Array:
     """Directions in which the posterior near x is uncorrelated, by differences along these."""
     steps = 0.5 * directions
+    for _ in range(MOST_HALVINGS):  # a step into a wall says nothing of the shape near x
+        if not (
+            steep := 2 * target.logp(x) - target.logp(x + steps) - target.logp(x - steps) > WALL
+        ).any():
+            break
+        steps[steep] /= 2
     bends = ppl.curvature(target, x, steps, gradient=False)
     own = np.diag(bends)
     if not (np.isfinite(bends).all() and (abs(own) > 1e-9).all()):

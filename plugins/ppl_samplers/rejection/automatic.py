@@ -13,6 +13,7 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl_samplers import independent
+from ppl_samplers.importance import log_t
 from ppl_samplers.rejection.envelope import Prober, Worst, prober
 
 MOST_UNKNOWNS = 10
@@ -20,12 +21,6 @@ ROUNDS = 10
 MARGIN = 0.03  # added to the log of the least bound found
 NET = 0.1  # the weight of one more component, whose independent heavy tails catch the rest
 TAILS = ((8.0, 4.0), (4.0, 1.0), (1.5, 0.5))  # degrees of freedom of the others, and of the net
-
-
-def _log_t(squares: Array, df: float, dim: int) -> Array:
-    """The standard multivariate t's log density, given squared distances from its centre."""
-    constant = math.lgamma((df + dim) / 2) - math.lgamma(df / 2) - dim / 2 * math.log(df * math.pi)
-    return np.asarray(constant - (df + dim) / 2 * np.log1p(squares / df))
 
 
 @dataclass(frozen=True)
@@ -58,8 +53,8 @@ class Mixture:
         (df, net_df), dim, (centre, spread) = TAILS[self.tails], points.shape[1], self._net()
         squares = ((np.linalg.inv(self.scales) @ (points.T - self.centres[..., None])) ** 2).sum(1)
         heights = np.log((1 - NET) * self.weights) - np.linalg.slogdet(self.scales)[1]
-        net = _log_t(((points - centre) / spread).T ** 2, net_df, 1).sum(0) - np.log(spread).sum()
-        return squares, np.vstack([_log_t(squares, df, dim) + heights[:, None], net + np.log(NET)])
+        net = log_t(((points - centre) / spread).T ** 2, net_df, 1).sum(0) - np.log(spread).sum()
+        return squares, np.vstack([log_t(squares, df, dim) + heights[:, None], net + np.log(NET)])
 
     def logp(self, points: Array) -> Array:
         """The log density at each row."""
@@ -88,7 +83,7 @@ class Mixture:
         squares, parts = self._parts(x[None])
         k = parts[:-1].argmax()
         scale = self.scales[k] * max(0.7, math.sqrt(squares[k, 0]) / 4)
-        peak = _log_t(np.zeros(()), TAILS[self.tails][0], len(x)) - np.linalg.slogdet(scale)[1]
+        peak = log_t(np.zeros(()), TAILS[self.tails][0], len(x)) - np.linalg.slogdet(scale)[1]
         weight = np.clip(np.exp(log_density - peak), 0.01, 0.3)
         return replace(
             self,

@@ -1,0 +1,124 @@
+"""smc, laplace and pathfinder, against closed forms. test_testing.py checks their conformance."""
+
+import functools
+
+import numpy as np
+import pytest
+from optimise.multimodal import CASES
+from scipy import integrate, special, stats
+
+import ppl
+
+pytestmark = pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
+sample = functools.partial(ppl.sample, progress=False, seed=0)
+ALL = ["smc", "laplace", "pathfinder"]
+
+
+def model_of(body):
+    return ppl.model(body)()
+
+
+def assert_evidence(trace, truth, most=0.15):
+    error = trace.attrs["log_evidence_error"]
+    assert error < most and abs(trace.attrs["log_evidence"] - truth) < 4 * error + 1e-6
+
+
+@functools.cache
+def regression(size):
+    """The model, its posterior's mean and standard deviations, and its log evidence."""
+    rng = np.random.default_rng(size)
+    X = rng.normal(0.5, 1, (60, size)) * np.geomspace(0.1, 10, size)
+    y = X @ rng.normal(size=size) + rng.normal(size=60)
+
+    def body():
+        ppl.observe("y", ppl.Normal(X @ ppl.prior("b", ppl.Normal(0, 2), shape=size), 1), y)
+
+    cov = np.linalg.inv(X.T @ X + np.eye(size) / 4)
+    evidence = stats.multivariate_normal(cov=4 * X @ X.T + np.eye(60)).logpdf(y)
+    return model_of(body), cov @ X.T @ y, np.sqrt(np.diag(cov)), evidence
+
+
+@pytest.mark.parametrize("sampler", ALL)
+def test_a_correlated_regression_and_its_evidence(sampler):
+    model, mean, sd, evidence = regression(8)
+    trace = sample(model, sampler)
+    z = (trace.posterior.b.values.reshape(-1, 8) - mean) / sd
+    assert abs(z.mean(0)).max() < 0.1 and abs(z.std(0) - 1).max() < 0.08
+    assert_evidence(trace, evidence)
+
+
+def test_the_stated_error_of_smc_is_its_real_one():
+    model, *_, evidence = regression(3)
+    runs = [sample(model, "smc", particles=500, draws=50, seed=seed).attrs for seed in range(30)]
+    z = np.array([(run["log_evidence"] - evidence) / run["log_evidence_error"] for run in runs])
+    assert abs(z.mean()) < 0.75 and 0.5 < z.std() < 1.5
+
+
+@pytest.mark.parametrize("sampler", ALL)
+def test_modes_get_their_weights(sampler):
+    case = CASES["3d_3"]()
+    trace = sample(case.model, sampler)
+    assert case.error(trace) < 0.08
+    assert_evidence(trace, case.log_evidence, 0.25)
+
+
+@pytest.mark.parametrize("sampler", ["laplace", "pathfinder"])
+def test_a_logistic_hierarchy_with_many_groups(sampler):
+    rng = np.random.default_rng(0)
+    y = rng.binomial(400, special.expit(rng.normal(0, 0.7, 100)))
+
+    def body():
+        effects = ppl.prior("u", ppl.Normal(0, ppl.prior("tau", ppl.HalfNormal(1))), shape=100)
+        ppl.observe("y", ppl.Binomial(400, logits=effects), y)
+
+    u, tau = np.linspace(-5, 5, 1001), np.linspace(0.3, 1.3, 201)
+    groups = stats.binom.pmf(y[:, None], 400, special.expit(u)) @ stats.norm.pdf(u[:, None], 0, tau)
+    joint = np.log(groups * (u[1] - u[0])).sum(0) + stats.halfnorm.logpdf(tau)
+    trace = sample(model_of(body), sampler)
+    assert trace.attrs["pareto_k"] < 0.7
+    assert trace.posterior.tau.mean() == pytest.approx(special.softmax(joint) @ tau, abs=0.006)
+    assert_evidence(trace, special.logsumexp(joint) + np.log(tau[1] - tau[0]))
+
+
+@pytest.mark.parametrize("sampler", ["laplace", "pathfinder"])
+def test_a_poor_approximation_says_so(sampler):
+    model = model_of(lambda: ppl.prior("x", ppl.Gamma(0.3, rate=1), shape=60))
+    with pytest.warns(ppl.ConvergenceWarning, match="cannot be trusted"):
+        sample(model, sampler)
+
+
+def test_smc_without_a_gradient_and_with_impossible_prior_draws():
+    box = ppl.blackbox(lambda x: -(abs(x - 1) ** 3))
+
+    def body():
+        x = ppl.prior("x", ppl.Normal(0, 2))
+        ppl.factor("f", np.where(x > 0, box(x), -np.inf), prior=False)
+
+    area = integrate.quad(lambda x: np.exp(-(abs(x - 1) ** 3)) * stats.norm.pdf(x, 0, 2), 0, 9)[0]
+    trace = sample(model_of(body), "smc", particles=1000, draws=250)
+    assert trace.posterior.x.min() > 0
+    assert_evidence(trace, np.log(area))
+
+
+def test_smc_counts_a_prior_factor():
+    def body():
+        x = ppl.prior("x", ppl.Normal(0, 1))
+        ppl.factor("tilt", 2 * x, prior=True)
+        ppl.observe("y", ppl.Normal(x, 1), 0.0)
+
+    trace = sample(model_of(body), "smc")
+    assert trace.posterior.x.mean() == pytest.approx(1, abs=0.05)
+    assert "log_evidence" not in trace.attrs
+
+
+def test_refusals():
+    def ridge():
+        ppl.observe("y", ppl.Normal(ppl.prior("a", ppl.Flat(), shape=2).sum(), 1), 0.0)
+
+    with pytest.raises(ppl.ModelError, match=r"a ~ Flat.* is improper"):
+        sample(model_of(ridge), "smc")
+    with pytest.raises(ppl.SamplingError, match=r"no rounded peak.*along a"):
+        sample(model_of(ridge), "laplace")
+    for sampler, option in ("smc", "particles"), ("laplace", "pool"), ("pathfinder", "paths"):
+        with pytest.raises(ppl.ModelError, match=f"{option} must be a whole number"):
+            sample(regression(3)[0], sampler, **{option: 0})
