@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, const, ops, walk
+from ppl.graph import Array, Expr, as_expr, const, ops, walk
 from ppl.graph.arrays import SCATTER, TAKE, positions
 from ppl.graph.expr import holds_expr
 from ppl.graph.functions.caller import users_frame
@@ -24,7 +24,7 @@ class Ambiguities:
     """Watches the methods that one call of a model function uses."""
 
     labelled: Sequence[tuple[Any, Array]]  # the labelled data so far, with its values
-    tables: dict[Expr, Any] = field(default_factory=dict)  # that of pandas and polars, by node
+    tables: dict[Expr, Any] = field(default_factory=dict)  # the same, by node
     seen: int = 0  # how much of `labelled` is in `tables`
     overwritten: dict[Expr, Expr] = field(default_factory=dict)  # what each `+=` replaced
 
@@ -35,6 +35,11 @@ class Ambiguities:
         if name in IN_PLACE:
             if result is not x and result.shape == x.shape and _holders(x, frame) > 1:
                 self.overwritten[result] = x
+        elif x.ndim > 1 and self._goes_by_name(name, x, args, options):
+            raise ModelError(
+                f"`{x}` is made from a DataArray, whose {name} goes by dimension where NumPy's "
+                "goes by position. Use .to_numpy() on the data."
+            )
         elif name == "getitem":
             self._require_positions(x, args[0])
         elif name in REDUCTIONS:
@@ -52,14 +57,31 @@ class Ambiguities:
                 "return the result from any helper."
             )
 
+    def _goes_by_name(self, name: str, x: Expr, args: list[Any], options: Any) -> bool:
+        """Whether xarray would read this otherwise: all axes in turn, a grid, or a sum by name."""
+
+        def dims(x: Any) -> Any:
+            found = self._in(as_expr(x))
+            return next((d.dims for d in found if hasattr(d, "dims") and d.ndim == np.ndim(x)), ())
+
+        if name in ("matmul", "dot") and (left := dims(x)) and (right := dims(args[0])):
+            return not set(left) & set(right) == {left[-1]} == {right[0]}
+        if name == "getitem" and isinstance(args[0], tuple):
+            return sum(np.ndim(key) == 1 for key in args[0]) > 1 and bool(dims(x))
+        return name in ("cumsum", "cumprod") and not (args or options) and bool(dims(x))
+
     def _require_explicit(self, name: str, x: Expr, args: list[Any], options: Any) -> None:
-        if name in ("std", "var") and "ddof" not in options and any(True for _ in self._in(x)):
+        spread = name in ("std", "var") and "ddof" not in options
+        whole = x.ndim == 2 and not args and "axis" not in options
+        tables = (
+            [data for data in self._in(x) if not hasattr(data, "dims")] if spread or whole else []
+        )
+        if spread and tables:
             raise ModelError(
                 f"`{x}` is made from a Series or DataFrame, whose .{name}() divides by n - 1 "
                 f"where NumPy's divides by n. Write .{name}(ddof=1) or .{name}(ddof=0)."
             )
-        whole = x.ndim == 2 and not args and "axis" not in options
-        if whole and any(np.shape(data) in (x.shape, x.shape[::-1]) for data in self._in(x)):
+        if whole and any(data.shape in (x.shape, x.shape[::-1]) for data in tables):
             raise ModelError(
                 f"`{x}` is made from a DataFrame, whose .{name}() works on each column where "
                 f"NumPy's works on the whole. Write .{name}(axis=0) or .{name}(axis=None)."
@@ -101,7 +123,7 @@ class Ambiguities:
 
     def _tables(self) -> dict[Expr, Any]:
         for data, values in self.labelled[self.seen :]:
-            if type(data).__module__.startswith(("pandas", "polars")) and values.ndim:
+            if type(data).__module__.startswith(("pandas", "polars", "xarray")) and values.ndim:
                 columns = values.T if values.ndim == 2 and values.shape[1] <= FEW_COLUMNS else ()
                 for part in (values, *columns):  # `@` takes a narrow table apart
                     self.tables[const(part)] = data

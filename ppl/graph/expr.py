@@ -148,7 +148,7 @@ class Expr:
     __floordiv__, __rfloordiv__ = _method("floor_divide"), _method("floor_divide", swap=True)
     __mod__, __rmod__ = _method("remainder"), _method("remainder", swap=True)
     __pow__, __rpow__ = _method("power"), _method("power", swap=True)
-    __matmul__, __rmatmul__ = _method("matmul"), _method("matmul", swap=True)
+    __matmul__, __rmatmul__ = _watched("matmul", operator=True), _method("matmul", swap=True)
     __and__ = __rand__ = _method("bitwise_and")
     __or__ = __ror__ = _method("bitwise_or")
     __xor__ = __rxor__ = _method("bitwise_xor")
@@ -284,7 +284,7 @@ def _number(value: float, sign: float) -> Expr:
 
 def variable(name: Hashable, shape: Shape = ()) -> Expr:
     """An input of the graph. Whatever its name, it is never one of a model's unknowns."""
-    return make(VARIABLE, (), shape, name)
+    return make(VARIABLE, (), shape, (name,) if isinstance(name, str) else name)
 
 
 def named(name: str, shape: Shape = ()) -> Expr:

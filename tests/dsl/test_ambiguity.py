@@ -17,6 +17,7 @@ DATA = {
     "numbered": pd.DataFrame([[1.0, 2], [3, 5]]),
     "column": pl.Series(VALUES + 2),
     "table": pl.DataFrame({"p": [1.0, 5], "q": [3.0, 8]}),
+    "cube": xr.DataArray([[1.0, 2], [3, 6]], dims=("u", "v")),
     "labelled": xr.DataArray(VALUES + 3, coords={"t": [2, 1, 0]}),
 }
 
@@ -53,6 +54,10 @@ def of(code):
         ("(b * frame).sum()", "axis=0", "(b * frame).sum(axis=0)"),
         ("(frame - b).T.mean()", "axis=0", "(frame - b).T.mean(axis=0)"),
         ("(b * frame).cumsum()", "axis=0", "(b * frame).cumsum(axis=0)"),
+        ("(b * cube).cumsum()", "to_numpy", "(b * cube).cumsum(0).cumsum(1)"),
+        ("(b * cube)[[0, 1], [1, 0]]", "to_numpy", "(b * cube.to_numpy())[np.ix_([0, 1], [1, 0])]"),
+        ("cube @ (b * cube)", "to_numpy", "np.sum(b * cube * cube)"),
+        ("(b * cube).dot(cube[:, 0])", "to_numpy", "(b * cube.to_numpy().T) @ cube[:, 0]"),
         ("(table * b).max()", "axis=0", "(table.to_numpy() * b).max(axis=0, keepdims=True)"),
     ],
 )
@@ -76,6 +81,8 @@ def test_what_a_table_reads_otherwise_is_refused_with_a_fix_that_works(code, fix
         "(b * plain).sum()",
         "(b * frame).sum(axis=1)",
         "(b * column)[0]",
+        "(b * cube).sum()",
+        "cube @ (b * cube[0])",
         "(b * labelled)[0]",
         "(b * labelled).std()",
     ],
