@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 from pathlib import Path
 
 from helpers import output_of, start_python
@@ -29,6 +30,13 @@ def test_plugins_use_only_public_names():
                 ):
                     private.append(f"{path.name}: {module}.{name}")
     assert private == []
+
+
+def test_numbas_internals_are_used_in_one_package():
+    root, inside = PLUGINS.parent, re.compile(r"(from|import) (numba\.|llvmlite)")
+    paths = [*(root / "ppl").rglob("*.py"), *PLUGINS.rglob("*.py")]
+    users = {path for path in paths if inside.search(path.read_text("utf-8"))}
+    assert users - set(root.glob("ppl/native/jitted/*.py")) == {root / "ppl/native/link.py"}
 
 
 def test_importing_ppl_loads_no_heavy_library():

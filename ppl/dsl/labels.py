@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import ModelError
+from ppl.errors import ModelError, say
 from ppl.graph import Array
 from ppl.graph.data import element, subscript
 
@@ -104,9 +105,20 @@ def _require_apart(dim: str, labels: Any, texts: Array) -> None:
     if (counts > 1).any():
         a, b, *_ = labels[texts == names[counts.argmax()]]
         raise ModelError(
-            f"Dimension {dim!r} has the labels {a!r} and {b!r}, which differ only in type. If they "
-            "are one label, convert all to text with .astype(str). Otherwise rename one."
+            f"Dimension {dim!r} has the labels {a!r} and {b!r}, which are the same as text. If "
+            "they are one label, convert all to text with .astype(str). Otherwise rename one."
         )
+
+
+def _report_lookalikes(dim: str, labels: Any) -> None:
+    seen: dict[str, str] = {}
+    for label in labels if labels.inferred_type == "string" else ():
+        if (first := seen.setdefault(unicodedata.normalize("NFKC", label).strip(), label)) != label:
+            say(
+                f"{dim}: {first!a} and {label!a} look alike, but are two groups. To make them one, "
+                "use .str.strip().str.normalize('NFKC')."
+            )
+            return
 
 
 def counts_from(first: int, labels: Array) -> bool:
@@ -142,6 +154,7 @@ def distinct(dim: str, values: Any) -> Labels:
         if hasattr(listed, "to_list"):
             return Labels.of(dim, listed.to_list())
     found = index.unique()
+    _report_lookalikes(dim, found)
     try:
         return Labels.of(dim, found.sort_values())
     except TypeError:  # labels of several types

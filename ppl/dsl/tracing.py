@@ -226,6 +226,13 @@ def _record(draft: Draft, function: Callable[..., Any], args: Any, options: Any)
             if isinstance(error.__cause__, ModelError):
                 raise error.__cause__.with_traceback(error.__traceback__) from None
             raise
+        except AttributeError as error:  # as from inside a function of SciPy's
+            if not isinstance(error.obj, Expr):
+                raise
+            raise ModelError(
+                f"`{error.obj}` depends on an unknown, and has no .{error.name}. Use the functions "
+                "listed in docs/models.md, or wrap the one that needs it in ppl.blackbox."
+            ) from error
         finally:
             _draft.reset(drafting)
             label_watcher.reset(watching)

@@ -21,6 +21,7 @@ from ppl.run.job import as_seed
 from ppl.statements import kind_of
 from ppl.trace.building import DRAWS, data_groups, dataset, tree
 from ppl.trace.fitted_data import without
+from ppl.trace.pairing import paired, unpaired
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -165,7 +166,7 @@ def _run(outputs: Outputs, fit: Fit, nodes: list[Expr], *settings: Any) -> list[
 
 def _with_groups(trace: Any, model: Model, fit: Fit, new: dict[str, xr.Dataset]) -> xr.DataTree:
     """The trace with more groups. Those that ArviZ pairs always concern the same data."""
-    kept = {name: node.to_dataset() for name, node in trace.children.items()}
+    kept = unpaired({name: node.to_dataset() for name, node in trace.children.items()})
     kept["posterior"], data = fit.posterior, data_groups(without(model, fit.unused(model)))
     same = all(
         key in kept.get(name, ()) and kept[name][key].equals(values)
@@ -180,4 +181,4 @@ def _with_groups(trace: Any, model: Model, fit: Fit, new: dict[str, xr.Dataset])
         if "constant_data" in data:
             kept["predictions_constant_data"] = data["constant_data"]
     kept |= {name: group.assign_coords(fit.coords) for name, group in new.items()}
-    return tree(kept, trace.attrs)
+    return tree(paired(kept), trace.attrs)

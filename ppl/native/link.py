@@ -1,8 +1,10 @@
 """From LLVM text to machine code in this process."""
 
+import ctypes
 import functools
 import itertools
 import os
+import sys
 import threading
 from typing import Any
 
@@ -69,6 +71,11 @@ def link(text: str) -> Any:
     """A library whose `["kernel"]` is the function's address, valid while the library is held."""
     with _lock:
         machine, jit, _ = _host()
-        image = machine.emit_object(prepared(text, machine))
-        builder = _llvm().JITLibraryBuilder().add_object_img(image).add_current_process()
+        module = prepared(text, machine)
+        builder = _llvm().JITLibraryBuilder().add_current_process()
+        if sys.platform == "win32":  # a search of the process can find an older C library first
+            for name in (function.name for function in module.functions):
+                if found := getattr(ctypes.cdll.ucrtbase, name, None):
+                    builder.import_symbol(name, ctypes.cast(found, ctypes.c_void_p).value)
+        builder.add_object_img(machine.emit_object(module))
         return builder.export_symbol("kernel").link(jit, f"kernel{next(_names)}")

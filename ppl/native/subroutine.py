@@ -9,7 +9,7 @@ from ppl.native.memory import FUNCTION, POOL, Memory
 from ppl.native.scope import Scope
 
 _FUNCTION = """
-define void @kernel({parameters}) nounwind "min-legal-vector-width"="512" {{
+define void @kernel({parameters}) nounwind alignstack(64) "min-legal-vector-width"="512" {{
 {lines}
 ret void
 }}

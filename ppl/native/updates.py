@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.caching import jit
 from ppl.graph import Array
-from ppl.native.bridge import from_handle
+from ppl.native.jitted.bridge import from_handle
 from ppl.native.jitted.calls import call, entry_point, pointer
 from ppl.native.memory import address_of
 

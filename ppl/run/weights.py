@@ -1,7 +1,5 @@
 """Weighted draws: resampling them, and judging how far they can be trusted."""
 
-import warnings
-
 import numpy as np
 
 from ppl.graph import Array, softmax
@@ -62,8 +60,7 @@ def _smoothed(log_weights: Array) -> tuple[Array, float]:
         return log_weights, np.inf
     if np.ptp(np.sort(log_weights[finite])[-FEWEST // 5 :]) < 1e-6:  # bounded, so with no tail
         return log_weights, 0.0
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", RuntimeWarning)
+    with np.errstate(all="ignore"):
         smoothed, k = array_stats.psislw(-log_weights[finite])  # it takes minus the log weights
     if not (np.isfinite(k) and np.isfinite(smoothed).all()):
         return log_weights, np.inf

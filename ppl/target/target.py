@@ -264,7 +264,7 @@ class Target:
         Each thread that asks gets its own, and a handle serves one thread at a time.
         """
         if get_ident() not in self._tables:
-            from ppl.native.bridge import Table
+            from ppl.native.jitted.bridge import Table
 
             slots = len(METHODS) + len(self._extra)
             table = Table(self.dim, slots, weakref.WeakMethod(self._slot_frame))
@@ -276,7 +276,7 @@ class Target:
 
     @property
     def _numba_type_(self) -> Any:
-        from ppl.native.bridge import target_type
+        from ppl.native.jitted.bridge import target_type
 
         return target_type
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from ppl.dsl import Model
 from ppl.dsl.tracing import Replay, trace
+from ppl.process import loaded
 
 type Arguments = dict[str, Table]  # by path: `x`, or `data.x` inside a dict or a dataclass
 
@@ -115,7 +116,7 @@ def called(model: Model, arguments: Arguments, replay: Replay | None = None) -> 
 
 
 def is_sparse(value: Any) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+    return bool((sparse := loaded("scipy.sparse")) and sparse.issparse(value))
 
 
 def _is_array(value: Any) -> bool:

@@ -41,10 +41,14 @@ def count():
         (lambda: mean(pl.Series(["1.5", None, "NA"])), "y[2] is 'NA'"),
         (lambda: mean(pl.Series(["NA", "1.5"])), "null_values='NA'"),
         (lambda: mean(pd.Series(["1.5", "2"])), "pd.to_numeric"),
-        (within(lambda: ppl.index("g", [1, "1"])), "1 and '1', which differ only in type"),
-        (within(lambda: ppl.dim("g", pd.Categorical([1, "1"]))), "differ only in type"),
+        (within(lambda: ppl.index("g", [1, "1"])), "1 and '1', which are the same as text"),
+        (within(lambda: ppl.dim("g", pd.Categorical([1, "1"]))), "the same as text"),
         (within(lambda: np.zeros(3).__setitem__([0, 2], pair())), "np.concatenate([[0], v])"),
         (within(lambda: scipy.linalg.expm(np.diag(pair()))), "expm"),
+        (within(lambda: scipy.linalg.toeplitz(pair())), "ppl.blackbox"),
+        (within(lambda: ppl.observe("y", ppl.OrderedLogistic(0, [0, 1]), [1, 3])), "subtract 1"),
+        (within(lambda: ppl.observe("y", ppl.Bernoulli(0.5), [2, np.nan, 1])), "subtract 1"),
+        (within(lambda: ppl.observe("y", ppl.Categorical([0.5, 0.5]), [0, 2])), "1. Correct"),
         (within(lambda: count() & 1), "are logical"),
         (within(lambda: np.array([1, 2]) | count()), "are logical"),
     ],
@@ -69,3 +73,11 @@ def test_the_advice_for_filling_an_array_works():
     model = filled()
     point = {model.unknowns["v"].value: [5.0, 7.0]}
     assert ppl.graph.evaluate([model.variables["W"].value], point)[0].tolist() == [[5, 0], [0, 7]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "said"), [(["Oak", "Oak "], 1), (["\xe9", "e\u0301"], 1), (["AA", "Aa"], 0)]
+)
+def test_labels_that_only_look_alike_are_pointed_out(labels, said, caplog):
+    within(lambda: ppl.index("g", labels))()
+    assert caplog.text.count("look alike") == said

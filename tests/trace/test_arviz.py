@@ -85,3 +85,50 @@ def test_counts_with_a_gap_are_checked_as_counts():
     (panel,) = az.plot_ppc_dist(trace, kind="ecdf").viz["figure"].item().axes
     assert np.isfinite(panel.lines[-1].get_xydata()).all()
     plt.close("all")
+
+
+def test_a_missing_outcome_is_left_out_of_what_arviz_pairs():
+    trace, model = finished("nuts"), normal(SEEN)
+    without = trace.copy()
+    without["observed_data"] = ppl.sample_prior(model, 1)["observed_data"]
+    without["posterior_predictive"] = xr.Dataset(
+        {"y": trace["all_posterior_predictive"]["y"][..., ~np.isnan(Y)]}
+    ).assign_coords(y_dim_0=np.arange(len(SEEN)))
+    without["log_likelihood"] = ppl.log_likelihood(model, trace, check=False)["log_likelihood"]
+    np.testing.assert_allclose(az.loo_pit(trace)["y"], az.loo_pit(without)["y"])
+    assert az.loo_score(trace) == pytest.approx(az.loo_score(without))
+    assert az.loo_r2(trace, "y") == pytest.approx(az.loo_r2(without, "y"))
+    again = ppl.predict(normal(Y), trace, seed=1)
+    assert again.children.keys() == trace.children.keys()
+    assert all(again[name].equals(group) for name, group in trace.children.items())
+
+
+def test_missing_entries_of_tables_and_of_shared_axes_are_paired():
+    @ppl.model
+    def table(a, b, c):
+        mu = ppl.prior("mu", ppl.Normal(0, 1))
+        ppl.observe("a", ppl.Normal(mu + np.array([10, 20, 30]), 0.01), a, dims="row")
+        ppl.observe("b", ppl.MvNormal(mu * np.ones(2), cov=np.eye(2)), b, dims=["row", "part"])
+        ppl.observe("c", ppl.Normal(mu, 1), c)
+
+    gaps = np.array([[0, 1], [np.nan, np.nan], [2, 3]])
+    model = table([10, 20, np.nan], gaps, [[1, np.nan], [2, 3]])
+    trace = ppl.log_likelihood(model, ppl.predict(model, ppl.sample(model, seed=1), seed=1))
+    found = {name: x.values.tolist() for name, x in trace["observed_data"].items()}
+    assert found == {"a": [10, 20], "b": [[0, 1], [2, 3]], "c": [1, 2, 3]}
+    np.testing.assert_allclose(trace["posterior_predictive"]["a"][0, 0], [10, 20], atol=0.1)
+    assert az.loo_pit(trace, ["a", "c"])["c"].shape == (3,)
+
+
+def test_residual_r2_with_a_missing_outcome():
+    @ppl.model
+    def line(x, y):
+        mu = ppl.deterministic("mu", ppl.prior("b", ppl.Normal(0, 1)) * x, dims="row")
+        ppl.observe("y", ppl.Normal(mu, 1), y, dims="row")
+
+    model = line(np.nan_to_num(Y).round(), Y)
+    trace = ppl.log_likelihood(model, ppl.sample(model, seed=1))
+    mu = trace["posterior"]["mu"].values[..., ~np.isnan(Y)]
+    expected = np.mean(mu.var(-1) / (mu.var(-1) + (SEEN - mu).var(-1)))
+    found = az.residual_r2(trace.sel(row=trace["observed_data"]["row"]), "mu", round_to="none")
+    assert found.mean == pytest.approx(expected)

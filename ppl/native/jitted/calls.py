@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, is_jitted
 
-from ppl.native.bridge import target_type
+from ppl.native.jitted.bridge import target_type
 from ppl.native.jitted.dispatch import Interactive
 
 VECTOR = types.float64[::1]
