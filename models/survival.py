@@ -21,11 +21,16 @@ def survival(treated, time, event):
     effect = ppl.prior("effect", ppl.Normal(0, 1))
     ppl.deterministic("hazard_ratio", np.exp(-shape * effect))
     lifetime = ppl.Weibull(shape, scale=baseline * np.exp(effect * treated))
-    ppl.observe("time", ppl.Censored(lifetime, upper=np.where(event, np.inf, time)), time)
+    ppl.observe("time", lifetime, ppl.Between(time, np.where(event, time, np.inf)))
 
 
 def main():
-    print(az.summary(ppl.sample(survival(*simulate(np.random.default_rng(1))), seed=1)))
+    model = survival(*simulate(np.random.default_rng(1)))
+    trace = ppl.sample(model, seed=1)
+    print(az.summary(trace))
+    # Predicted lifetimes are not censored, so compare them with the data's Kaplan-Meier curve.
+    check = ppl.predict(model, trace, seed=1)
+    az.plot_ppc_censored(check, num_samples=20, extrapolation_factor=None)
 
 
 if __name__ == "__main__":

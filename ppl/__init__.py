@@ -35,9 +35,11 @@ from ppl.run.registry import hookimpl, samplers, steps, use
 from ppl.run.sample import sample
 from ppl.run.steps import Block, Update, as_sampler, sweep
 from ppl.run.weights import resample
+from ppl.statements import Between
 
 __all__ = [
     "Basin",
+    "Between",
     "Block",
     "Chain",
     "ConvergenceWarning",

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +59,17 @@ class Unknown(Term):
 
 
 @dataclass(frozen=True, eq=False)
+class Between:
+    """Censored data for `ppl.observe`: each value lies from `lower` to `upper`, inclusive.
+
+    Equal ends are an exact value, and an end may be infinite. NaN at both marks a missing entry.
+    """
+
+    lower: Any
+    upper: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Observed(Term):
     """An outcome. `log_density` has the shape of its batch, or is flat if some of it is missing.
 
@@ -70,6 +82,8 @@ class Observed(Term):
     dims: tuple[str, ...]
     gaps: Expr
     to_predict: bool = False
+    ends: Between | None = field(default=None, kw_only=True)  # if censored; `data` then stands in
+    weights: Array | None = field(default=None, kw_only=True)  # `log_density` already has them
     prior: bool | None = field(default=False, kw_only=True)
 
     @property

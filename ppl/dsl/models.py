@@ -186,7 +186,12 @@ class Model:
         for name, d in self.deterministics.items():
             add(name, d.shape, "deterministic", d.value)
         for name, o in self.observed.items():
-            law = f"{o.dist}, {o.missing} missing" if o.missing else o.dist
+            notes = {
+                f"{o.missing} missing": o.missing,
+                "censored": o.ends,
+                "weighted": o.weights is not None,
+            }
+            law = ", ".join([str(o.dist), *filter(notes.get, notes)])
             add(name, o.shape, "to predict" if o.to_predict else "likelihood", law)
         for name, f in self.factors.items():
             add(name, f.log_density.shape, "factor", f.log_density)

@@ -9,6 +9,7 @@ import numpy as np
 from ppl.distributions import Distribution
 from ppl.distributions.conditioning import Completion, marginal_logp
 from ppl.dsl.labels import Labels, distinct
+from ppl.dsl.outcomes import censored_density, checked_ends, checked_weights, stand_ins
 from ppl.dsl.tracing import Draft, current
 from ppl.errors import ModelError, TooFewEntries
 from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, scatter, variable
@@ -17,7 +18,7 @@ from ppl.graph.data import element, subscript
 from ppl.graph.expr import holds_expr, named
 from ppl.graph.loops.body import in_body
 from ppl.graph.traversal import substitute
-from ppl.statements import Deterministic, Observed, Term, Unknown
+from ppl.statements import Between, Deterministic, Observed, Term, Unknown
 
 type Dims = str | Sequence[str] | None
 
@@ -104,7 +105,12 @@ def _log_density(name: str, dist: Distribution, value: Expr) -> Expr:
 
 
 def observe(
-    name: str, dist: Distribution | Callable[[Expr], Distribution], data: Any, *, dims: Dims = None
+    name: str,
+    dist: Distribution | Callable[[Expr], Distribution],
+    data: Any,
+    *,
+    dims: Dims = None,
+    weights: Any = None,
 ) -> Any:
     """State that `data` came from this distribution, and return the data.
 
@@ -112,33 +118,43 @@ def observe(
     of the likelihood, unless the model uses the returned value: then they become the unknown
     `<name>_missing`. For a series that depends on its own past, `dist` is a function from the
     whole series to its distribution, in which each row uses only earlier rows.
+
+    Censored data is a `ppl.Between`. `weights` multiply each observation's log likelihood.
     """
     if isinstance(data, Distribution):
         raise ModelError(f"The distribution comes first: ppl.observe({name!r}, {data}, data).")
     series = None
     if callable(dist) and not isinstance(dist, Distribution | type):
+        if isinstance(data, Between):
+            raise ModelError(f"{name} depends on its own past, so it cannot be censored.")
         shape = current("observe").shape_of(dims) if data is None else np.shape(data)
         if not shape:
             raise ModelError(f"{name} is a series, so it needs rows: give data, with NaN for gaps.")
         dist = dist(series := variable(("series", name), shape))
     draft = _begin("observe", name, dist)
     assert isinstance(dist, Distribution)
-    if holds_expr(data) and as_expr(data).value is None:
-        raise ModelError(
-            f"The data of {name} depends on an unknown. Move the unknown into the distribution, or "
-            "use ppl.factor(name, dist.logp(value)) and add any Jacobian yourself."
+    given = data
+    if (
+        isinstance(data, Between)
+        and data.lower is None
+        and not np.isfinite(as_array(data.upper)).any()
+    ):
+        data = None  # the ends were made from an outcome to predict
+    ends = None
+    if isinstance(data, Between):
+        ends = checked_ends(
+            name, dist, *(_numbers(name, x, dims) for x in (data.lower, data.upper))
         )
-    if data is None:
+        values = stand_ins(ends, dist.support.discrete)
+    elif data is None:
         values = np.full(draft.shape_of(dims, dist.shape), np.nan)
     else:
-        order = () if dims is None or isinstance(dims, str) else tuple(dims)
-        transposed = order and set(getattr(data, "dims", ())) == set(order)
-        values = as_array(data.transpose(*order) if transposed else data, name)
-    if draft.replay.simulate:
-        values = np.full(values.shape, np.nan)
+        values = _numbers(name, data, dims)
+    if draft.replay.simulate or np.isnan(values).all():
+        values, ends, weights = np.full(values.shape, np.nan), None, None
     _require_fit(name, dist, values.shape, "has data of")
     draft.depend(name, [*dist.parameters.values()])
-    dist.check(name, values)
+    dist.check(name, np.where(ends.lower == ends.upper, values, np.nan) if ends else values)
     values.flags.writeable = False
 
     event_axes = tuple(range(-dist.event_ndim, 0))
@@ -159,7 +175,10 @@ def observe(
     if series is not None:
         dist = dist.map(lambda parameter: substitute([parameter], {series: as_expr(result)})[0])
         draft.add([*dist.parameters.values()])
-    if not absent.any():
+    if ends:
+        density = censored_density(dist, ends)
+        _offer_gaps(draft, holes, dist, absent)
+    elif not absent.any():
         density = _log_density(name, dist, const(values))
     elif partial.any():
         density = _partly_missing(draft, dist, values, holes, result)
@@ -168,10 +187,28 @@ def observe(
         filled[absent] = 0 if absent.all() else values[~absent][0]
         density = pick(_log_density(name, dist, const(filled)), np.flatnonzero(~absent))
         _offer_gaps(draft, holes, dist, absent)
+    if weights is not None:
+        present = ~gaps.all(event_axes)
+        weights = checked_weights(name, _numbers(f"{name}'s weights", weights, dims), present)
+        density = ops.times(weights[present].reshape(density.shape), density)
     draft.add([density])
     axes = draft.dims_for(name, values.shape, dims)
-    draft.statements[name] = Observed(name, density, dist, values, axes, holes, data is None)
-    return result
+    draft.statements[name] = Observed(
+        name, density, dist, values, axes, holes, data is None, ends=ends, weights=weights
+    )
+    return given if isinstance(given, Between) else result
+
+
+def _numbers(name: str, data: Any, dims: Dims) -> Array:
+    """Data as an array, with its axes in the order of `dims` if it names them."""
+    if holds_expr(data) and as_expr(data).value is None:
+        raise ModelError(
+            f"The data of {name} depends on an unknown. Move the unknown into the distribution, or "
+            "use ppl.factor(name, dist.logp(value)) and add any Jacobian yourself."
+        )
+    order = () if dims is None or isinstance(dims, str) else tuple(dims)
+    transposed = order and set(getattr(data, "dims", ())) == set(order)
+    return as_array(data.transpose(*order) if transposed else data, name)
 
 
 class _Anywhere(Distribution):

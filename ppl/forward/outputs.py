@@ -71,7 +71,8 @@ class Outputs:
         item, shown = self.model.observed[name], self.reading.shown.observed[name]
         if name in self.reading.conditional:
             return self._held_out(item, shown), ~np.isnan(shown.data)
-        if len(shown.shape) == shown.dist.event_ndim == 1 and self.reading.shown is self.model:
+        one_vector = len(shown.shape) == shown.dist.event_ndim == 1 and item.weights is None
+        if one_vector and self.reading.shown is self.model:
             known = ~np.isnan(item.data)
             if (law := item.dist if known.all() else item.dist.marginal(known)) is not None:
                 each = law.leave_one_out(as_expr(item.data[known]))
@@ -93,7 +94,8 @@ class Outputs:
         data, present = self._fitted_rows(item), ~np.isnan(shown.data)
         known = ~np.isnan(data).any(tuple(range(data.ndim - 1)))
         law: Any = item.dist.given(as_expr(np.nan_to_num(data)), known)
-        if (known != ~np.isnan(data)).any() or not hasattr(law, "covariance"):
+        alike = (known == ~np.isnan(data)).all() and item.weights is None
+        if not alike or not hasattr(law, "covariance"):
             raise ModelError(
                 f"ppl cannot score new rows of {item.name} given the fitted ones. Give the history "
                 "followed by the new rows, with their outcomes."

@@ -7,6 +7,7 @@ import importlib.util
 import json
 import re
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
@@ -71,6 +72,9 @@ def data_groups(model: Model) -> dict[str, xr.Dataset]:
             o.dims[0] for o in model.observed.values() if o.dims and o.shape[:1] == values.shape[:1]
         }
         constant[name] = [*rows, *dims[1:]] if len(rows) == 1 else dims, values.copy()
+    for item in model.observed.values():
+        if item.ends:  # the status that ArviZ's Kaplan-Meier curves read: whether the event came
+            constant[item.name] = [*item.dims], np.isfinite(item.ends.upper).astype(np.int64)
     groups: dict[str, Variables] = {"observed_data": observed, "constant_data": constant}
     return {name: dataset(model, variables) for name, variables in groups.items() if variables}
 
@@ -128,6 +132,11 @@ def tree(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataT
 
     from ppl.trace.netcdf import AnyNames
 
+    # ArviZ divides 0 by 0 for each constant entry, as of a correlation matrix. Its NaN says enough.
+    constant = "invalid value encountered in (scalar )?divide"
+    warnings.filterwarnings(
+        "ignore", constant, RuntimeWarning, r"arviz_stats\.base\.diagnostics", append=True
+    )
     names = (str(name) for group in groups.values() for name in group.variables)
     usual = all(map(_NETCDF_NAME.fullmatch, names)) or not importlib.util.find_spec("netCDF4")
     kind = xr.DataTree if usual else AnyNames

@@ -1,5 +1,8 @@
 """Distributions of vectors and matrices, with and without batch axes."""
 
+import warnings
+
+import arviz as az
 import numpy as np
 import pytest
 import test_distributions
@@ -7,6 +10,7 @@ import test_structured
 from helpers import native_draws
 from scipy import integrate, special, stats
 
+import ppl
 import ppl.distributions as d
 from ppl.errors import ModelError
 from ppl.graph import evaluate, gradient, softmax, variable
@@ -298,3 +302,12 @@ def test_draws_and_means_of_a_batch(make, logp, statistic, law):
         values = np.sort(statistic(x[:, 1]))
         observed = np.searchsorted(values, values, side="right") / count
         assert abs(observed - law(PAIR[1]).cdf(values)).max() < 2.5 / count**0.5
+
+
+def test_a_summary_of_a_correlation_matrix_gives_no_warnings():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.resetwarnings()
+        trace = ppl.sample_prior(ppl.model(lambda: ppl.prior("r", d.LKJCorr(3, 2)))(), seed=0)
+        summary = az.summary(trace, group="prior")
+    assert summary["sd"].iloc[0] == 0
+    assert not [each for each in caught if each.category is RuntimeWarning]
