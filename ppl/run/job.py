@@ -39,6 +39,7 @@ class Job:
     save_warmup: bool
     var_names: Sequence[str]
     survey: Survey | None = None
+    automatic: Sequence[str] = ()  # which of "tune" and "thin" warm-up has yet to choose
     widening: int = 1  # of the sums over counts with no upper bound
 
     def __post_init__(self) -> None:
@@ -116,8 +117,8 @@ class Job:
 
     @property
     def length(self) -> int:
-        """How many draws a chain makes, kept or not."""
-        return self.tune + self.draws * self.thin
+        """How many draws a chain makes, kept or not. It stops after warm-up for a choice."""
+        return self.tune + (0 if self.automatic else self.draws * self.thin)
 
     def malformed(self, what: str) -> SamplingError:
         """The error for a sampler that breaks the contract."""

@@ -28,6 +28,7 @@ class Progress:
             from tqdm import tqdm
 
             self.bar = tqdm(desc=self.name, total=self.total, initial=done, unit=" draws")
+        self.bar.total = self.total
         self.bar.update(done - self.bar.n)
 
     def close(self, done: int) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.run.job import Job
+from ppl.run.pilot import Pilot
 from ppl.trace.snapshots import Snapshot
 
 
@@ -23,6 +24,23 @@ class Result:
     attrs: dict[str, Any] = field(default_factory=dict)
     groups: dict[str, Any] = field(default_factory=dict)
     nan_count: int = 0
+    pilots: Sequence[Pilot] = ()  # if the chains stopped after warm-up
+    chosen: dict[str, int] = field(default_factory=dict)  # the settings that warm-up chose
+
+
+def joined(results: Sequence[Result], axis: int = 0) -> Result:
+    """The results of other chains, side by side; or with `axis=1`, of the same ones in turn."""
+    warmups = [result.warmup for result in results if result.warmup]
+    names = [name for name in results[0].stats if all(name in x.stats for x in results)]
+    return Result(
+        values=np.concatenate([result.values for result in results], axis),
+        stats={name: np.concatenate([x.stats[name] for x in results], axis) for name in names},
+        warmup=joined(warmups) if warmups else None,
+        snapshots=[snapshot for result in results for snapshot in result.snapshots],
+        attrs={key: value for result in results for key, value in result.attrs.items()},
+        nan_count=sum(result.nan_count for result in results),
+        pilots=[pilot for result in results for pilot in result.pilots],
+    )
 
 
 @dataclass

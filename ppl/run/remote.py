@@ -9,11 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ppl.errors import ModelError
 from ppl.run.job import Job
-from ppl.run.records import Result
+from ppl.run.records import Result, joined
 from ppl.run.registry import registry
 from ppl.run.threads import Chains
 from ppl.trace.snapshots import Snapshot
@@ -37,7 +35,7 @@ def run_on(
             for future in done:
                 future.result()
             if not waiting:
-                return _joined([future.result() for future in futures])
+                return joined([future.result() for future in futures])
             watch(len(done) * job.length)
     finally:
         for future in futures:
@@ -87,16 +85,4 @@ def _chain(payload: bytes, index: int, resume: Sequence[Snapshot]) -> Result:
     registry().entries["step"].update(steps)
     chains = Chains(job, [index], resume)
     chains.run(1, lambda done: None)
-    return chains.result()
-
-
-def _joined(results: list[Result]) -> Result:
-    warmups = [result.warmup for result in results if result.warmup]
-    return Result(
-        values=np.concatenate([result.values for result in results]),
-        stats={key: np.concatenate([r.stats[key] for r in results]) for key in results[0].stats},
-        warmup=_joined(warmups) if warmups else None,
-        snapshots=[snapshot for result in results for snapshot in result.snapshots],
-        attrs={key: value for result in results for key, value in result.attrs.items()},
-        nan_count=sum(result.nan_count for result in results),
-    )
+    return chains.finished()

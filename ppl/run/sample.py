@@ -15,7 +15,6 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.dsl.models import require_model
 from ppl.errors import ConvergenceWarning, ModelError, listed, require_count, say
-from ppl.run import remote
 from ppl.run.groups import groups_of
 from ppl.run.independent import run_independent
 from ppl.run.job import Job, as_seed
@@ -23,7 +22,8 @@ from ppl.run.machine import as_cores
 from ppl.run.progress import Progress
 from ppl.run.records import Result
 from ppl.run.registry import registry
-from ppl.run.threads import Chains
+from ppl.run.stages import Stages, left_open
+from ppl.target import stepwise
 from ppl.trace import building, convergence
 from ppl.trace.fitted_data import record
 from ppl.trace.resuming import Earlier
@@ -57,7 +57,8 @@ def sample(
     """Draw from a model's posterior, and return a trace for ArviZ.
 
     By default: 4 `chains` of 1,000 `draws`, each after the sampler's own number of `tune` draws,
-    on all `cores`. `sampler` is a registered name or a sampler function, and takes the `options`.
+    on all `cores`. Chains that mix slowly get a longer `tune` and a `thin`, unless those are given.
+    `sampler` is a registered name or a sampler function, and takes the `options`.
     `thin=k` keeps every k-th draw, and `var_names` only some variables. `init` gives natural values
     for some or all unknowns, as one dict or one for each chain. One `seed` fixes the run.
 
@@ -104,28 +105,25 @@ def sample(
             groups = earlier.extended(groups)
             totals = {key: value + earlier.trace.attrs[key] for key, value in totals.items()}
         posterior = groups["posterior"]
-        reached: dict[str, Any] = {"finished": posterior.sizes["draw"]}
+        reached: dict[str, Any] = {"finished": posterior.sizes["draw"], **result.chosen}
         if job.sampler.markov:
             reached["log_densities"] = log_densities(model, posterior)
-        about = building.attributes(model, **settings, **reached)
+        about = building.attributes(model, **(settings | reached))
         return building.tree(
             groups, plan | result.attrs | {"sampler": job.sampler.name} | totals | about
         )
 
-    def save(chains: Chains) -> None:
+    def save(so_far: Callable[[], Result]) -> None:
         if saver:
-            saver.update(lambda: build(chains.result()))
+            saver.update(lambda: build(so_far()))
 
     snapshots = earlier.snapshots() if earlier else []
     bar = Progress(job.sampler.name, job.chains * job.length, progress)
     problems = job.survey.problems if job.survey else ()
     if not job.sampler.markov:
         result, problems = run_independent(job, cores, bar)
-    elif executor is not None:
-        result = remote.run_on(executor, job, snapshots, bar.update)
-        bar.close(bar.total)
     else:
-        result = _run_chains(Chains(job, range(job.chains), snapshots), cores, bar, save)
+        result = Stages(cores, executor, bar, save).run(job, snapshots)
     tree = build(result)
     if saver:
         saver.update(lambda: tree, force=True)
@@ -153,7 +151,7 @@ def _checked(model: Model, tree: xr.DataTree, known: Sequence[str] = ()) -> xr.D
 
 def _automatic(model: Model) -> str:
     target = model.compile(centring=True)
-    if target.discrete.any():
+    if target.discrete.any() or stepwise(model):
         return "gibbs"
     return "nuts" if target.differentiable else "mh"
 
@@ -184,23 +182,8 @@ def _settle(
             raise ModelError(f"{entry.name!r} has no chain to extend. Run it with more draws.")
         job = replace(job, **earlier.onward(tune))
         settings["draws"] += earlier.count
+    else:
+        job = replace(job, automatic=left_open(job, given))
+        settings["automatic"] = job.automatic
     about = {"fingerprint": model.fingerprint, "provenance": record(model, job.var_names)}
     return job, settings | {"sampler": entry.name} | about
-
-
-def _run_chains(
-    chains: Chains, cores: int, bar: Progress, save: Callable[[Chains], None]
-) -> Result:
-    def watch(done: int) -> None:
-        bar.update(done)
-        save(chains)
-
-    try:
-        watch(0)
-        chains.run(cores, watch)
-    except KeyboardInterrupt:
-        kept, wanted = chains.reached[0], chains.job.draws
-        say(f"Interrupted with {kept} of {wanted} draws a chain. resume= goes on.")
-    finally:
-        bar.close(chains.done)
-    return chains.result()

@@ -19,8 +19,14 @@ from ppl.trace.snapshots import Snapshot
 class Chains:
     """Some of a job's chains. Each takes a snapshot at the same marks, set by whichever leads."""
 
-    def __init__(self, job: Job, indices: Sequence[int], resume: Sequence[Snapshot] = ()) -> None:
-        self.job, self.shared = job, Shared()
+    def __init__(
+        self,
+        job: Job,
+        indices: Sequence[int],
+        resume: Sequence[Snapshot] = (),
+        shared: Shared | None = None,
+    ) -> None:
+        self.job, self.shared = job, shared or Shared()
         self.values = np.empty((len(indices), job.draws, job.width))
         self.warmup = np.empty((len(indices), job.tune * job.save_warmup, job.width))
         self.walkers = []
@@ -57,6 +63,13 @@ class Chains:
             self.stop.set()
         if self.errors:
             raise self.errors[0]
+
+    def go_on(self, job: Job) -> None:
+        """Ready chains that stopped after warm-up to run on, with the thinning now chosen."""
+        self.job, self.waiting = job, list(self.walkers)
+        for walker in self.walkers:
+            walker.job = job
+        self.stop.clear()
 
     def _work(self, index: int, parts: int) -> None:
         try:
@@ -100,6 +113,14 @@ class Chains:
                     found = self.marks.pop(goal)
                     snapshots = [found[each.index] for each in self.walkers]
                     self.reached = (goal - job.tune) // job.thin, snapshots
+
+    def finished(self) -> Result:
+        """The result once `run` has returned, with the pilots if it stopped after warm-up."""
+        result = self.result()
+        if self.job.automatic:
+            result.pilots = [walker.pilot for walker in self.walkers]
+            result.snapshots = [walker.snapshot() for walker in self.walkers]
+        return result
 
     def result(self) -> Result:
         count, snapshots = self.reached

@@ -9,6 +9,7 @@ from ppl.graph import Array
 from ppl.graph.blackbox import raise_pending
 from ppl.run.contract import Chain, Shared
 from ppl.run.job import Job
+from ppl.run.pilot import Pilot
 from ppl.run.placing import start_of, widths_of, with_jumps
 from ppl.run.records import Record, checked
 from ppl.target.summing import require_wide_enough
@@ -37,6 +38,7 @@ class Walker:
         self.room = 1  # about as many draws as take one turn
         self.warmup_nans = 0
         self.chain: Chain | None = None
+        self.pilot = Pilot()
 
     def _begin(self) -> Chain:
         job, target, rng = self.job, self.target, self.job.rng(self.index)
@@ -133,6 +135,10 @@ class Walker:
         rows = slice((before - job.tune) // job.thin, (after - job.tune) // job.thin)
         if before < job.tune:
             self.warmup_nans = self.target.nan_count
+            if job.automatic and after > job.tune // 2:
+                late = slice(max(job.tune // 2 - before, 0), None)
+                steps = stats.get("n_steps", np.ones(len(points)))[late].sum()
+                self.pilot.add(job, self.index, self.target, points[late], steps)
             if job.save_warmup:
                 self.warmup.write(self.target, slice(before, after), points, stats)
         elif rows.stop > rows.start:

@@ -87,11 +87,16 @@ class Earlier:
         for name, value in claimed.items():
             if value is not None and described(value) != saved[name]:
                 raise ModelError(f"The run to resume has {name}={saved[name]!r}, not {value!r}.")
-        return {name: saved[name] for name in (*FIXED, "seed")} | {
-            "options": self._options(given["options"]),
-            "draws": given["draws"] or self.left or None,
-            "save_warmup": given["save_warmup"] or saved["save_warmup"],
-        }
+        again = dict.fromkeys(() if self.count else saved.get("automatic", ()))  # to choose again
+        return (
+            {name: saved[name] for name in (*FIXED, "seed")}
+            | again
+            | {
+                "options": self._options(given["options"]),
+                "draws": given["draws"] or self.left or None,
+                "save_warmup": given["save_warmup"] or saved["save_warmup"],
+            }
+        )
 
     def _options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         saved = self.settings["options"]

@@ -63,7 +63,7 @@ def gibbs(
 
 
 def _needs(model: ppl.Model, options: Mapping[str, Any]) -> list[str]:
-    return ["natural"] if options.get("steps") else ["natural", "jumps"]
+    return ["natural"] if options.get("steps") else ["natural", "jumps", "stages"]
 
 
 @ppl.hookimpl

@@ -24,7 +24,7 @@ def mh(
 
 
 def _needs(model: ppl.Model, options: Mapping[str, Any]) -> list[str]:
-    return ["centring", "jumps"] if options.get("proposal") is None else ["natural"]
+    return ["centring", "jumps", "stages"] if options.get("proposal") is None else ["natural"]
 
 
 def _tune(model: ppl.Model, options: Mapping[str, Any]) -> int:

@@ -143,7 +143,7 @@ def register_samplers(register: Any) -> None:
         "nuts",
         nuts,
         tune=400,
-        needs=("gradient", "continuous", "centring", "jumps"),
+        needs=("gradient", "continuous", "centring", "jumps", "stages"),
         passes=_passes,
     )
 

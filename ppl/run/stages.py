@@ -1,0 +1,157 @@
+"""Run a job's chains, and choose the length of warm-up and the thinning where those are left open.
+
+Warm-up starts over, twice as long, until its second half shows how fast the chains mix. The
+thinning follows from that, and is fixed before the first kept draw. Every choice depends only on
+draws and counted work, so it is the same on any threads or executor.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import say
+from ppl.run import remote
+from ppl.run.job import Job
+from ppl.run.pilot import Mixing, Pilot, mixing
+from ppl.run.progress import Progress
+from ppl.run.records import Result, joined
+from ppl.run.threads import Chains
+from ppl.trace.snapshots import Snapshot
+
+DRAWS = 1000  # a chain, that should pass the check, however many this run keeps
+MOST_WARM_UPS, MOST_THIN = 4, 64  # so a default NUTS chain makes at most 70,000 transitions
+LEAST_STRETCH = 4  # any run may grow to this many times its plain length
+WORK = 2e11  # and a cheap one to this many operations, about 20 s of one core
+STEP_OVERHEAD = 1000  # operations that a sampler spends around each evaluation
+WARM_UP_SHARE = 1 / 3  # of that allowance, so that most is left for the draws
+ENOUGH_TIME = 2.5  # the autocorrelation time to thin to, which is about half of what passes
+SPARE_SHARE = 0.1  # of WORK, to thin on to a time of 1, as a pilot misses the rarest excursions
+SHORTEST_WARM_UP = 200  # from which a thinning can be judged
+LONG = 3  # a run that grows by this factor says so
+
+
+def left_open(job: Job, given: Mapping[str, Any]) -> list[str]:
+    """The settings that warm-up will choose."""
+    able = "stages" in job.needs and job.tune >= SHORTEST_WARM_UP
+    return [name for name in ("tune", "thin") if able and given[name] is None]
+
+
+@dataclass
+class Stages:
+    """`save` is called now and then, with a function that gives the result so far."""
+
+    cores: int
+    executor: Executor | None
+    bar: Progress
+    save: Callable[[Callable[[], Result]], None]
+    chains: Chains | None = None  # of the latest stage, if it is on threads
+    warmups: list[Result] = field(default_factory=list)  # of the stages before that one
+    chosen: dict[str, int] = field(default_factory=dict)
+    spent: int = 0  # their draws, by all chains
+
+    def run(self, job: Job, resume: Sequence[Snapshot]) -> Result:
+        """On threads, Ctrl-C returns what all chains have finished."""
+        try:
+            return self._whole(self._in_stages(job) if job.automatic else self._stage(job, resume))
+        except KeyboardInterrupt:
+            if self.chains is None:
+                raise
+            kept = self.chains.reached[0]
+            say(f"Interrupted with {kept} of {job.draws} draws a chain. resume= goes on.")
+            return self._whole(self.chains.result())
+        finally:
+            self.bar.close(self.spent + self.chains.done if self.chains else self.bar.total)
+
+    def _in_stages(self, job: Job) -> Result:
+        plain, tuned, thin = job.tune + DRAWS * job.thin, 0, job.thin
+        starts: list[Snapshot] = []
+        for attempt in range(MOST_WARM_UPS):
+            result = self._stage(job, starts)
+            found, tuned = mixing(result.pilots), tuned + job.tune
+            if found.quick and not attempt:
+                break
+            affordable = _affordable(job, result.pilots)
+            allowed = max(LEAST_STRETCH * plain, affordable)
+            if "thin" in job.automatic:
+                thin = _thinning(found, allowed - tuned, SPARE_SHARE * affordable)
+            hopeless = attempt and found.separate and not found.stuck.any()
+            last = attempt + 1 == MOST_WARM_UPS or tuned + 2 * job.tune > WARM_UP_SHARE * allowed
+            if found.measured or hopeless or last or "tune" not in job.automatic:
+                break
+            self._leave(job, result)
+            job, starts = replace(job, tune=2 * job.tune), _restarts(result.snapshots, found)
+        self.chosen = {"tune": tuned, "thin": thin}
+        if tuned + DRAWS * thin >= LONG * plain:
+            say(
+                f"The chains mix slowly, so this run takes {tuned:,} warm-up draws and "
+                f"thin={thin}. Give tune= and thin= to choose for yourself."
+            )
+        job = replace(job, thin=thin, automatic=())
+        if self.chains:
+            self.chains.go_on(job)
+            return self._on_threads(self.chains)
+        self._leave(job, result)
+        return self._stage(replace(job, tune=0), result.snapshots)
+
+    def _leave(self, job: Job, result: Result) -> None:
+        self.spent += job.chains * job.tune
+        self.warmups += [result.warmup] if result.warmup else []
+
+    def _stage(self, job: Job, resume: Sequence[Snapshot]) -> Result:
+        if self.executor is not None:
+            self._announce(job)
+            return remote.run_on(self.executor, job, resume, self._show)
+        shared = self.chains.shared if self.chains else None
+        self.chains = Chains(job, range(job.chains), resume, shared)
+        return self._on_threads(self.chains)
+
+    def _on_threads(self, chains: Chains) -> Result:
+        def watch(done: int) -> None:
+            self._show(done)
+            self.save(lambda: self._whole(chains.result()))
+
+        self._announce(chains.job)
+        watch(chains.done)
+        chains.run(self.cores, watch)
+        return chains.finished()
+
+    def _announce(self, job: Job) -> None:
+        self.bar.total = self.spent + job.chains * (job.tune + job.draws * job.thin)
+
+    def _show(self, done: int) -> None:
+        self.bar.update(self.spent + done)
+
+    def _whole(self, result: Result) -> Result:
+        """With the warm-up of every stage, and what was chosen."""
+        parts = [*self.warmups, result.warmup] if result.warmup else self.warmups
+        parts = [part for part in parts if part.values.shape[1]]
+        warmup = joined(parts, axis=1) if parts else None
+        return replace(result, warmup=warmup, chosen=self.chosen)
+
+
+def _affordable(job: Job, pilots: Sequence[Pilot]) -> float:
+    """How many draws a chain can make for WORK. That in a black box cannot be counted."""
+    steps = sum(pilot.steps for pilot in pilots) / (job.tune / 2)  # for a draw of every chain
+    return 0 if job.calls_python else WORK / (steps * (job.target().cost + STEP_OVERHEAD))
+
+
+def _thinning(found: Mixing, allowed: float, spare: float) -> int:
+    """None will bring together chains that are still far apart."""
+    if found.apart:
+        return 1
+    needed = 1 if found.quick else math.ceil(found.time / ENOUGH_TIME)
+    wanted = max(needed, min(math.ceil(found.time), spare // DRAWS))
+    return int(min(wanted, MOST_THIN, allowed // DRAWS))
+
+
+def _restarts(ends: Sequence[Snapshot], found: Mixing) -> list[Snapshot]:
+    """Each chain forgets its tuning, and one that is stuck goes to where another has got to."""
+    starts, moving = [], np.flatnonzero(~found.stuck)
+    for i, end in enumerate(ends):
+        place = ends[moving[i % moving.size]] if found.stuck[i] and moving.size else end
+        starts.append(replace(end, position=place.position, parameters=place.parameters, state={}))
+    return starts
