@@ -16,7 +16,10 @@ from ppl.graph.blackbox import raise_pending
 
 MEMORY = 8  # pairs of steps and changes of gradient
 DOUBLINGS = 9  # a climb that is still rising after 2^9 steps is left to warm-up
+QUICK = 64  # steps: the top of a shorter climb is a safe place to start a chain
 STALL_STEPS, STALL_GAIN = 30, 0.02  # so slow a rise no longer matters to a sampler
+FEW_SLOTS = 20  # up to here, a slow climb is followed to its top
+HOPELESS = 1e10  # a start so far below another is as good as invalid
 CONVERGED = 1e-9  # a step's gain: tiny, as the first steps along a narrow ridge gain little
 DIFFERENCE = 1e-4  # in widths: large enough for a black box with a few digits of noise
 FIRST_STEP = 0.02  # in widths: a longer one, blind to the curvature, would leave a narrow basin
@@ -228,6 +231,8 @@ def ascend(
             _copy(work[2], gradient)
             logp = found
         if (steps + 1) % STALL_STEPS == 0:
+            if not stalled and STALL_GAIN < logp - earlier < (x.size - FEW_SLOTS) / 5:
+                break  # with many slots, chance alone changes the density by more
             stalled, earlier = stalled or logp < earlier + STALL_GAIN, logp
         if stalled:  # at the top, or misled by the widths: measure them and start afresh
             if logp < at_restart + STALL_GAIN:
@@ -240,33 +245,34 @@ def ascend(
 @jit
 def climb_to_new_basin(
     target: Target, climber: Climber, peaks: Peaks, starts: Array, anchor: Array, stop: int
-) -> tuple[int, bool, float, float, Array, Array]:
+) -> tuple[int, bool, float, float, Array]:
     """Climb from the starts in turn, until one leads to no known peak or `stop` is reached.
 
     `anchor` has a valid point, towards which an invalid start is drawn, and the first widths.
     Returns the number of starts used, whether the point found is a peak, and its log mass (-inf if
-    there is none), log density, place and widths.
+    there is none), log density, and rows for its place, widths and entry.
     """
     marks = np.empty(DOUBLINGS, np.int64)
     for k in range(marks.size):
         marks[k] = 2 << k
     path, work = np.empty((marks.size, anchor.shape[1])), np.empty((5, anchor.shape[1]))
-    x, widths, other_widths, gradient = work[0], work[1], work[2], work[3]
+    x, widths, other_widths, gradient = work[0], work[1], work[3], work[4]
     used, end, filled = 0, AT_KNOWN_PEAK, 0
+    floor = _evaluate(target, climber, anchor[0], anchor[1], gradient) - HOPELESS
     while (
         end == AT_KNOWN_PEAK and used < len(starts) and (not used or climber.evaluations[0] < stop)
     ):
         _copy(starts[used], x)
         _copy(anchor[1], widths)
         for _ in range(20):
-            if _evaluate(target, climber, x, widths, gradient) > -np.inf:
+            if _evaluate(target, climber, x, widths, gradient) > floor:
                 break
             for i in range(x.size):
                 x[i] = anchor[0, i] + 0.25 * (x[i] - anchor[0, i]) if widths[i] else anchor[0, i]
         end, filled = ascend(target, climber, peaks, x, widths, marks, path)
         used += 1
     if end == AT_KNOWN_PEAK:
-        return used, False, -np.inf, -np.inf, x, widths
+        return used, False, -np.inf, -np.inf, work
     log_mass = _measure(target, climber, x, widths)
     logp = _evaluate(target, climber, x, widths, gradient)
     # A climb into the neck of a funnel passes the mass on its way, so look back along the path.
@@ -280,8 +286,16 @@ def climb_to_new_basin(
                 break
             _copy(path[k], x)
             _copy(other_widths, widths)
-            end, logp, log_mass = RISING, height, other_mass
-    return used, end == AT_PEAK, log_mass, logp, x, widths
+            end, logp, log_mass, filled = RISING, height, other_mass, k
+    # A long climb may have slid far along a ridge since it came as high as a typical draw.
+    _copy(x, work[2])
+    for k in range(filled - 1, 1, -1):
+        if (end == AT_PEAK and marks[filled - 1] < QUICK) or not _evaluate(
+            target, climber, path[k], widths, gradient
+        ) > logp - x.size / 2:
+            break
+        _copy(path[k], work[2])
+    return used, end == AT_PEAK, log_mass, logp, work
 
 
 def new_climber(target: Target, rng: np.random.Generator, gradient: bool) -> Climber:

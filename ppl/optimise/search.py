@@ -22,7 +22,8 @@ SURE_VISITS, FEW_PEAKS = 6, 3  # once climbs keep finding the best peak, light o
 MOST_SHARES = 192  # a few default runs
 FEWEST_CLIMBS = 4  # from scattered starts, however long each one is
 HELD, HELD_STEPS = 8.0, 20  # a scale of e^-8 makes the data outweigh any prior
-FITS, FIT_STEPS = 3, 20  # turns of climbing and adapting, and the steps of each climb
+MOST_FITS, FIT_STEPS = 8, 20  # turns of climbing and adapting, and the steps of each climb
+REFITS = 2  # of the coordinates, when a much heavier basin turns up
 MOST_NEW = 32  # basins in a round: where every climb finds another, sweeps do better
 SWEPT_SLOTS, SWEPT_PEAKS = 4, 6  # in a round, and climbs from each sweep
 _CHORD = np.array([[0.15], [0.38], [0.5], [0.8]])  # uneven, so as to miss no valley of a wave
@@ -33,7 +34,7 @@ class Basin:
     """A place `x` with mass around it. It is a `peak` unless its climb never reached a useful top.
 
     `widths` has each slot's standard deviation given the others. `log_mass` comes from those, so it
-    is rough, and is only for comparing basins.
+    is rough, and is only for comparing basins. `entry` is a point that is safe to start from.
     """
 
     x: Array
@@ -41,6 +42,7 @@ class Basin:
     widths: Array
     log_mass: float
     peak: bool
+    entry: Array
 
 
 def find_mass(
@@ -93,15 +95,7 @@ class Search:
         from ppl.optimise import ascent
 
         self.target, self.rng, self.climber = target, rng, ascent.new_climber(target, rng, gradient)
-        widths = np.where(target.discrete, 0, target.home[1])
-        first = find_start(target, rng, inits[0], self.climber.exact)
-        for _ in range(FITS * target.adaptive):  # towards the Laplace approximation's coordinates
-            top = ascent.path_of(target, self.climber, first, widths, FIT_STEPS)[-1]
-            first = target.adapt(top[None])[0]
-        self.given = [first, *(find_start(target, rng, x, self.climber.exact) for x in inits[1:])]
-        self.anchor = np.array([first, widths])
-        self.basins: list[Basin] = []
-        self.visits = np.zeros(0)  # to each peak
+        self.inits, self.widths = inits, np.where(target.discrete, 0, target.home[1])
         self.unfinished = False  # whether it was still finding much of the mass when it had to stop
 
     @property
@@ -116,10 +110,13 @@ class Search:
     def run(self, effort: int = 1) -> list[Basin]:
         """Search in rounds, each as long as all before it, and return every basin found."""
         shares = effort
-        starts = self._starts(shares)
-        first = np.array([*self.given, *self._near_data(starts[::4])])
-        self._climb(first, 0, len(first))
-        self._climb(self._screened(starts), shares, FEWEST_CLIMBS)
+        self._first_round(
+            find_start(self.target, self.rng, self.inits[0], self.climber.exact), shares
+        )
+        for _ in range(REFITS * self.target.adaptive):  # coordinates hold only near their own basin
+            kept = heavy(self.basins)
+            if kept and not any(basin is self.basins[0] for basin in kept):
+                self._first_round(kept[0].entry, shares)
         while shares < (wanted := min(self._shares_wanted(), MOST_SHARES)):
             more, known = min(shares, wanted - shares), len(self.basins)
             visits = self.visits.copy()
@@ -132,8 +129,38 @@ class Search:
                 self.unfinished = new > np.log(0.1)
         if not self.basins:  # the density is finite at the start, and overflows all around it
             logp = self.target.logp(self.anchor[0])
-            return [Basin(self.anchor[0], logp, self.anchor[1], logp, peak=False)]
+            return [Basin(self.anchor[0], logp, self.anchor[1], logp, False, self.anchor[0])]
         return self.basins
+
+    def _first_round(self, first: Array, shares: int) -> None:
+        """Begin afresh from a valid point."""
+        target, rng = self.target, self.rng
+        first = self._fitted(first) if target.adaptive else first
+        self.anchor = np.array([first, self.widths])
+        self.basins: list[Basin] = []
+        self.visits = np.zeros(0)  # to each peak
+        starts = self._starts(shares)
+        given = [find_start(target, rng, init, self.climber.exact) for init in self.inits[1:]]
+        chosen = np.array([first, *given, *self._near_data(starts[::4])])
+        self._climb(chosen, 0, len(chosen))
+        self._climb(self._screened(starts), shares, FEWEST_CLIMBS)
+
+    def _fitted(self, x: Array) -> Array:
+        """Climb and adapt the coordinates in turn, until x is as high as a typical draw.
+
+        Climbing further could only mislead where effects multiply, as their mode has no mass.
+        """
+        from ppl.optimise.ascent import path_of
+
+        for fit in range(MOST_FITS):
+            path = path_of(self.target, self.climber, x, self.widths, FIT_STEPS)
+            heights = self._heights(path)
+            settled = heights[-1] < heights[len(path) // 2] + 1
+            entry = (heights > heights[-1] - (1 if settled else x.size / 2)).argmax()
+            if fit and not entry:
+                break
+            x = self.target.adapt(path[[entry]])[0]
+        return x
 
     def _shares_wanted(self) -> int:
         if not (peaks := self.peaks):
@@ -203,13 +230,13 @@ class Search:
                 np.reshape([peak.widths for peak in peaks], shape),
                 self.visits,
             )
-            used, peak, log_mass, logp, x, widths = ascent.climb_to_new_basin(
+            used, peak, log_mass, logp, rows = ascent.climb_to_new_basin(
                 self.target, self.climber, known, starts[done:], self.anchor, stop
             )
             raise_pending()
-            done += used
+            done, (x, widths, entry) = done + used, rows[:3].copy()
             if np.isfinite(log_mass) and not (peak and self._joins(x, logp, known)):
-                self.basins.append(Basin(x.copy(), logp, widths.copy(), log_mass, peak))
+                self.basins.append(Basin(x, logp, widths, log_mass, peak, entry))
                 self.visits = np.append(self.visits, [1] * peak)
 
     def _joins(self, x: Array, logp: float, known: Any) -> bool:

@@ -26,18 +26,18 @@ class Survey:
     problems: Sequence[str]
 
     def start(self, basin: Basin, rng: np.random.Generator) -> Array:
-        """A random point near a basin's top."""
+        """A random point near a basin's entry."""
         step = basin.widths * rng.uniform(-2, 2, basin.x.size)
         for _ in range(30):
-            if self.holds(basin, basin.x + step):
-                return np.asarray(basin.x + step)
+            if self.holds(basin, basin.entry + step):
+                return np.asarray(basin.entry + step)
             step /= 2
-        return basin.x.copy()
+        return basin.entry.copy()
 
     def holds(self, basin: Basin, x: Array) -> bool:
         """Whether x is as high as chance explains: a typical draw lies dim / 2 below the top."""
         logp, slopes = self.target.logp_and_grad(x) if self.gradient else (self.target.logp(x), x)
-        return bool(basin.logp - x.size - 5 < logp < np.inf and np.isfinite(slopes).all())
+        return bool(basin.logp - 1.5 * x.size - 5 < logp < np.inf and np.isfinite(slopes).all())
 
     def nearest(self, x: Array) -> Basin:
         return min(self.basins, key=lambda basin: np.sum(((x - basin.x) / basin.widths) ** 2))
