@@ -11,6 +11,7 @@ from ppl.run.contract import Draws, Run
 from ppl.run.job import Job
 from ppl.run.progress import Progress
 from ppl.run.records import Record, Result, checked
+from ppl.target.summing import require_wide_enough
 
 
 def run_independent(job: Job, cores: int, bar: Progress) -> tuple[Result, list[str]]:
@@ -36,6 +37,7 @@ def run_independent(job: Job, cores: int, bar: Progress) -> tuple[Result, list[s
         found = replace(found, problems=[*found.problems, *weights.repeats(points)])
     if len(found.points) != count:
         raise job.malformed(f"{len(points)} draws instead of {count}")
+    require_wide_enough(target, found.points)
     natural = not (target.transform or target.discrete.any() or stats)
     if natural and list(job.var_names) == list(target.names):
         # There may be tens of millions, and they need no copy.

@@ -11,12 +11,14 @@ from ppl.dsl import Model, Target, Unknown
 from ppl.errors import ModelError, SamplingError, listed, require_count
 from ppl.graph import Array, Expr, walk
 from ppl.graph.blackbox import BLACKBOX
+from ppl.optimise.starts import find_start
 from ppl.optimise.survey import Survey, survey
 from ppl.process import one_blas_thread
 from ppl.run.machine import require_memory
 from ppl.run.registry import NEEDS, Entry
 from ppl.statements import Deterministic
 from ppl.target import AUTOMATIC, UNCONSTRAINED, Summed
+from ppl.target.summing import TooNarrow, require_wide_enough
 
 RECOVERY_STREAM = 2**31  # past any child that a sampler spawns from its generator
 SEARCH_STREAM = 2**30  # past any chain
@@ -160,6 +162,11 @@ class Job:
     def surveyed(self) -> "Job":
         """This job with the search for the mass done, unless its chains have no use for one."""
         target, inits = self.target(), [init for init in self.inits if init]
+        if target.posterior.neglected is not None:
+            try:
+                find_start(target, self.rng(SEARCH_STREAM))
+            except SamplingError:  # the data may need larger counts than any in the sum
+                raise TooNarrow from None
         placed = len(inits) == self.chains and "jumps" not in self.needs
         if placed or not self.sampler.markov or not target.dim:
             return self
@@ -170,7 +177,9 @@ class Job:
         target.vectorise, gradient = False, "gradient" in self.needs or target.dim > FEW_SLOTS
         distinct = list({id(init): init for init in inits}.values())
         with one_blas_thread():
-            return replace(self, survey=survey(target, self.rng(SEARCH_STREAM), distinct, gradient))
+            found = survey(target, self.rng(SEARCH_STREAM), distinct, gradient)
+        require_wide_enough(target, found.basins[0].x[None])  # before any warm-up is spent
+        return replace(self, survey=found)
 
 
 def as_seed(seed: Any) -> int:

@@ -23,7 +23,8 @@ from ppl.run.progress import Progress
 from ppl.run.records import Result
 from ppl.run.registry import registry
 from ppl.run.stages import Stages, left_open
-from ppl.target import stepwise
+from ppl.target import AUTOMATIC, Summed, stepwise
+from ppl.target.summing import TooNarrow
 from ppl.trace import building, convergence
 from ppl.trace.fitted_data import record
 from ppl.trace.resuming import Earlier
@@ -85,15 +86,49 @@ def sample(
         "var_names": [var_names] if isinstance(var_names, str) else var_names,
     }
     again = earlier is not None and earlier.is_started_by(checkpoint, draws)
-    job, settings = _settle(model, sampler, given | ({"draws": None} if again else {}), earlier)
+    given |= {"draws": None} if again else {}
+    job, settings = _settle(model, sampler, given, earlier)
     if earlier and again and not earlier.left:
         say(f"The run in {resume} is finished. For more draws, give its trace as resume=.")
         return _checked(model, earlier.trace) if check else earlier.trace
     saver = None if checkpoint is None else Checkpoint(checkpoint, earlier)
-    job.prepare()
     if model.observed and not any(item.present.any() for item in model.observed.values()):
         law = "the prior and the factors" if model.factors else "the prior"
         say(f"No data was given for {listed(model.observed)}, so these draws follow only {law}.")
+    while True:
+        try:
+            tree, nan_count, problems = _run(
+                job, settings, earlier, saver, cores, executor, progress
+            )
+            break
+        except TooNarrow:
+            job, settings = _settle(model, sampler, given, earlier, 2 * job.widening)
+    if nan_count:
+        warnings.warn(
+            f"The density was NaN at {nan_count:,} points, which were rejected. If they are "
+            "not meant to be impossible, look for a log, root or ratio outside its range.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    if check and job.sampler.markov:
+        return _checked(model, tree, problems)
+    if check and problems:
+        warnings.warn("\n".join(problems), ConvergenceWarning, stacklevel=2)
+    return tree
+
+
+def _run(
+    job: Job,
+    settings: dict[str, Any],
+    earlier: Earlier | None,
+    saver: Checkpoint | None,
+    cores: int,
+    executor: Executor | None,
+    progress: bool | None,
+) -> tuple[xr.DataTree, int, Sequence[str]]:
+    """The trace, how many densities were NaN, and the problems that are known without a check."""
+    model = job.model
+    job.prepare()
     began, steps = time.perf_counter(), job.target().posterior.plan
     job = job.surveyed()
     plan = {"plan": "\n".join(steps)} if steps else {}
@@ -127,18 +162,7 @@ def sample(
     tree = build(result)
     if saver:
         saver.update(lambda: tree, force=True)
-    if result.nan_count:
-        warnings.warn(
-            f"The density was NaN at {result.nan_count:,} points, which were rejected. If they are "
-            "not meant to be impossible, look for a log, root or ratio outside its range.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    if check and job.sampler.markov:
-        return _checked(model, tree, problems)
-    if check and problems:
-        warnings.warn("\n".join(problems), ConvergenceWarning, stacklevel=2)
-    return tree
+    return tree, result.nan_count, problems
 
 
 def _checked(model: Model, tree: xr.DataTree, known: Sequence[str] = ()) -> xr.DataTree:
@@ -149,21 +173,34 @@ def _checked(model: Model, tree: xr.DataTree, known: Sequence[str] = ()) -> xr.D
     return tree
 
 
-def _automatic(model: Model) -> str:
-    target = model.compile(centring=True)
-    if target.discrete.any() or stepwise(model):
+def _automatic(model: Model, options: Mapping[str, Any], widening: int) -> str:
+    if stepwise(model):
         return "gibbs"
-    return "nuts" if target.differentiable else "mh"
+    if not any(unknown.support.discrete for unknown in model.unknowns.values()):
+        return "nuts" if model.compile(centring=True).differentiable else "mh"
+    if {"steps", "explain"} & options.keys():
+        return "gibbs"
+    summed = model.compile(passes=[Summed(widening)])
+    if summed.discrete.any():
+        return "gibbs"
+    if not summed.dim:
+        return "gibbs" if options else "exact"
+    whole = model.compile(passes=[Summed(widening), *AUTOMATIC])
+    return "nuts" if whole.differentiable else "gibbs"
 
 
 def _settle(
-    model: Model, sampler: Any, given: dict[str, Any], earlier: Earlier | None
+    model: Model, sampler: Any, given: dict[str, Any], earlier: Earlier | None, widening: int = 1
 ) -> tuple[Job, dict[str, Any]]:
     """Fill in the defaults, or the earlier run's values. Also return the settings to save."""
     if isinstance(sampler, int | np.integer):
         raise ModelError(f"The second argument of ppl.sample is a sampler. Write draws={sampler}.")
     if sampler == "auto":
-        sampler = earlier.settings["sampler"] if earlier else _automatic(model)
+        sampler = (
+            earlier.settings["sampler"]
+            if earlier
+            else _automatic(model, given["options"], widening)
+        )
     entry = registry().find("sampler", sampler)
     if given["draws"] is not None:
         require_count("draws", given["draws"], 1)
@@ -176,7 +213,7 @@ def _settle(
     defaults["var_names"] = [*model.unknowns, *model.deterministics]
     settings = given | {name: value for name, value in defaults.items() if given[name] is None}
     settings["seed"] = as_seed(given["seed"])
-    job = Job(model, entry, **settings)
+    job = Job(model, entry, widening=widening, **settings)
     if earlier and earlier.count:
         if not entry.markov:
             raise ModelError(f"{entry.name!r} has no chain to extend. Run it with more draws.")

@@ -11,7 +11,9 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.errors import listed
 from ppl.graph import Array
+from ppl.target.summing import SUMMED_OUT
 from ppl.trace.building import settings_of
+from ppl.trace.unvisited import unvisited
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -29,7 +31,8 @@ def problems(model: Model, trace: xr.DataTree) -> list[str]:
         return [f"{count} draws a chain are too few to judge convergence. Use more draws."]
     with np.errstate(all="ignore"):
         survey = _Survey(model, trace)
-        stuck, unmixed = list(_stuck(survey)), [*_disagreeing(survey), *_slow(survey)]
+        stuck = [*_stuck(survey), *_unvisited(model, survey)]
+        unmixed = [*_disagreeing(survey), *_slow(survey)]
         apart = survey.r_hat.max(initial=1) > FAR_APART
         modes = list(_separate_modes(survey)) if apart and not stuck else []
     improper = list(_improper(survey, bool(stuck) or (apart and not modes)))
@@ -48,7 +51,10 @@ class _Survey:
         self.settings = settings_of(trace) if "settings" in trace.attrs else {}
         self.options = self.settings.get("options", {})
         recorded = list(map(str, self.posterior))
-        names = [name for name in recorded if name in model.unknowns] or recorded
+        # Exact draws of what was summed out mix at least as well as the rest.
+        self.summed = str(trace.attrs.get("plan")).startswith(SUMMED_OUT)
+        moved = {k for k, u in model.unknowns.items() if not (self.summed and u.support.discrete)}
+        names = [name for name in recorded if name in moved] or recorded
         self.columns = {
             k: self.posterior.variables[k].values.reshape(*self.shape, -1) for k in names
         }
@@ -91,6 +97,15 @@ def _stuck(survey: _Survey) -> Iterator[str]:
         yield (
             f"Chains {chains.tolist()} are stuck: {names} never moved. Look for a scale that is "
             "nearly zero there, or a cliff in the density, and keep it away with the prior."
+        )
+
+
+def _unvisited(model: Model, survey: _Survey) -> Iterator[str]:
+    if not survey.summed and (found := set(unvisited(model, survey.columns))):
+        elements = np.flatnonzero([place in found for place in survey.places])
+        yield (
+            f"The chains are stuck: {survey.listed(elements)} never took values that have plenty "
+            "of mass. Leave out sampler= and steps=, so that tied unknowns move together."
         )
 
 

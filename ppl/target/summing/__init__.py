@@ -18,6 +18,7 @@ from ppl.target.summing.sums import sum_over
 from ppl.target.target import Target
 
 LEAST_REACH, MOST_REACH = 32, 4096  # how many values of an unbounded count are summed over
+SUMMED_OUT = "Summed out"  # how the plan begins
 NEGLIGIBLE = 1e-4  # of the mass at every draw, so far below what the Monte Carlo error could show
 
 type Draws = tuple[Expr, list[Expr]]
@@ -58,7 +59,7 @@ class Summed:
         back = dict(zip(own, draws, strict=True))
         children = [term for term in posterior.children if not term.inputs & values]
         children += [Term(f"summed/{i}", x) for i, (_, x) in enumerate(found.totals)]
-        plan = f"Summed out {_names(discrete)}, and drew them exactly for each draw."
+        plan = f"{SUMMED_OUT} {_names(discrete)}, and drew them exactly for each draw."
         neglected = None
         if cut:  # one more value stands for the rest, with their prior mass and its own likelihood
             ranges = ranges_of(unknowns, reach + 1)
