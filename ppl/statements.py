@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions import Distribution, Support
+from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, variables
 from ppl.graph.analysis.intervals import Interval, interval, spread
 from ppl.graph.rewrites.data_reduction import reduced_sum
@@ -67,6 +68,12 @@ class Between:
 
     lower: Any
     upper: Any
+
+    def __float__(self) -> float:
+        raise ModelError(
+            "Censored data has no numbers to compute with. For a censored predictor, give the "
+            "censored rows a prior that is ppl.Truncated to their ranges."
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ppl.distributions.base import Distribution, Fault
+from ppl.distributions.discrete import Poisson
 from ppl.distributions.family import NUMBER, Family, derived
 from ppl.distributions.real import Normal
 from ppl.distributions.special import LOG_2, log_difference
@@ -113,12 +114,14 @@ class Truncated(Bounded):
         return log_mass(self.inner, *ends) - self._log_mass()
 
     def _mean(self) -> Any:
-        if type(self.dist) is not Normal or all(
-            p.value is not None for p in self.parameters.values()
-        ):
-            return super()._mean()
-        at_lower, at_upper = (ops.exp(self.logp(end)) for end in self._ends())
-        return self.dist.loc + ops.square(self.dist.scale) * (at_lower - at_upper)
+        dist, (lower, upper) = self.dist, self._ends()
+        if type(dist) is Poisson:  # k P(k) is rate P(k - 1)
+            below = log_mass(dist, just_below(dist, as_expr(lower - 1)), as_expr(upper - 1))
+            return dist.rate * ops.exp(below - self._log_mass())
+        if type(dist) is Normal and any(p.value is None for p in self.parameters.values()):
+            at_lower, at_upper = ops.exp(self.logp(lower)), ops.exp(self.logp(upper))
+            return dist.loc + ops.square(dist.scale) * (at_lower - at_upper)
+        return super()._mean()
 
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
         """By rejection, and by inversion for the elements where that keeps failing."""
@@ -166,6 +169,18 @@ class Censored(Bounded):
             beyond = self.inner.logsf(just_below(self.dist, self.upper))
             value = ops.where(x == self.upper, beyond, value)
         return as_expr(value)
+
+    def _mean(self) -> Any:
+        dist, (lower, upper) = self.dist, map(as_expr, self._ends())
+        if type(dist) is not Normal:
+            return super()._mean()
+        below, above = ops.exp(dist.logcdf(lower)), ops.exp(dist.logsf(upper))
+        at_lower, at_upper = ops.exp(dist.logp(lower)), ops.exp(dist.logp(upper))
+        inside = dist.loc * ops.exp(log_mass(dist, lower, upper))
+        inside += ops.square(dist.scale) * (at_lower - at_upper)
+        # An infinite bound has no mass, and must not make the mean or its slopes NaN.
+        low, high = (ops.where(abs(end) < np.inf, end, 0) for end in (lower, upper))
+        return below * low + inside + above * high
 
     def _quantile(self, p: Any) -> Any:
         return np.clip(self.dist.quantile(p), self.lower, self.upper)

@@ -428,7 +428,13 @@ def test_mean(case):
     assert dist.mean() == pytest.approx(expected, rel=1e-7, abs=1e-12, nan_ok=True)
 
 
-NO_FORMULA_FOR_THE_MEAN = "Truncated(Gamma", "Truncated(Poisson", "Censored", "OwnGumbel"
+NO_FORMULA_FOR_THE_MEAN = (
+    "Truncated(Gamma",
+    "Censored(Student",
+    "Censored(Poisson",
+    "Censored(Zero",
+    "OwnGumbel",
+)
 QUANTILE_FORMULAS = (
     *(d.Normal, d.Cauchy, d.Laplace, d.Logistic, d.AsymmetricLaplace, d.Gumbel, d.Uniform),
     *(d.HalfNormal, d.HalfCauchy, d.LogNormal, d.Exponential, d.Weibull, d.PointMass),

@@ -174,3 +174,8 @@ def test_predictions_are_uncensored_and_match_the_kaplan_meier_curve():
 def test_mistakes(law, data, weights, message):
     with pytest.raises(ppl.ModelError, match=message):
         one(law, data, weights)
+
+
+def test_censored_data_is_no_predictor():
+    with pytest.raises(ppl.ModelError, match="censored predictor"):
+        one(lambda a: ppl.Normal(a * ppl.observe("x", ppl.Normal(0, 1), ppl.Between(0, 1)), 1), 0)
