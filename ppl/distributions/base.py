@@ -221,7 +221,8 @@ class Distribution:
         tests = [(abs(x) == np.inf, "it is infinite")]
         lower, upper = as_expr(support.lower), as_expr(support.upper)
         still_outside = ((x - 1 < lower) | (x - 1 > upper)).value
-        if support.discrete and still_outside is not None and not still_outside.any():
+        labels = support.discrete and not hasattr(self, "n")  # successes never count from 1
+        if labels and still_outside is not None and not still_outside.any():
             tests.append((x > upper, "it is one too high. If the data counts from 1, subtract 1"))
         for bound, beyond, side in (
             (lower, x < lower, "below the lower"),

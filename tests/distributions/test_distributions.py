@@ -14,6 +14,7 @@ from ppl.distributions.ordinal import Ordinal
 from ppl.distributions.real import Located
 from ppl.errors import ModelError
 from ppl.graph import as_expr, const, evaluate, gradient, substitute, variable
+from ppl.graph.expr import named
 from ppl.native import Kernel
 from ppl_samplers.rejection.variates import from_uniforms
 
@@ -393,7 +394,7 @@ def test_draws_from_uniforms(case):
 
 def test_a_native_draw_with_invalid_parameters_is_refused():
     with pytest.raises(ppl.SamplingError, match="invalid parameters"):
-        native_draws(d.Laplace(0, variable("x") - 1), ())
+        native_draws(d.Laplace(0, named("x") - 1), ())
 
 
 CHANCES = np.array([1e-6, 0.013, 0.31, 0.52, 0.77, 0.999])
