@@ -10,12 +10,13 @@ from ppl.distributions.base import Fault
 from ppl.distributions.conditioning import block
 from ppl.distributions.discrete import Choices
 from ppl.distributions.family import ABOVE_ZERO, COUNT, FINITE, Family, derived
+from ppl.distributions.sparse_normal import SparseMvNormal
 from ppl.distributions.special import LOG_ROOT_2PI, log_rising
 from ppl.distributions.supports import TOLERANCE, Composition, Simplex, diagonal, every
 from ppl.distributions.variates import TINY, Draw, Primitive
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops, reshape, total
-from ppl.graph.expr import Op, common_shape, make
+from ppl.graph.expr import Op, common_shape, is_sparse, make
 from ppl.graph.functions import linalg
 from ppl.graph.functions.reductions import slices
 
@@ -31,6 +32,18 @@ class Elliptical(Family):
     loc: Expr
     cov: Expr | None = None
     precision: Expr | None = None
+
+    def __new__(cls, loc: Any = None, *others: Any, **forms: Any) -> Any:
+        """A sparse precision has a class of its own."""
+        given = {name: matrix for name, matrix in forms.items() if matrix is not None}
+        if (
+            cls is MvNormal
+            and not others
+            and given.keys() == {"precision"}
+            and is_sparse(given["precision"])
+        ):
+            return SparseMvNormal(loc, given["precision"])
+        return super().__new__(cls)
 
     def _set_ellipse(self, loc: Any, **forms: Any) -> None:
         family, ((name, matrix),) = type(self).__name__, self._either(**forms).items()
@@ -77,7 +90,10 @@ class Elliptical(Family):
 
 
 class MvNormal(Elliptical):
-    """Multivariate normal with a covariance `cov`, its Cholesky factor `chol`, or its inverse."""
+    """Multivariate normal with a covariance `cov`, its Cholesky factor `chol`, or its inverse.
+
+    That `precision` may be a `scipy.sparse` matrix, with unknowns in it.
+    """
 
     def __init__(
         self, loc: Any, *, cov: Any = None, chol: Any = None, precision: Any = None

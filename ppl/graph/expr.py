@@ -116,6 +116,8 @@ def _watched(name: str, operator: bool = False) -> Callable[..., Expr]:
     """A method that a model checks, since on numbers its meaning may depend on their container."""
 
     def method(self: Expr, *args: Any, **options: Any) -> Expr:
+        if operator and is_sparse(args[0]):
+            return NotImplemented  # type: ignore[no-any-return]
         operands = (self, *args)
         result: Expr = NUMPY[name](*operands) if operator else _dispatch(name, operands, options)
         if watcher := method_watcher.get():

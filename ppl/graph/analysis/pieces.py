@@ -41,7 +41,7 @@ class Pieces:
 
 def joined(expressions: Iterable[Expr]) -> Expr:
     """The elements of some expressions as one vector."""
-    flat = [reshape(x, (x.size,)) for x in expressions]
+    flat = [reshape(x, (x.size,)) for x in expressions if x.size]
     if len(flat) == 1:
         return flat[0]
     places = end_to_end(x.shape for x in flat)

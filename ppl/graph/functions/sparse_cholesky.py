@@ -111,7 +111,12 @@ def _fill_reducing(rows: Array, columns: Array, n: int) -> Array:
         options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
         found = spilu(dominant.tocsc(), drop_tol=1, diag_pivot_thresh=0, **options)
         order[found.perm_c] = short.copy()
-    return np.argsort(order)
+    # Rows with the same neighbours can change places for free. The last of them goes first.
+    marks = np.random.default_rng(0).integers(2**30, size=n)
+    kind = ((links + sparse.eye_array(n)) != 0).astype(np.int64) @ marks
+    position, result = np.argsort(order), np.empty(n, np.intp)
+    result[np.lexsort([-np.arange(n), kind])] = position[np.lexsort([position, kind])]
+    return result
 
 
 def _routines() -> Any:

@@ -2,6 +2,10 @@
 
 A layout says where each entry of Q's lower triangle is stored, and gives each column a `position`
 in the vectors that its factor works on.
+
+Where the order is free, the last column goes first. Effects C z, with C lower triangular, then have
+a map Lᵀ C⁻¹ that is triangular too. Otherwise it would rotate as C changes, and any error in Q
+would rotate with it.
 """
 
 from collections.abc import Callable
@@ -10,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.graph import Array, Expr, add_all, ops, positions, reshape, take, total
+from ppl.graph import Array, Expr, add_all, ops, positions, take, total
 from ppl.graph.analysis.pieces import joined, numbered
 from ppl.graph.functions import linalg
 from ppl.graph.functions.sparse_cholesky import SparsePattern
@@ -45,7 +49,7 @@ def dense(n: int, extra: Expr | None = None) -> Layout:
     def factor(entries: Expr) -> Factor:
         index = positions((n, n))
         matrix = take(entries, np.maximum(index, index.T))
-        lower = linalg.cholesky(matrix if extra is None else matrix + extra)
+        lower = linalg.cholesky(matrix if extra is None else matrix + extra[::-1, ::-1])
 
         def solve(vector: Expr, transposed: bool = False) -> Expr:
             return linalg.solve_rows(lower, vector[None], lower=True, transposed=transposed)[0]
@@ -53,7 +57,7 @@ def dense(n: int, extra: Expr | None = None) -> Layout:
         logs = ops.log(take(lower, np.diag(index)))
         return Factor(solve, lambda v: solve(v, True), lambda v: v @ lower, total(logs))
 
-    return Layout("dense", np.arange(n), n * n, lambda i, j: i * n + j, factor)
+    return Layout("dense", np.arange(n)[::-1], n * n, lambda i, j: n * n - 1 - (j * n + i), factor)
 
 
 def sparse(pattern: SparsePattern) -> Layout:
@@ -77,7 +81,7 @@ def blocks(labels: Array, owners: Array) -> Layout:
     n, sizes = labels.size, np.bincount(labels)
     by_block = np.argsort(labels, kind="stable")
     rank = np.empty(n, np.intp)
-    rank[by_block] = np.arange(n) - (np.cumsum(sizes) - sizes)[labels[by_block]]
+    rank[by_block] = np.cumsum(sizes)[labels[by_block]] - 1 - np.arange(n)
     members = np.zeros((sizes.max(), sizes.size), np.intp)
     members[rank, labels] = owners + 1
     kind, examples = numbered(*members)
@@ -92,7 +96,7 @@ def blocks(labels: Array, owners: Array) -> Layout:
 
     def place(i: Array, j: Array) -> Array:
         own = kind[labels[i]]
-        run = first_runs[own] + rank[i] * (rank[i] + 1) // 2 + rank[j]
+        run = first_runs[own] + rank[j] * (rank[j] + 1) // 2 + rank[i]
         return np.asarray(runs[run] + (position[i] - firsts[own]) % counts[own])
 
     def factor(entries: Expr) -> Factor:
@@ -151,27 +155,3 @@ def _backwards(lower: Triangle, vector: list[Expr]) -> list[Expr]:
 def _times_transposed(lower: Triangle, vector: list[Expr]) -> list[Expr]:
     order = len(lower)
     return [add_all(lower[j][i] * vector[j] for j in range(i, order)) for i in range(order)]
-
-
-type Rotation = Callable[[Expr, bool], Expr]
-
-
-def orthogonal_to(vectors: list[Expr]) -> tuple[Rotation, Expr]:
-    """A rotation that takes these vectors into the first axes, and the log of their volume.
-
-    It is a Householder reflection for each. The second argument of the rotation undoes it.
-    """
-    mirrors: list[Expr] = []
-    logs = []
-
-    def rotate(x: Expr, undo: bool = False) -> Expr:
-        for mirror in reversed(mirrors) if undo else mirrors:
-            x = x - mirror * (2 * total(mirror * x) / total(ops.square(mirror)))
-        return x
-
-    for j, vector in enumerate(vectors):
-        rest = ops.where(np.arange(vector.size) >= j, rotate(vector), 0)
-        length = ops.sqrt(total(ops.square(rest)))
-        mirrors.append(rest + length * (np.arange(vector.size) == j))
-        logs.append(ops.log(length))
-    return rotate, reshape(add_all(logs), ())

@@ -13,6 +13,7 @@ from ppl.graph import Array, Expr, add_all, broadcast, const, scatter, take
 from ppl.graph.analysis.affine import OFFSET, Entries, stacked
 from ppl.graph.analysis.pieces import Pieces, numbered
 from ppl.graph.functions import linalg
+from ppl.target.gaussian.factors import Layout
 
 FEW_LOOPS = 4  # up to this many kinds of term each get a loop, in which scalar factors are free
 LONG_LOOP = 256  # and past that, the kinds that have this many terms
@@ -38,6 +39,13 @@ class Rows(NamedTuple):
         left, right = moved(x.left for x in parts), moved(x.right for x in parts)
         weights = (np.concatenate([np.zeros(0, int), *(part[i] for part in parts)]) for i in (2, 3))
         return cls(left, right, *weights)
+
+    def within(self, n: int) -> "Rows":
+        """Without the columns from n on, which are long sums."""
+        if all(side.column.max(initial=0) < n for side in (self.left, self.right)):
+            return self
+        left, right = (side.where(side.column < n) for side in (self.left, self.right))
+        return self._replace(left=left, right=right)
 
     def term_bound(self) -> float:
         """At most this many terms come from pairing the sides."""
@@ -75,6 +83,10 @@ class Gram:
 
         left = rows.left.where(rows.left.column != OFFSET)
         right = rows.right.where((rows.right.column != OFFSET) == (labels is not None))
+        if not (left.row.size and right.row.size):
+            self.i = self.j = np.zeros(0, np.intp)
+            self.factors: Sequence[Array] = [self.i]
+            return
         both = stacked([left, right])
         keys, places = numbered(both.row, *([] if labels is None else [labels[both.column]]))
         self.rows = both.row[places]
@@ -141,3 +153,52 @@ class Sum:
                 terms = terms * each
             parts.append(scatter([(terms, self.places[own])], (self.size,)))
         return add_all(parts, (self.size,))
+
+
+class Terms:
+    """All that some rows add to the `matrix` Q, and through their `offsets` to the linear term.
+
+    With `blas`, parts that suit it are left out of `matrix`, and marked in `by_blas`.
+    """
+
+    def __init__(self, parts: Sequence[Rows], labels: Array, blas: bool) -> None:
+        flags = [blas and part.suits_blas(labels.size) for part in parts]
+        self.rows = rows = Rows.joined(parts)
+        self.by_blas = np.repeat(np.array(flags, bool), [part.value.size for part in parts])
+        self.dense = Rows.joined([part for part, flag in zip(parts, flags, strict=True) if flag])
+        self.matrix = Gram(
+            rows._replace(left=rows.left.where(~self.by_blas[rows.left.row])), labels
+        )
+        self.offsets = Gram(rows, None)
+
+
+class Assembly:
+    """Those terms, sorted for a layout. Their values are one vector, known or to be learned."""
+
+    def __init__(self, terms: Terms, factors: Pieces, layout: Layout) -> None:
+        self.terms, self.factors, self.n = terms, factors, layout.position.size
+        places = layout.place(terms.matrix.i, terms.matrix.j)
+        self.matrix = Sum(factors, terms.matrix.factors, places, layout.size, layout.runs)
+        self.offsets = vector_sum(factors, terms.offsets.factors, terms.offsets.i, layout)
+        self.ends = np.cumsum(
+            [self.matrix.order.size, self.offsets.order.size, terms.dense.value.size]
+        )
+
+    def values(self, weights: Array) -> Array:
+        """That vector, given the value of each row's weight."""
+        matrix = self.terms.matrix.values(weights)[self.matrix.order]
+        offsets = -self.terms.offsets.values(weights)[self.offsets.order]
+        return np.concatenate([matrix, offsets, weights[self.terms.by_blas]])
+
+    def expressions(self, values: Expr) -> tuple[Expr, Expr, list[Expr]]:
+        """The stored entries of Q, the linear term, and any part of Q that is a whole matrix."""
+        matrix, offsets, weights = (
+            take(values, at) for at in np.split(np.arange(values.size), self.ends[:-1])
+        )
+        whole = [self.terms.dense.by_blas(self.factors, self.n, weights)] if weights.size else []
+        return self.matrix.of(matrix), self.offsets.of(offsets), whole
+
+
+def vector_sum(pieces: Pieces, factors: Sequence[Array], columns: Array, layout: Layout) -> Sum:
+    """Terms of the linear term."""
+    return Sum(pieces, factors, layout.position[columns], layout.position.size, layout.vector_runs)

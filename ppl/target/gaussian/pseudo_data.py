@@ -6,21 +6,22 @@ matches the term's average gradient and curvature over some draws.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ppl.graph import Array, Expr, broadcast, dependants, gradient, variable, walk
-from ppl.graph.analysis.affine import OFFSET, Entries, Linearisation, affine_nodes
+from ppl.graph import Array, Expr, add_all, broadcast, dependants, gradient, variable, walk
+from ppl.graph.analysis.affine import OFFSET, Linearisation, affine_nodes
 from ppl.graph.analysis.pieces import numbered
 from ppl.graph.simplify import is_truth
 from ppl.graph.traversal import with_args
-from ppl.target.gaussian.precision import Gram, Rows
+from ppl.target.gaussian.factors import Layout
+from ppl.target.gaussian.precision import Assembly, Rows, Terms, vector_sum
 from ppl.target.posterior import Compile
 
 MOST_DRAWS, FEWEST_DRAWS = 32, 4  # to average over; more than 32 did not improve the coordinates
 MOST_NUMBERS = 2_000_000  # draws times rows, past which fewer draws do
+MOST_OFFSETS = 32  # elements of another unknown that an effect's mean follows, on average
 NUDGE = 1e-4  # the step of a difference where the draws themselves do not differ
 LEAST_SHARE = 1e-9  # of the largest curvature, that any row has: Q must stay positive definite
 
@@ -50,72 +51,68 @@ class Predictors:
 
 
 def rows_of(predictor: Expr, linear: Linearisation) -> Rows:
-    """A predictor's rows. Its known offsets are left out, as the linear term takes them in."""
+    """A predictor's rows. Offsets that are known, or crossed with it, go to the linear term."""
     found = linear.entries(predictor)
-    found = found.where((found.column != OFFSET) | (found.factor != 0))
+    is_offset, column = found.column == OFFSET, np.zeros(predictor.size, np.intp)
+    column[found.row[~is_offset]] = found.column[~is_offset]
+    offsets = found.where(is_offset)
+    pairs = offsets.factor[numbered(offsets.factor, column[offsets.row])[1]]
+    counts = np.bincount(linear.factors.piece_of(pairs), minlength=len(linear.factors.starts))
+    followed = counts <= MOST_OFFSETS * linear.size
+    followed[0] = False
+    found = found.where(~is_offset | followed[linear.factors.piece_of(found.factor)])
     return Rows(found, found, np.zeros(predictor.size, np.intp), np.ones(predictor.size))
 
 
-class LinearTerms:
-    """The distinct products of a factor and a column among some entries."""
-
-    def __init__(self, entries: Entries) -> None:
-        self.entries = entries.where(entries.column != OFFSET)
-        self.code, examples = numbered(self.entries.column, self.entries.factor)
-        self.columns, self.factors = self.entries.column[examples], self.entries.factor[examples]
-
-    def values(self, by_row: Array) -> Array:
-        terms = self.entries.value * by_row[self.entries.row]
-        return np.bincount(self.code, terms, self.columns.size)
-
-
-@dataclass(frozen=True, eq=False)
 class PseudoData:
-    """Learns the values of the terms of Q and of the linear term.
+    """Learns the values of the terms of Q and of the linear term, from points in `variables`."""
 
-    `variables` are those of the points that it is given. The `parameters` are: the values of each
-    of `grams` and then of `linear_terms`, each in its own one of `orders`; then the weights of the
-    rows `by_blas`.
-    """
+    def __init__(
+        self,
+        variables: Sequence[Expr],
+        predictors: Predictors,
+        linear: Linearisation,
+        terms: Terms,
+        labels: Array,
+        layout: Layout,
+    ) -> None:
+        self.variables, self.predictors, self.linear = variables, predictors, linear
+        self.assembly, self.size = Assembly(terms, linear.factors, layout), terms.rows.value.size
+        # Each entry of a predictor is a number times one of a few *kinds*: a factor times a column.
+        self.entries = entries = terms.rows.left
+        self.kind, examples = numbered(entries.column + 1, entries.factor)
+        self.kinds = entries.where(examples)
+        (own,) = np.nonzero(self.kinds.column != OFFSET)
+        self.pulls = vector_sum(
+            linear.factors, [self.kinds.factor[own]], self.kinds.column[own], layout
+        )
+        self.order = own[self.pulls.order]
+        self.coupled = numbered(entries.row, np.append(labels + 1, 0)[entries.column])[0]
+        sizes, tag = (self.assembly.ends[-1], own.size), next(iter(linear.columns.starts)).params
+        self.parameters = [
+            variable(("pseudo-data", tag, i), (int(n),)) for i, n in enumerate(sizes)
+        ]
 
-    variables: Sequence[Expr]
-    predictors: Predictors
-    linear: Linearisation
-    rows: Rows
-    labels: Array
-    grams: Sequence[Gram]
-    linear_terms: LinearTerms
-    orders: Sequence[Array]
-    by_blas: Array
-    parameters: Sequence[Expr]
+    def expressions(self) -> tuple[Expr, Expr, list[Expr]]:
+        """As for an `Assembly`."""
+        entries, offsets, whole = self.assembly.expressions(self.parameters[0])
+        return entries, add_all([offsets, self.pulls.of(self.parameters[1])], offsets.shape), whole
 
     def learn(self, points: Array, compile: Compile) -> Array:
-        count = np.clip(MOST_NUMBERS // self.rows.value.size, FEWEST_DRAWS, MOST_DRAWS)
+        count = np.clip(MOST_NUMBERS // self.size, FEWEST_DRAWS, MOST_DRAWS)
         points = points[np.linspace(len(points) - 1, 0, min(count, len(points))).astype(int)]
         weights, gradients, factors, columns = self._averages(points, compile)
 
-        # b = gradient + W η, over the part of η that is coupled to each column.
-        side, terms = self.rows.left, self.linear_terms
-        kinds, examples = numbered(side.column + 1, side.factor)
-        means = np.mean(factors[:, side.factor[examples]] * columns[:, side.column[examples]], 0)
-        parts, size = side.value * means[kinds], weights.size
-        is_offset = side.column == OFFSET
-        offsets = np.bincount(side.row[is_offset], parts[is_offset], size)
-        coupled = np.bincount(self._couplings, parts[~is_offset])[self._couplings]
-        own = terms.entries.value * weights[terms.entries.row] * coupled
-        b = terms.values(gradients + weights * offsets) + np.bincount(
-            terms.code, own, terms.columns.size
+        # b = gradient + W η, with the part of the mean η that Q and the offsets couple to a column.
+        entries, kinds = self.entries, self.kinds
+        parts = (
+            entries.value * (factors[:, kinds.factor] * columns[:, kinds.column]).mean(0)[self.kind]
         )
-
-        values = [*(gram.values(weights) for gram in self.grams), b]
-        found = [each[order] for each, order in zip(values, self.orders, strict=True)]
-        flat = np.concatenate([*found, weights[self.by_blas]])
-        return np.where(np.isfinite(flat), flat, 0)
-
-    @cached_property
-    def _couplings(self) -> Array:
-        entries = self.linear_terms.entries
-        return numbered(entries.row, self.labels[entries.column])[0]
+        offsets = np.bincount(entries.row, parts * (entries.column == OFFSET), self.size)
+        means = np.bincount(self.coupled, parts)[self.coupled] + offsets[entries.row]
+        pulls = entries.value * (gradients[entries.row] + weights[entries.row] * means)
+        found = np.append(self.assembly.values(weights), np.bincount(self.kind, pulls)[self.order])
+        return np.where(np.isfinite(found), found, 0)
 
     def _averages(self, points: Array, compile: Compile) -> tuple[Array, Array, Array, Array]:
         """Each row's curvature and gradient; and at each point, the factors and the columns.
@@ -123,7 +120,7 @@ class PseudoData:
         The curvature is the slope of the gradient between one draw's predictors and another's, so
         it needs no second derivatives, and sees kinks.
         """
-        shifts, size = self.predictors.shifts, self.rows.value.size
+        shifts, size = self.predictors.shifts, self.size
         outputs = [*shifts, *self.predictors.gradients, *self.linear.factors.starts]
         outputs += [*self.linear.columns.starts, broadcast(1.0, (1,))]  # the last is OFFSET
         run = compile(outputs, [*self.variables, *shifts.values()])

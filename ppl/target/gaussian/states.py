@@ -26,13 +26,15 @@ from ppl.graph import (
 from ppl.graph.analysis.affine import affine_nodes
 from ppl.graph.analysis.pieces import joined, parted
 from ppl.graph.loops.recurrence import RECURRENCE, updates_of
+from ppl.target.gaussian.effects import is_real
 from ppl.target.posterior import Posterior
 
 LONGEST_GAP = 9  # steps in a row with no innovation; a lag carries a value on for one step each
 
 
-def in_states(posterior: Posterior, names: Collection[str]) -> Posterior:
-    """Rewrite each recurrence whose innovations are among these unknowns, inner ones first."""
+def in_states(posterior: Posterior) -> Posterior:
+    """Rewrite each recurrence whose innovations are real unknowns, inner ones first."""
+    names = [n for n, u in posterior.unknowns.items() if is_real(u) or n in posterior.standardised]
     states = {name: np.zeros(posterior.free[name].size, bool) for name in names}
     while True:
         nodes = (node for node in walk([posterior.log_density]) if node.op is RECURRENCE)

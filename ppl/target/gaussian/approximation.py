@@ -1,0 +1,106 @@
+"""The Gaussian approximation to some variables given the rest, and how best to factor it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.graph import Array, Expr, broadcast
+from ppl.graph.analysis.affine import OFFSET, Linearisation
+from ppl.graph.analysis.quadratic import QuadraticForm
+from ppl.graph.functions.sparse_cholesky import STEP, SparsePattern
+from ppl.target.gaussian import factors
+from ppl.target.gaussian.precision import BLAS_GAIN, Rows, Terms
+from ppl.target.gaussian.pseudo_data import Predictors, rows_of
+
+LONGEST_SUM = 64  # a longer sum of effects is held by a constraint, so that Q stays sparse
+DENSE_FROM = 48  # below this order, a call to LAPACK costs more than it saves
+
+# Costs, in the units of `graph.cost`, with the reverse pass. They were fitted to timings.
+TERM = 20  # a gathered term of Q
+BLAS_PRODUCT = TERM / BLAS_GAIN
+SPARSE_PRODUCT, SPARSE_COLUMN = 2.5 * STEP, 400
+
+
+class Approximation:
+    """The rows of a density's quadratic part, and of the pseudo-data for the rest of it."""
+
+    def __init__(self, form: QuadraticForm, variables: Sequence[Expr]) -> None:
+        self.form, self.variables = form, variables
+        self.linear = linear = Linearisation(variables, LONGEST_SUM)
+        self.predictors = Predictors(form.rest, variables)
+        self.learned = [rows_of(predictor, linear) for predictor in self.predictors.shifts]
+        self.exact = []
+        for weight, *sides in form.products:
+            shape = np.broadcast_shapes(weight.shape, *(side.shape for side in sides))
+            a, b = (linear.entries(broadcast(side, shape)) for side in sides)
+            factor, value = linear.weights(weight, shape)
+            if sides[0] is sides[1]:
+                self.exact.append(Rows(a, a, factor, -2 * value))
+            else:
+                self.exact += [Rows(a, b, factor, -value), Rows(b, a, factor, -value)]
+
+    def longest_row(self, labels: Array) -> int:
+        """About the most columns with one label that a row reads. They make a dense part of Q."""
+        found = 0
+        for side in (part.left for part in (*self.exact, *self.learned) if part.left.row.size):
+            columns = np.unique(side.column[side.row == np.bincount(side.row).argmax()])
+            columns = columns[(columns != OFFSET) & (columns < labels.size)]
+            found = max(found, int(np.bincount(labels[columns]).max(initial=0)))
+        return found
+
+    def plan(self, labels: Array | None, most: float) -> "Plan | None":
+        """The plan that couples columns with equal labels, or all; None if it costs over `most`."""
+        whole = labels is None
+        labels = np.zeros(self.linear.columns.size, np.intp) if labels is None else labels
+        n, longest = labels.size, self.longest_row(labels)
+        if longest > factors.LARGEST_BLOCK and longest**3 * BLAS_PRODUCT > most:
+            return None
+        exact, learned = (
+            Terms([part.within(n) for part in parts], labels, whole and not self.linear.sums)
+            for parts in (self.exact, self.learned)
+        )
+        i, j = (
+            np.append(exact.matrix.i, learned.matrix.i),
+            np.append(exact.matrix.j, learned.matrix.j),
+        )
+        layout = self._layout(i, j, n, exact.dense.value.size + learned.dense.value.size, most)
+        return Plan(self, layout, labels, exact, learned) if layout else None
+
+    def _layout(
+        self, i: Array, j: Array, n: int, dense_rows: int, most: float
+    ) -> factors.Layout | None:
+        """For a matrix with terms at (i, j), and some rows that go through BLAS."""
+        most -= TERM * i.size + BLAS_PRODUCT * dense_rows * n * n
+        dense = 3 * BLAS_PRODUCT * n**3 + TERM * n * n if dense_rows or n >= DENSE_FROM else np.inf
+        if not dense_rows:
+            if np.unique(i[i == j]).size < n:  # nothing holds some column in place
+                return None
+            blocks = _components(i, j, n)
+            if n == self.linear.size and np.bincount(blocks).max() <= factors.LARGEST_BLOCK:
+                return factors.blocks(blocks, self.linear.columns.piece_of(np.arange(n)))
+            products = (min(most, dense) - SPARSE_COLUMN * n) / SPARSE_PRODUCT
+            if products > 0 and (pattern := SparsePattern.of(i, j, n, products)):
+                return factors.sparse(pattern)
+        return factors.dense(n) if dense <= most else None
+
+
+def _components(i: Array, j: Array, n: int) -> Array:
+    if (i == j).all():
+        return np.arange(n)
+    from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
+
+    links = sparse.csr_array((np.ones(i.size), (i, j)), (n, n))
+    return np.asarray(connected_components(links, directed=False)[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A layout for Q, the labels of the columns that it couples, and its terms."""
+
+    approximation: Approximation
+    layout: factors.Layout
+    labels: Array
+    exact: Terms
+    learned: Terms

@@ -1,0 +1,107 @@
+"""How much of the effects' precision is worth its cost.
+
+| Q couples | It suits |
+|---|---|
+| All the effects, in small blocks | One grouping factor, with varying intercepts and slopes |
+| All the effects and the coefficients | Series, nested effects, few groups, splines, GPs |
+| The elements of each unknown | A series or small field, crossed with many groups |
+| Nothing | Large fields, and large crossed effects |
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.distributions import Normal
+from ppl.graph import add_all, cost, evaluate, ops, total, variables
+from ppl.graph.analysis.quadratic import Product, QuadraticForm, quadratic_form
+from ppl.statements import Observed, Unknown
+from ppl.target.centring import location_scale
+from ppl.target.gaussian.approximation import Approximation, Plan
+from ppl.target.gaussian.factors import LARGEST_BLOCK
+from ppl.target.posterior import Posterior
+
+FEW_GROUPS = 8  # with fewer, the coefficients are in the effects' funnel too
+LEAPFROG = 12  # the cost of a step for each number, beside the gradient
+
+# A factor may cost the most of these three.
+GAIN = 8  # steps, if groups are few or rows long: it then saves at least as many
+THIN = 2000  # for each effect, which allows a narrow band or a tree
+SLIGHT = 150_000  # in all, which is some microseconds
+
+
+class Choice(NamedTuple):
+    names: list[str]
+    plan: Plan
+    exact: bool  # whether the unknowns are exactly Gaussian, with this Q
+
+
+def choose(posterior: Posterior, effects: list[str], coefficients: list[str]) -> Choice | None:
+    """The first of the plans above that is affordable; None if the effects are best as they are."""
+
+    def approximate(names: list[str], lumped: bool = False) -> tuple[Approximation, bool]:
+        form, exact = _form(posterior, names, lumped)
+        return Approximation(form, [posterior.free[name] for name in names]), exact
+
+    (own, exact), sizes = approximate(effects), [posterior.free[name].size for name in effects]
+    size, longest = sum(sizes), own.longest_row(np.zeros(sum(sizes), np.intp))
+    alone = longest <= LARGEST_BLOCK and (size >= FEW_GROUPS or not coefficients)
+    if alone and (plan := own.plan(None, most=0)):
+        return Choice(effects, plan, exact)
+
+    step = 3 * cost([posterior.log_density]) + LEAPFROG * size
+    gain = GAIN if min(sizes) < 2 * FEW_GROUPS or longest > LARGEST_BLOCK * len(effects) else 1
+    gain *= size**0.25 if exact else 1  # as the steps of a draw grow with the dimension
+    most = max(gain * step, THIN * size, SLIGHT)
+    whole, exact = approximate(effects + coefficients) if coefficients else (own, exact)
+    if plan := whole.plan(None, most):
+        return Choice(effects + coefficients, plan, exact and not whole.linear.sums)
+
+    own = approximate(effects, lumped=True)[0]
+    if longest > sum(part.value.size for part in own.learned) > 0:
+        return None  # with more effects than rows, each alone seems far better known than it is
+    by_unknown = np.repeat(np.arange(len(sizes)), sizes)
+    plan = own.plan(by_unknown, most) or own.plan(np.arange(size), most)
+    return Choice(effects, plan, False) if plan else None
+
+
+def _form(posterior: Posterior, names: list[str], lumped: bool) -> tuple[QuadraticForm, bool]:
+    """The density's form in these unknowns, and whether it is exactly quadratic.
+
+    Where Q is to couple only some of them, the outcomes all become pseudo-data, which can hold the
+    others at their means.
+    """
+    free = [posterior.free[name] for name in names]
+    heavy = [name for name in names if _is_heavy_tailed(posterior, name)]
+    terms = {**posterior.prior, **posterior.likelihood}
+    terms |= {name: total(-0.5 * ops.square(posterior.free[name])) for name in heavy}
+    children = posterior.children
+    outcomes = [terms.pop(x.name) for x in children if lumped and isinstance(x, Observed)]
+    factors = [terms.pop(x.name) for x in children if not isinstance(x, Observed | Unknown)]
+    stated, by_hand = (quadratic_form(add_all(x), free) for x in (terms.values(), factors))
+    rest, guarded = [stated.rest, by_hand.rest, *outcomes], stated.guarded or by_hand.guarded
+    exact = not (heavy or guarded) and set(variables(rest)).isdisjoint(free)
+
+    # Q must be positive definite wherever there is mass, which a factor need not see to.
+    products = [*stated.products]
+    for product in by_hand.products:
+        if exact or _is_penalty(product):
+            products.append(product)
+        else:
+            rest.append(total(product.weight * (product.left * product.right)))
+    return QuadraticForm(products, stated.linear + by_hand.linear, add_all(rest), guarded), exact
+
+
+def _is_heavy_tailed(posterior: Posterior, name: str) -> bool:
+    """Whether the unknown was standardised to something other than a Normal."""
+    form = location_scale(posterior.unknowns[name])
+    is_standard = posterior.free[name].params == ("centred", name)
+    return bool(form and is_standard and type(form.standard) is not Normal)
+
+
+def _is_penalty(product: Product) -> bool:
+    """Whether this is a square whose weight is negative, near the origin and far from it."""
+    inputs = variables([product.weight])
+    points = ({x: np.full(x.shape, value) for x in inputs} for value in (-4, 0.1, 4))
+    weights = (evaluate([product.weight], point)[0] for point in points)
+    return product.left is product.right and not any((weight > 0).any() for weight in weights)
