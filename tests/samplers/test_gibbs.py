@@ -573,3 +573,13 @@ def test_a_conjugate_pair_of_ones_own():
     )
     assert "mine with Poisson children" in trace.attrs["plan"]
     assert_mean(trace.posterior.r, (2 + N.sum()) / 5)
+
+
+def test_warm_up_does_not_dive_down_the_funnel_of_a_hierarchy():
+    def model():
+        effects = prior("e", ppl.Normal(0, prior("sd", ppl.Uniform(0, 5))), shape=385)
+        exists = prior("z", ppl.Bernoulli(0.3), shape=385)
+        observe("y", ppl.Binomial(5, exists * special.expit(effects)), np.arange(385) // 300)
+
+    trace = run(model, tune=12, draws=1, chains=40, steps={("sd", "e"): "nuts"})
+    assert trace.posterior.sd.min() > 1e-3

@@ -114,7 +114,12 @@ def nuts_step(block: ppl.Block, *, target_accept: float | None = None) -> ppl.Up
         return "NUTS needs a gradient"
     stats = {name: kind for name, kind in STATS.items() if name not in ("lp", "energy")}
     rank = min(target.dim, BLOCK_RANK)
-    flat = new_state(target, block.tune, target_accept=target_accept, most_rank=rank)
+    # A hierarchy's density rises without end towards the neck of its funnel.
+    values = {unknown.value for unknown in block.unknowns}
+    level = all(len(unknown.inputs & values) < 2 for unknown in block.unknowns)
+    flat = new_state(
+        target, block.tune, target_accept=target_accept, most_rank=rank, may_climb=level
+    )
     saved = lasting_size(target.dim, rank)
     return ppl.Update(_update, target, flat, "differentiable", stats, saved)
 

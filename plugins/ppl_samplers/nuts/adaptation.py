@@ -42,7 +42,7 @@ def window(state: State) -> tuple[int, int]:
 def refit(target: ppl.Target, state: State, rng: np.random.Generator) -> None:
     """Climb if far away, fit the metric, find a step size, and plan the next fit."""
     header, metric, here = state.header[0], state.metric, point(state.points[DRAW])
-    if header.iteration < CLIMB_UNTIL * header.tune and header.wanted_rank != FIXED:
+    if header.iteration < CLIMB_UNTIL * header.tune and header.may_climb:
         rounds, _ = climb(target, here.position[: target.dim], metric.scale)
         header.unreported_gradients += 1 + rounds * ROUND
         if rounds > 1:  # what came before no longer applies

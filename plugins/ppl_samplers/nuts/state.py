@@ -38,6 +38,7 @@ _FIELDS = (
     "wanted_rank",
     "most_rank",
     "learn_step_size",
+    "may_climb",
     "gradient_cost",
     "warp_count",
     "iteration",  # warm-up draws so far
@@ -125,6 +126,7 @@ def new_state(
     step_size: float | None = None,
     widths: Array | float = 1.0,
     most_rank: int | None = None,
+    may_climb: bool = True,
 ) -> Array:
     """A chain's state before its first transition. `widths` is the first guess at the scales."""
     if target_accept is not None and not 0 < target_accept < 1:
@@ -147,6 +149,7 @@ def new_state(
         "wanted_rank": wanted_rank,
         "most_rank": len(directions) or min(dim, most_rank or window),
         "learn_step_size": step_size is None,
+        "may_climb": may_climb and wanted_rank != FIXED,
         "gradient_cost": target.cost,
     }
     flat = _allocate(dim, np.array([fields.get(name, 0) for name in _FIELDS], float), window)
