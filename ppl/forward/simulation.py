@@ -26,6 +26,7 @@ from ppl.graph import (
 )
 from ppl.graph.functions.linalg import CHOLESKY
 from ppl.native import Kernel
+from ppl.ode import failure_advice
 from ppl.process import one_blas_thread
 from ppl.run.job import as_seed
 from ppl.run.machine import as_cores, on_threads, require_memory
@@ -193,6 +194,7 @@ class Simulation:
                         if singular
                         else "Keep each in range, with a bounded prior or a link such as np.exp."
                     )
+                    + failure_advice(parameters(item.dist))
                 )
             return item.dist.over_draws(found.__getitem__, shape[1:])
 

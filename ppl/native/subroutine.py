@@ -1,8 +1,6 @@
 """Compile a body as a function of its own, for a routine to call."""
 
-from ppl.graph.arrays import take
 from ppl.graph.loops.body import Body
-from ppl.graph.loops.scalars import is_small, written_out
 from ppl.native.ir import POINTER, Code, Place, Value
 from ppl.native.link import link
 from ppl.native.memory import FUNCTION, POOL, Memory
@@ -19,14 +17,11 @@ ret void
 
 def write_subroutine(outer: Scope, body: Body) -> Place:
     """Its frame, within the caller's. It takes each input, room for the outputs, and that frame."""
-    outputs, code = list(body.outputs), Code(outer.code.avx512)
-    if is_small(outputs):  # in scalars, which need not pass through memory
-        elements = {x: [take(x, i) for i in range(x.size)] for x in body.inputs}
-        outputs = [x for each in written_out(outputs, elements) for x in each]
+    code = Code(outer.code.avx512)
     names = [*(f"%input{i}" for i in range(len(body.inputs))), "%out", "%frame"]
     *inputs, out, frame = (Place(Value(code, POINTER, 1, name)) for name in names)
     memory, results = Memory(code, frame), []
-    for output in outputs:
+    for output in body.outputs:
         results.append((output, out))
         out += output.size
     type(outer)(memory, dict(zip(body.inputs, inputs, strict=True)), outer.lanes).run(results)

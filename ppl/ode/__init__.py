@@ -1,5 +1,5 @@
 """Ordinary differential equations, as an op whose body is the right-hand side."""
 
-from ppl.ode.solve import solve_ode
+from ppl.ode.solve import failure_advice, solve_ode
 
-__all__ = ["solve_ode"]
+__all__ = ["failure_advice", "solve_ode"]

@@ -7,20 +7,22 @@ time, and just short of each jump, which a tiny Euler step then crosses.
 import math
 from typing import Any
 
+import numpy as np
 from numba import carray
 
 from ppl.graph import Array
 from ppl.ode.layout import BAD_TIME, EXHAUSTED, JUMPS, SOLVED, STALLED, STATES, TIMES, UNDEFINED
-from ppl.ode.methods import EXPLICIT, IMPLICIT, JUMP, ORDERS, STAGES
-from ppl.ode.steps import apart, explicit_step, fastest_rate, implicit_step, scale
+from ppl.ode.methods import EXPLICIT, IMPLICIT, JUMP, ORDERS
+from ppl.ode.steps import fastest_rate, implicit_step, scale
 from ppl.ode.tape import (
     Function,
     Tape,
     Work,
+    apart,
     as_routine,
     assign,
     call,
-    function_at,
+    functions_at,
     inlined,
     tape_at,
     work_at,
@@ -39,15 +41,10 @@ def routine(buffers: Any, sizes: Any) -> None:
     """Its buffers are t0, y0, shared, times, tolerances, the tape, scratch, and the bodies."""
     n = sizes[STATES]
     tape, work = tape_at(buffers[5], sizes), work_at(buffers[6], sizes, n)
-    f, waits = (
-        function_at(buffers[7], buffers[2]),
-        function_at(buffers[7 + sizes[JUMPS]], buffers[2]),
-    )
     times, tolerances = carray(buffers[3], sizes[TIMES]), carray(buffers[4], 1 + n)
-    assign(tape.stages[0, 0], carray(buffers[1], n))
-    outcome, t, count = _integrate(
-        f, waits, sizes[JUMPS], buffers[0][0], times, tolerances, tape, work
-    )
+    assign(tape.stages[0, 1], carray(buffers[1], n))
+    functions, t0 = functions_at(buffers, sizes), buffers[0][0]
+    outcome, t, count = _integrate(functions, sizes[JUMPS], t0, times, tolerances, tape, work)
     tape.header[0], tape.header[1], tape.header[2] = outcome, t, count
     if outcome != SOLVED:
         tape.solution[:] = math.nan
@@ -55,8 +52,7 @@ def routine(buffers: Any, sizes: Any) -> None:
 
 @apart
 def _integrate(
-    f: Function,
-    waits: Function,
+    functions: tuple[Function, Function, Function],
     has_jumps: int,
     t: float,
     times: Array,
@@ -65,11 +61,11 @@ def _integrate(
     work: Work,
 ) -> tuple[int, float, int]:
     """The outcome, the time reached, and the number of steps."""
-    start, slope, capacity = tape.stages[0, 0], work.slopes[0], len(tape.steps) - 1
+    f, explicit_step, waits = functions
+    start, capacity = tape.stages[0, 1], len(tape.steps) - 1
     if not _sort(times, t, tape.order):
         return BAD_TIME, t, 0
-    call(f, t, start, start, slope)
-    assign(tape.slopes[times.size], slope)
+    call(f, t, start, start, tape.stages[0, 0])
     # An implicit step's cost in explicit ones, but never so high that those overflow the tape.
     cost = min(20 + start.size**2 / 300, capacity / (2 * times.size))
     h, kind, count, since, rejected, resting, rate = math.inf, EXPLICIT, 0, 0, 0, True, -1.0
@@ -78,13 +74,13 @@ def _integrate(
         while t < times[row]:
             if count == capacity or rejected > capacity:
                 return EXHAUSTED, t, count
-            stages, result = tape.stages[count], tape.stages[count + 1, 0]
-            y, room = stages[0], times[row] - t
+            record, following = tape.stages[count], tape.stages[count + 1]
+            y, room = record[1], times[row] - t
             if has_jumps:
                 call(waits, t, y, y, work.waits)
                 short, near, past = work.waits[0], work.waits[1], work.waits[2]
                 if near <= 0:
-                    _cross(f, t, past, stages, result, slope)
+                    _cross(f, t, past, record, following)
                     _record(tape.steps[count], t, past, JUMP)
                     t, count, rate = t + past, count + 1, -1.0
                     continue
@@ -100,43 +96,48 @@ def _integrate(
             used, step = (IMPLICIT, cost * h) if trial else (kind, h)
             step = room if step >= SAFETY * room else room / 2 if 2 * step > room else step
             if t + step == t:
-                return STALLED if _is_finite(slope) else UNDEFINED, t, count
-            if used == EXPLICIT:
-                error = explicit_step(f, t, step, stages, result, tolerances, work)
+                return STALLED if _is_finite(record[0]) else UNDEFINED, t, count
+            _record(tape.steps[count], t, step, used)
+            if used == EXPLICIT:  # its outputs run on into the next record, and end with the error
+                call(explicit_step, tape.steps[count], record, tolerances, record[2])
+                error = following[2, 0]
             else:
-                error = implicit_step(f, t, step, stages, result, tolerances, work)
-            change = SAFETY * error ** (-0.5 / ORDERS[used])
+                error = implicit_step(f, t, step, record, following, tolerances, work)
+            change = SAFETY * _inverse_root(error if error < 1e100 else 1e100, 2 * ORDERS[used])
             if not error <= 1:
                 h = h if trial else step * (SAFETY * change if change > SHRINK else SHRINK)
                 rejected += 1
                 continue
             if resting and used == EXPLICIT:
-                resting = _is_resting(start, result, tolerances)
+                resting = _is_resting(start, following[1], tolerances)
                 rate = fastest_rate(f, t, y, work) if resting and rate < 0 else rate
                 if resting and step * rate > RESOLVED / SAFETY**2:
                     h = RESOLVED / rate
                     continue
-            _record(tape.steps[count], t, step, used)
             t = times[row] if step == times[row] - t else t + step
             # A step that was cut short says little about longer ones.
             h = h if change > GROW and GROW * step < h < math.inf else step * min(change, GROW)
             h = min(h, RESOLVED / rate) if resting and used == EXPLICIT and rate > 0 else h
             kind, count, since = used, count + 1, since + 1
-            assign(slope, work.slopes[STAGES])
-        assign(tape.solution[row], tape.stages[count, 0])
-        assign(tape.slopes[row], slope)
+        assign(tape.solution[row], tape.stages[count, 1])
+        assign(tape.slopes[row], tape.stages[count, 0])
         tape.reached[turn] = count
     return SOLVED, t, count
 
 
 @inlined
-def _cross(f: Function, t: float, h: float, stages: Array, result: Array, slope: Array) -> None:
-    """An Euler step over a jump. Its second stage keeps how much the slope fell."""
-    for i in range(slope.size):
-        result[i], stages[1, i] = stages[0, i] + h * slope[i], slope[i]
-    call(f, t + h, result, result, slope)
-    for i in range(slope.size):
-        stages[1, i] -= slope[i]
+def _inverse_root(x: float, degree: int) -> float:
+    """Within 7%, from a float's bits, which are nearly its log. `**` takes a quarter of a step."""
+    one, bits = 1023 << 52, np.float64(x).view(np.int64)
+    return np.int64(one + (one - bits) * (1 / degree)).view(np.float64)
+
+
+@inlined
+def _cross(f: Function, t: float, h: float, record: Array, following: Array) -> None:
+    """An Euler step over a jump."""
+    for i in range(record.shape[1]):
+        following[1, i] = record[1, i] + h * record[0, i]
+    call(f, t + h, following[1], following[1], following[0])
 
 
 @inlined

@@ -2,13 +2,13 @@
 
 from ppl.ode.methods import STAGES
 
-STATES, SHARED, TIMES, CAPACITY, JUMPS, GETRF, GETRS = range(7)  # a routine's sizes
+STATES, SHARED, TIMES, CAPACITY, JUMPS = range(5)  # a routine's sizes
 HEADER = 3  # a tape starts with the outcome, the time reached, and the number of steps
 SOLVED, BAD_TIME, UNDEFINED, STALLED, EXHAUSTED = range(5)  # the outcomes
 
 
 def tape_size(states: int, times: int, steps: int) -> int:
-    return HEADER + (2 * times + 1) * states + 2 * times + (steps + 1) * (3 + STAGES * states)
+    return HEADER + 2 * times * (states + 1) + (steps + 1) * (3 + (1 + STAGES) * states)
 
 
 def scratch_size(states: int, shared: int) -> int:

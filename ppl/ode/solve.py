@@ -1,6 +1,6 @@
 """`ppl.solve_ode`: check its arguments, trace its function, and explain a failure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from ppl.errors import ModelError
 from ppl.graph import Expr, as_array, as_expr, broadcast, const, positions, take
 from ppl.graph.data import element, subscript
 from ppl.graph.expr import holds_expr, make
-from ppl.graph.loops.body import close, fresh, traced
+from ppl.graph.loops.body import close, fresh, traced, walk_inside
 from ppl.ode.jumps import next_jump
 from ppl.ode.layout import EXHAUSTED, STALLED, UNDEFINED, tape_size
 from ppl.ode.system import SOLUTION, System, outcome
@@ -28,10 +28,6 @@ _CAUSES = {
     EXHAUSTED: "it has used up its {capacity:,} steps. Raise max_steps= or loosen rtol=; if f "
     "switches back and forth on a state, smooth the switch with expit",
 }
-FAILURE_ADVICE = (
-    "A solve of ppl.solve_ode that fails counts as NaN: its solution blew up, f was NaN, a time "
-    "was before t0, or it needed more than max_steps=. Call it on numbers to see which."
-)
 
 
 def solve_ode(
@@ -73,6 +69,14 @@ def solve_ode(
         raise ModelError(f"ppl.solve_ode failed at t = {reached:.6g}: {cause}.")
     result = take(solution, positions((times.size, *y0.shape))[rows])
     return result if result.value is None else np.array(result.value)
+
+
+def failure_advice(roots: Iterable[Expr]) -> str:
+    """What to add to a message about NaN in these, if a solve may be the cause."""
+    return any(node.op is SOLUTION for node in walk_inside(roots)) * (
+        " A failed ppl.solve_ode counts as NaN: its solution ran to infinity, f was NaN, a time "
+        "was before t0, or it needed more than max_steps=. Call it on numbers to see which."
+    )
 
 
 def _check_start(t0: Expr, y0: Expr, times: Expr) -> None:

@@ -1,30 +1,23 @@
-"""One step of each method. It starts from `stages[0]` and `work.slopes[0]`, and fills the rest.
-
-Each returns its squared error, in units of the tolerance: NaN or above 1 if it must be rejected.
-"""
+"""The implicit step, and the measure of stiffness. This loads Numba."""
 
 import math
 
-from ppl.caching import jit
 from ppl.graph import Array
-from ppl.ode.methods import DIAGONAL, ERRORS, EXPLICIT, IMPLICIT, NODES, STAGES, WEIGHTS
-from ppl.ode.tape import Function, Work, assign, call, factor, inlined, solve
+from ppl.ode.elimination import factor, solve
+from ppl.ode.methods import DIAGONAL, ERRORS, IMPLICIT, NODES, STAGES, WEIGHTS
+from ppl.ode.tape import Function, Work, apart, assign, call, inlined
 
 NUDGE = 1.5e-8  # the root of rounding error, which is best for a one-sided difference
 SETTLED = 1e-3  # Newton's method stops at this squared change, which is 3% of the tolerance
 ITERATIONS = 8  # after this many, a shorter step is the quicker way
 
-apart = jit(allocate=False)
-
 
 @inlined
-def _combine(out: Array, y: Array, h: float, kind: int, stage: int, slopes: Array) -> None:
-    """A stage, as far as the earlier slopes give it."""
-    for i in range(y.size):
-        value = y[i]
-        for j in range(stage):
-            value += h * WEIGHTS[kind, stage, j] * slopes[j, i]
-        out[i] = value
+def _combine(out: Array, h: float, weights: Array, slopes: Array) -> None:
+    for i in range(out.size):
+        out[i] = 0
+        for j in range(weights.size):
+            out[i] += h * weights[j] * slopes[j, i]
 
 
 @inlined
@@ -42,53 +35,26 @@ def _squared(x: Array, before: Array, after: Array, tolerances: Array) -> float:
     return total
 
 
-@inlined
-def _error(out: Array, h: float, kind: int, slopes: Array) -> None:
-    for i in range(out.size):
-        value = 0.0
-        for j in range(STAGES + 1):
-            value += ERRORS[kind, j] * slopes[j, i]
-        out[i] = h * value
-
-
-@inlined
-def _stage(f: Function, t: float, h: float, y: Array, stage: int, out: Array, k: Array) -> None:
-    _combine(out, y, h, EXPLICIT, stage, k)
-    call(f, t + h * NODES[EXPLICIT, stage], out, out, k[stage])
-
-
-@inlined
-def explicit_step(
-    f: Function, t: float, h: float, stages: Array, result: Array, tolerances: Array, work: Work
-) -> float:
-    y, slopes = stages[0], work.slopes
-    # Written out, so that the weights are constants and each sum has a known length.
-    _stage(f, t, h, y, 1, stages[1], slopes)
-    _stage(f, t, h, y, 2, stages[2], slopes)
-    _stage(f, t, h, y, 3, stages[3], slopes)
-    _stage(f, t, h, y, 4, stages[4], slopes)
-    _stage(f, t, h, y, 5, stages[5], slopes)
-    _stage(f, t, h, y, 6, result, slopes)
-    _error(work.first, h, EXPLICIT, slopes)
-    return _squared(work.first, y, result, tolerances)
-
-
 @apart
 def implicit_step(
-    f: Function, t: float, h: float, stages: Array, result: Array, tolerances: Array, work: Work
+    f: Function, t: float, h: float, record: Array, following: Array, tolerances: Array, work: Work
 ) -> float:
+    """Fill a step's record and start the next. Return the squared error, in tolerances, or NaN."""
+    stages = record[1:]
     y, slopes, known, change = stages[0], work.slopes, work.first, work.second
     _newton_matrix(f, t, h, y, tolerances, work)
+    assign(slopes[0], record[0])
     for s in range(1, STAGES):
         stage, size = stages[s], math.inf
-        _combine(known, y, h, IMPLICIT, s, slopes)
+        _combine(known, h, WEIGHTS[IMPLICIT, s, :s], slopes)
         for i in range(y.size):
+            known[i] += y[i]
             stage[i] = known[i] + h * DIAGONAL * slopes[s - 1, i]
         for _ in range(ITERATIONS):
             call(f, t + h * NODES[IMPLICIT, s], stage, stage, change)
             for i in range(y.size):
                 change[i] = known[i] + h * DIAGONAL * change[i] - stage[i]
-            solve(work, change)
+            solve(work.matrix, work.pivots, change)
             for i in range(y.size):
                 stage[i] += change[i]
             size, before = _squared(change, y, stage, tolerances), size
@@ -98,11 +64,13 @@ def implicit_step(
             return math.nan
         for i in range(y.size):  # f itself would magnify what Newton's method has left
             slopes[s, i] = (stage[i] - known[i]) / (h * DIAGONAL)
-    assign(result, stages[STAGES - 1])
-    assign(slopes[STAGES], slopes[STAGES - 1])
-    _error(change, h, IMPLICIT, slopes)
-    solve(work, change)  # the estimate alone overstates the error of fast states (Shampine)
-    return _squared(change, y, result, tolerances)
+    assign(following[0], slopes[STAGES - 1])
+    assign(following[1], stages[STAGES - 1])
+    _combine(change, h, ERRORS[IMPLICIT, :STAGES], slopes)
+    solve(
+        work.matrix, work.pivots, change
+    )  # the estimate alone overstates the error of fast states (Shampine)
+    return _squared(change, y, following[1], tolerances)
 
 
 @inlined
@@ -120,7 +88,7 @@ def _newton_matrix(
             work.matrix[i, j] = h * DIAGONAL * (slope[j] - work.matrix[i, j]) / (moved[i] - y[i])
         work.matrix[i, i] += 1
         moved[i] = y[i]
-    factor(work)
+    factor(work.matrix, work.pivots)
 
 
 @apart

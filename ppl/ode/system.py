@@ -11,15 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.graph import Array, Expr, Shape, cost, positions, scatter, substitute, take, variable
-from ppl.graph.arrays import broadcast, end_to_end
+from ppl.graph import Array, Expr, Shape, cost, positions, scatter, take, variable
+from ppl.graph.arrays import end_to_end
 from ppl.graph.expr import Op, make
-from ppl.graph.gradient import pull_back
 from ppl.graph.loops.body import Body, Driver, fresh
 from ppl.native import Kernel
+from ppl.ode.bodies import backward, forward
 from ppl.ode.layout import HEADER, scratch_size, tape_size
 
-STAGE_COST = 150  # of the solver's own work for each call of a body, apart from each state's
+STAGE_COST = 100  # of the solver's own work for each call of a body, apart from each state's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +73,7 @@ def _solution(*args: Expr, params: System) -> Expr:
 def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
     """The adjoints come end to end, with zeros for the shared values that are not wanted."""
     params, places = (node.params, tuple(wanted[2:-2])), end_to_end(x.shape for x in node.args[:-1])
-    _pullbacks(*params)  # which raises now, if f has no gradient
+    backward(*params)  # which raises now, if f has no gradient
     flat = make(ADJOINTS, [*node.args, adjoint], (sum(at.size for at in places),), params)
     return [*(take(flat, at) for at in places), None]
 
@@ -83,43 +83,12 @@ def _adjoints(*args: Expr, params: tuple[System, tuple[bool, ...]]) -> Expr:
     return make(RETRACE, [record, *record.args[1:4], args[-1]], (size,), params)
 
 
-def _subroutine(system: System, outputs: Sequence[Expr], seed: Expr | None = None) -> Body:
-    """The outputs as a function of t, y, the shared values as one array, and an adjoint."""
-    t, y, *shared = system.inputs
-    flat = variable("shared", (sum(x.size for x in shared),))
-    places = zip(shared, end_to_end(x.shape for x in shared), strict=True)
-    outputs = substitute(outputs, {x: take(flat, at) for x, at in places})
-    return Body((t, y, flat, fresh(()) if seed is None else seed), tuple(outputs), system.runs)
-
-
-@functools.lru_cache(maxsize=8)
-def _pullbacks(system: System, wanted: tuple[bool, ...]) -> list[Body]:
-    """For the rate, and for any wait: from its adjoint to those of y and the shared values."""
-    _, y, *shared = system.inputs
-    inputs, found = [y, *(x for x, want in zip(shared, wanted, strict=True) if want)], []
-    for output, masked in zip(system.outputs, [False, True], strict=False):
-        seed = fresh(output.shape)
-        pulled = dict(zip(inputs, pull_back([(output, seed)], inputs, masked), strict=True))
-        outputs = [pulled.get(x, broadcast(0.0, x.shape)) for x in (y, *shared)]
-        found.append(_subroutine(system, outputs, seed))
-    return found
-
-
-def _driver(module: str, node: Expr, system: System, bodies: list[Body]) -> Driver:
-    from ppl.native.jitted.blas import address_of  # which loads Numba
-
-    native = importlib.import_module(f"ppl.ode.{module}")
-    lapack = map(address_of, ["dgetrf", "dgetrs"])
+def _driver(module: str, node: Expr, system: System, called: list[Body]) -> Driver:
+    native = importlib.import_module(f"ppl.ode.{module}")  # which loads Numba
     n, shared, times = (x.size for x in node.args[1:4])
-    sizes = [n, shared - 1, times, system.capacity, len(bodies) > 1, *lapack]
+    sizes = [n, shared - 1, times, system.capacity, len(called) > 2]
     scratch = scratch_size(n, shared)
-    return Driver(native.routine(), sizes, scratch, bodies=bodies, has_status=node.op is TAPE)
-
-
-def _forward(node: Expr) -> Driver:
-    system, (rate, *waits) = node.params, node.params.outputs
-    bodies = [_subroutine(system, outputs) for outputs in ([rate], waits[1:]) if outputs]
-    return _driver("forward", node, system, bodies)
+    return Driver(native.routine(), sizes, scratch, bodies=called, has_status=node.op is TAPE)
 
 
 @functools.lru_cache(maxsize=8)
@@ -140,15 +109,19 @@ def _own_cost(node: Expr) -> float:
 
 def _adjoints_cost(node: Expr) -> float:
     system, wanted = node.params
-    body = _pullbacks(system, wanted)[0]
+    body = backward(system, wanted)[0]
     return float(system.runs * (STAGE_COST + 10 * node.args[1].size + cost(body.outputs)))
 
 
 SOLUTION = Op("solve_ode", _evaluate, _gradient, expand=_solution, cost=_own_cost)
 ADJOINTS = Op("ode_adjoints", _evaluate, expand=_adjoints, cost=_adjoints_cost)
-TAPE = Op("ode_tape", _evaluate, native=_forward)
+TAPE = Op(
+    "ode_tape",
+    _evaluate,
+    native=lambda node: _driver("forward", node, node.params, forward(node.params)),
+)
 RETRACE = Op(
     "ode_retrace",
     _evaluate,
-    native=lambda node: _driver("backward", node, node.params[0], _pullbacks(*node.params)),
+    native=lambda node: _driver("backward", node, node.params[0], backward(*node.params)),
 )

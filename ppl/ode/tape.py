@@ -8,21 +8,22 @@ from numba import carray
 from ppl.caching import c_function, jit
 from ppl.graph import Array
 from ppl.native.jitted.blas import fortran
-from ppl.ode.layout import CAPACITY, GETRF, GETRS, HEADER, STATES, TIMES
+from ppl.ode.layout import CAPACITY, HEADER, JUMPS, STATES, TIMES
 from ppl.ode.methods import STAGES
 
 as_routine = c_function("void(CPointer(CPointer(float64)), CPointer(int64))")
 inlined = jit(allocate=False, inner=True)
+apart = jit(allocate=False)
 
 
 class Tape(NamedTuple):
     header: Array
     solution: Array  # a row for each time
-    slopes: Array  # dy/dt at each time, and then at the start
+    slopes: Array  # dy/dt at each time
     order: Array  # the times' positions, from the earliest
     reached: Array  # in that order, the number of steps before each
     steps: Array  # each step's time, length and kind
-    stages: Array  # each step's stages, of which the first is its starting state
+    stages: Array  # each step's first slope, and then its stages from its starting state on
 
 
 class Function(NamedTuple):
@@ -41,26 +42,24 @@ class Work(NamedTuple):
     pivots: Array
     matrix: Array
     waits: Array  # for the next jump
-    getrf: int
-    getrs: int
 
 
 @jit(inner=True)
 def tape_at(pointer: Any, sizes: Any) -> Tape:
     n, times, rows = sizes[STATES], sizes[TIMES], sizes[CAPACITY] + 1
     slopes = HEADER + times * n
-    order = slopes + (times + 1) * n
+    order = slopes + times * n
     steps = order + 2 * times
     stages = steps + 3 * rows
-    flat = carray(pointer, stages + rows * STAGES * n)
+    flat = carray(pointer, stages + rows * (1 + STAGES) * n)
     return Tape(
         flat[:HEADER],
         flat[HEADER:slopes].reshape(times, n),
-        flat[slopes:order].reshape(times + 1, n),
+        flat[slopes:order].reshape(times, n),
         flat[order : order + times],
         flat[order + times : steps],
         flat[steps:stages].reshape(rows, 3),
-        flat[stages:].reshape(rows, STAGES, n),
+        flat[stages:].reshape(rows, 1 + STAGES, n),
     )
 
 
@@ -71,34 +70,28 @@ def work_at(pointer: Any, sizes: Any, width: int) -> Work:
     waits = vectors + (4 + n) * n
     flat = carray(pointer, waits + 3)
     slopes, x = flat[:vectors].reshape(STAGES + 1, width), flat[vectors:waits].reshape(4 + n, n)
-    return Work(slopes, x[0], x[1], x[2], x[3], x[4:], flat[waits:], sizes[GETRF], sizes[GETRS])
+    return Work(slopes, x[0], x[1], x[2], x[3], x[4:], flat[waits:])
 
 
 @jit(inner=True)
-def function_at(pointer: Any, shared: Any) -> Function:
+def functions_at(buffers: Any, sizes: Any) -> tuple[Function, Function, Function]:
+    """The rate, the explicit step and the waits. Without jumps, the last is never called."""
+    rate, step, waits = buffers[7], buffers[8], buffers[8 + sizes[JUMPS]]
+    return _function(rate, buffers[2]), _function(step, buffers[2]), _function(waits, buffers[2])
+
+
+@jit(inner=True)
+def _function(pointer: Any, shared: Any) -> Function:
     frame = carray(pointer, 1)
     return Function(np.float64(frame[0]).view(np.int64), frame, carray(shared, 1))  # type: ignore[arg-type]
 
 
 @inlined
-def call(function: Function, t: float, y: Array, adjoint: Array, out: Array) -> None:
-    fortran(function.address, (t, y, function.shared, adjoint, out, function.frame, 0))
+def call(function: Function, t: Any, y: Array, seed: Array, out: Array) -> None:
+    fortran(function.address, (t, y, function.shared, seed, out, function.frame, 0))
 
 
 @inlined
 def assign(target: Array, source: Array) -> None:
     for i in range(target.size):
         target[i] = source[i]
-
-
-@inlined
-def factor(work: Work) -> None:
-    """Replace the matrix, whose rows LAPACK takes for columns, by its LU factors."""
-    n = len(work.matrix)
-    fortran(work.getrf, (n, n, work.matrix, n, work.pivots, 0))
-
-
-@inlined
-def solve(work: Work, x: Array) -> None:
-    """Replace x by the solution of `x @ matrix = x`. A singular matrix gives inf or NaN."""
-    fortran(work.getrs, (ord("N"), x.size, 1, work.matrix, x.size, work.pivots, x, x.size, 0))

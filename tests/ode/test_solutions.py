@@ -68,8 +68,9 @@ SYSTEMS = {
 def test_solutions_and_gradients_match_scipy(f):
     start, point, times, method = SYSTEMS[f]
     expected, jacobian = by_scipy(f, start, point, times, method)
-    # Error control sees only the solution. Through a relaxation, its gradient is 200 times worse.
-    for options, allowed, allowed_slopes in [({}, 2e-4, 5e-3), (TIGHT, 2e-8, 1e-7)]:
+    # A relaxation magnifies errors in the gradient: SciPy's own is off by 2e4 times its tolerance.
+    condition = 2e4 if f is van_der_pol else 1e3
+    for options, allowed in [({"rtol": 1e-6}, 2e-4), (TIGHT, 2e-8)]:
         y, slopes, weights = solved(
             lambda p, options=options: ppl.solve_ode(f(p), 0, start(p), times, **options),
             point,
@@ -77,7 +78,7 @@ def test_solutions_and_gradients_match_scipy(f):
         )
         np.testing.assert_allclose(y, expected, rtol=allowed, atol=1e-13)
         exact = np.einsum("tpn,n->p", jacobian, weights)
-        np.testing.assert_allclose(slopes, exact, rtol=allowed_slopes)
+        np.testing.assert_allclose(slopes, exact, rtol=condition * options["rtol"])
 
 
 @pytest.mark.parametrize("kind", [methods.EXPLICIT, methods.IMPLICIT])
