@@ -13,6 +13,10 @@ import ppl
 from ppl.graph import Array, Expr, add_all, as_expr, broadcast, ops, substitute, variable
 from ppl_samplers.gibbs.slicing import new_state, slice_update
 from ppl_samplers.gibbs.structure import depends
+from ppl_samplers.supports import bounds
+
+# In a log scale. Far from the mass, a slice reaches to where the effects round to their mean.
+WARM_UP_SHIFT = 3.0
 
 
 def effects_of(block: ppl.Block) -> tuple[str, ...]:
@@ -35,6 +39,8 @@ def interweave(block: ppl.Block) -> ppl.Update:
     target = block.target(transform=False)
     kernels = block.once("interweave", lambda: _kernels(block, target))
     state = new_state(True, np.zeros(1), np.zeros(1), np.array([[-np.inf], [np.inf]]))
+    real = np.isinf(bounds(block.unknowns[0])).all()
+    state = np.append(state, np.inf if real else WARM_UP_SHIFT)
     reason = f"moves {block.names[0]} with the standardised effects fixed"
     return ppl.Update(_update, target.attach(*kernels), state, reason)
 
@@ -66,6 +72,8 @@ def _update(
     target: ppl.Target, x: Array, state: Array, rng: np.random.Generator, tuning: bool
 ) -> None:
     shift = np.zeros(1)
-    slice_update(target, shift, state, rng, tuning)
+    slice_update(target, shift, state[:-1], rng, tuning)
+    if tuning:
+        shift[0] = min(max(shift[0], -state[-1]), state[-1])
     if shift[0]:
         target.evaluate(1, shift, x)
