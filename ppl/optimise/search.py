@@ -16,7 +16,8 @@ from ppl.graph.blackbox import raise_pending
 from ppl.optimise.starts import find_start, scattered
 
 SHARE = 400  # evaluations of climbs for each peak: 1% to 2% of a default run on an easy model
-SCREENED, CHEAP = 256, 4 * 10**6  # points for each peak, or as many as take so many operations
+SCREENED, MOST_SCREENED = 256, 1536  # points that are looked at for each peak
+CHEAP = 4 * 10**6  # operations: within those limits, there are as many points as this buys
 HEAVY_SHARES = 16  # for each further peak that has mass, since a missed one would change the answer
 SURE_VISITS, FEW_PEAKS = 6, 3  # once climbs keep finding the best peak, light ones stop counting
 MOST_SHARES = 192  # a few default runs
@@ -170,12 +171,12 @@ class Search:
         return count + HEAVY_SHARES * (len(heavy(peaks)) - 1)
 
     def _starts(self, shares: int) -> Array:
-        cheap = CHEAP // self.target.cost if self.climber.exact else 0
+        cheap = min(CHEAP // self.target.cost, MOST_SCREENED) if self.climber.exact else 0
         count = min(shares * max(SCREENED, cheap), shares * 2**15 // self.target.dim, 2**13)
         return scattered(self.target, self.rng, max(count, 2 * FEWEST_CLIMBS))
 
     def _screened(self, starts: Array) -> Array:
-        """In turn, the start that the known peaks explain least, and one as it comes.
+        """In turn, two starts that the known peaks explain least, and one as it comes.
 
         On a Gaussian hill, the slope towards the top is twice the height still to climb. One
         gradient tests that, so a basin is noticed though few starts lie in it.
@@ -192,9 +193,11 @@ class Search:
             slopes = np.array([target.logp(starts + 1e-3 * (top - starts)) for top in tops])
             slopes = (slopes - heights) / 1e-3
         left = np.array([[peak.logp] for peak in peaks]) - heights
-        surprise = np.nan_to_num(abs(np.arctan2(slopes, left) - np.arctan(2)).min(0))
-        odd = np.argsort(np.where(np.isfinite(heights), -surprise, 0))[: len(starts) // 8 + 2]
-        return np.asarray(starts[np.column_stack([odd, np.arange(len(odd))]).ravel()])
+        excess = np.where(np.isfinite(heights), np.arctan2(slopes, left) - np.arctan(2), 0)
+        count = len(starts) // 12 + 2
+        # Too steep a slope may only be an exponential wall, so the gentlest have their own turn.
+        gentle, odd = np.argsort([excess.max(0), -abs(excess).min(0)])[:, :count]
+        return np.asarray(starts[np.column_stack([gentle, odd, np.arange(count)]).ravel()])
 
     def _near_data(self, starts: Array) -> Iterator[Array]:
         """Near the top of the likelihood alone, which a wide noise can hide behind the prior's.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.supports import REAL
+from ppl.distributions.supports import POSITIVE, REAL
 from ppl.dsl import Target, Unknown
 from ppl.errors import ModelError, SamplingError
 from ppl.graph import Array, Expr, as_expr, evaluate
@@ -76,10 +76,17 @@ def scattered(target: Target, rng: np.random.Generator, count: int) -> Array:
         if unknown.dist.proper and support.elementwise and unknown.inputs <= {unknown.value}:
             with contextlib.suppress(ValueError):  # it has no way to draw
                 draws = unknown.dist.sample(rng, (count, *unknown.shape))
-                draws = support.unconstrain(np.sort(draws) if unknown.ordered else draws)
-                draws = draws.reshape(own.shape)
+                draws = _unconstrained(unknown, draws).reshape(own.shape)
                 np.copyto(own, draws, where=np.isfinite(draws) & (turn % 4 > 0) & (turn != 3))
     return np.where(target.discrete, np.rint(points), points) if target.discrete.any() else points
+
+
+@np.errstate(all="ignore")
+def _unconstrained(unknown: Unknown, draws: Array) -> Array:
+    """The two usual supports are done directly: a graph would take a third of a small search."""
+    if unknown.support is REAL or unknown.support is POSITIVE:
+        return draws if unknown.support is REAL else np.log(draws)
+    return np.asarray(unknown.support.unconstrain(np.sort(draws) if unknown.ordered else draws))
 
 
 def _explain(target: Target, point: Mapping[str, Any], values: Array) -> str:
