@@ -63,7 +63,7 @@ def marginal_logp(dist: Distribution, data: Array) -> Expr | None:
             if (marginal := law if mask.all() else law.marginal(mask)) is None:
                 return None
             parts.append((as_expr(marginal.logp(values[:, mask])), numbers[rows]))
-    density = scatter(parts, (numbers[-1] + 1,))
+    density = scatter(parts, (int(numbers[-1]) + 1,))
     return reshape(density, known.shape[:-1]) if known.any(-1).all() else density
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ppl.distributions.base import Fault
 from ppl.distributions.family import ABOVE_ZERO, Family, derived
+from ppl.distributions.multivariate import MvNormal
 from ppl.distributions.special import LOG_ROOT_2PI
 from ppl.distributions.supports import ZeroSum
 from ppl.errors import ModelError
@@ -88,6 +89,17 @@ class ICAR(Contrasts):
         if (graph.weights != 1).any():
             differences *= np.sqrt(graph.weights)
         return self._gaussian(differences, len(graph.free)) + 0.5 * graph.log_determinant
+
+    def given(self, x: Expr, known: Array) -> MvNormal:
+        """Further areas, from their neighbours. It is the known ones that go on summing to zero."""
+        graph = self.adjacency
+        if not np.isin(graph.components, graph.components[known]).all():
+            raise ModelError("A new area of an ICAR needs a chain of neighbours to a fitted one.")
+        edges = graph.incidence().tocsc()
+        rows = (edges[:, np.flatnonzero(~known)].T @ edges).toarray()  # of the Laplacian
+        near, cov = known & rows.any(0), np.linalg.inv(rows[:, ~known])
+        loc = x[..., near] @ -(cov @ rows[:, near]).T
+        return MvNormal(loc, chol=self.scale[..., None] * np.linalg.cholesky(cov))
 
     def _sample(self, rng: np.random.Generator, shape: Shape) -> Array:
         """With the Laplacian L = Bᵀ B, a solution of L x = Bᵀ z has the right differences."""

@@ -127,14 +127,14 @@ def _follow(given: set[tuple[Expr, Any]], nodes: Iterable[Expr]) -> tuple[Any, l
     for node in nodes:
         found = dims.setdefault(node, {})
         for arg, axis, name in [(x, *pair) for x in node.args for pair in dims.get(x, {}).items()]:
-            for new in _places(node, arg, axis) if arg.shape[~axis] > 1 else ():
+            for new in axis_in_result(node, arg, axis) if arg.shape[~axis] > 1 else ():
                 clashes += [(node, found[new], name)] if found.setdefault(new, name) != name else []
         if len(set(found.values())) < len(found):  # a square, whose columns may have other labels
             found.clear()
     return dims, clashes
 
 
-def _places(node: Expr, arg: Expr, axis: int) -> list[int]:
+def axis_in_result(node: Expr, arg: Expr, axis: int) -> list[int]:
     """Where an argument's axis is in the result, if it is there whole."""
     if node.op in (SUM, MAX) and node.shape == tuple(np.delete(arg.shape, node.params)):
         gone = [arg.ndim - 1 - i for i in node.params]

@@ -161,7 +161,8 @@ def observe(
     gaps = np.isnan(values)
     absent = gaps.any(event_axes)
     partial = absent & ~gaps.all(event_axes)
-    if partial.any() and (series is not None or type(dist).given is Distribution.given):
+    divisible = type(dist).given is not Distribution.given and dist.support.elementwise
+    if partial.any() and (series is not None or not divisible):
         raise ModelError(
             f"{subscript(name, element(partial))} is partly missing, and {type(dist).__name__} "
             "takes it as one value. Mark all of it missing, or model its parts one by one."

@@ -37,6 +37,7 @@ class Fit:
             raise ModelError("The trace has no draws. Finish its run with ppl.sample(resume=...).")
         self.trace, self.settings = trace, settings_of(trace) if "settings" in trace.attrs else {}
         self.record = self.settings.get("provenance", {})  # a posterior built by hand has none
+        self.doubtful: list[str] = []  # the fitted columns for which others stand in
         dims = self.record.get("labels", self.posterior.indexes).keys() - {*DRAWS}
         self.labels = {d: Labels.of(d, posterior[d].values) for d in dims if d in posterior.dims}
 
@@ -85,7 +86,8 @@ class Fit:
         if held := "fitted_data" in self.trace:
             arguments, used, whole = fitted_data.from_group(self.trace["fitted_data"].to_dataset())
         else:
-            (arguments, used), whole = format_1.recovered(self.trace, self.record, model), True
+            arguments, used, self.doubtful = format_1.recovered(self.trace, self.record, model)
+            whole = True
         if not whole:
             return None
         try:

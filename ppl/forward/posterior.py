@@ -20,6 +20,7 @@ from ppl.graph import Array, Expr, variables
 from ppl.run.job import as_seed
 from ppl.statements import kind_of
 from ppl.trace.building import DRAWS, data_groups, dataset, tree
+from ppl.trace.dimensions import dimensions
 from ppl.trace.fitted_data import without
 from ppl.trace.pairing import paired, unpaired
 
@@ -96,19 +97,20 @@ def log_likelihood(
     priors = _priors(reading, fit, names)
     roots = [*nodes, *priors.values()]
     results = _run(outputs, fit, roots, [float] * len(roots), seed, cores)
-    shared = [dim for name in names for dim in axes_of(shown, name)[0]]
+    named = dimensions(shown)
+    shared = [dim for name in names for dim in named.of(axes_of(shown, name)[0])]
     found: dict[str, Any] = {"log_likelihood": {}, "log_prior": {}}
     coords, hidden = {}, latent(model)
     for term, present, values in zip(terms, masks, results, strict=False):
-        dims = axes_of(shown, term.name)[0][: values.ndim - len(DRAWS)]
+        dims = named.of(axes_of(shown, term.name)[0])[: values.ndim - len(DRAWS)]
         if not present.all():
             own = present.ndim == 1 and shared.count(dims[0]) == 1
             dim, places = dims[0] if own else f"{term.name}_present", np.flatnonzero(present)
-            labels = shown.coords.get(dims[0]) if present.ndim == 1 else None
-            coords[dim], dims = labels.values[places] if labels else places, (dim,)
+            labels = named.labels.get(dims[0]) if present.ndim == 1 else None
+            coords[dim], dims = labels.values[places] if labels else places, [dim]
         found["log_prior" if term.prior else "log_likelihood"][term.name] = (*DRAWS, *dims), values
     for name, values in zip(priors, results[len(terms) :], strict=True):
-        dims = model.unknowns[name].dims[: values.ndim - len(DRAWS)]
+        dims = [*model.unknowns[name].dims[: values.ndim - len(DRAWS)]]
         group = found.setdefault("log_latent" if name in hidden else "log_prior", {})
         group[name] = (*DRAWS, *dims), values
     new = {"log_likelihood": dataset(shown, found.pop("log_likelihood"), coords)}

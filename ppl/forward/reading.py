@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.distributions.base import show
 from ppl.dsl import Model
 from ppl.dsl.labels import counts_from
 from ppl.dsl.tracing import Replay, Unfinished, trace
@@ -18,7 +19,7 @@ from ppl.errors import ModelError, listed, say
 from ppl.forward import entries, views
 from ppl.forward.entries import HISTORY
 from ppl.forward.fit import Fit
-from ppl.forward.joining import Join, join
+from ppl.forward.joining import NONE, Join
 from ppl.forward.views import Alignment, View
 from ppl.trace.arguments import Arguments, Table, arguments_of, called
 from ppl.trace.fitted_data import normalised
@@ -109,7 +110,7 @@ class _Comparison:
         self.given, self.fit, self.old, self.fitted = given, fit, old, fitted
         self.wanted, self.names = names, list(dict.fromkeys([*names, *given.observed]))
         new, self.joint = normalised(arguments_of(given)), _joint_outcomes(given, fit)
-        self.join: Join = join(old, fitted, used, given, new, always=bool(self.joint))
+        self.join = Join(old, fitted, used, given, new, always=bool(self.joint))
         self.reference = self._with_settings(new)
 
     def _with_settings(self, new: Arguments) -> Model:
@@ -132,7 +133,8 @@ class _Comparison:
             return self.old
         say(f"A counterfactual: {'; '.join(changes.values())}.")
         try:
-            other = called(self.given, self.fitted | {path: new[path] for path in changes})
+            absent = {} if self.join.rows else dict.fromkeys(self.join.outcomes, NONE)
+            other = called(self.given, self.fitted | absent | {path: new[path] for path in changes})
         except Exception:  # the new settings may suit only the new rows
             return self.old
         same = all(u.shape == self.old.unknowns.get(k, u).shape for k, u in other.unknowns.items())
@@ -140,7 +142,11 @@ class _Comparison:
 
     @property
     def _changed(self) -> str:
-        return f" (of {listed(self.join.changed, 4)})" if self.join.changed else ""
+        return (
+            f" (of {listed(self.join.columns('changed'), 4)})"
+            if self.join.columns("changed")
+            else ""
+        )
 
     def reading(self) -> Reading:
         try:
@@ -157,7 +163,7 @@ class _Comparison:
         before, whole = self._view(self.reference), self._view(joined)
         changed = self.alignment.differences(before, whole)
         moved = dict.fromkeys(name for name, _ in changed)
-        if not (self.join.rows or self.join.stacked):  # the history, with perhaps more rows
+        if not (self.join.rows or self.join.tables):  # the history, with perhaps more rows
             if changed and not views.are_shuffled([before], whole, moved):
                 raise ModelError(self._why(*changed[0]))
             return Reading(joined, joined)
@@ -178,7 +184,12 @@ class _Comparison:
         }
         conditional = frozenset(longer.intersection(self.joint))
         differs = self.alignment.differences(own, whole, last=True)
-        if differs and not self.join.rows:
+        grew = any(
+            shown.observed[k].data.size < x.data.size
+            for k, x in joined.observed.items()
+            if k in shown.observed
+        )
+        if differs and not (self.join.rows and (grew or not joined.observed)):
             return self._in_place(self._why(*differs[0]))
         restarts = any(shown.observed[name].dist.any_length for name in longer)
         if restarts or (differs and self._is_series(joined, own)):
@@ -188,6 +199,12 @@ class _Comparison:
             return alone
         if not (differs or conditional or any(u.dist.event_ndim or u.ordered for u in self.grown)):
             return alone
+        if differs and self.fit.doubtful:
+            raise ModelError(
+                f"These rows take something from the fitted {listed(self.fit.doubtful)}, which "
+                "the trace "
+                f"does not hold. Fit the model again. {HISTORY}"
+            )
         self._require_no_summaries(joined)
         return Reading(shown, joined, self.alignment, conditional)
 
@@ -251,18 +268,16 @@ class _Comparison:
     def _why(self, name: str, key: str) -> str:
         if (failed := entries.failed_factor(self.base, self.points)) is not None:
             return failed
-        new = listed(u.name for u in self.grown if not self.alignment.fresh.keys() & u.dims)
-        advice = new and (
-            f" If the new entries of {new} are the cause, as in a mean over them or a step in the "
-            "middle of their order, or categories that the function numbers itself: Fit the model "
-            "with them declared, by ppl.dim or ppl.index, and their outcomes missing."
+        advice = self.grown and (
+            f" {listed(u.name for u in self.grown)} would also have new entries, which the fitted "
+            "rows may not use, as they do in a mean, in the middle of an order, or in a matrix "
+            "that has more than the fitted columns. Fit the model with them declared, by ppl.dim "
+            "or ppl.index, and their outcomes missing."
         )
         return (
             f"Joining these rows{self._changed} to the fitted ones changes the {key} of {name} "
-            "there, as "
-            f"x - x.mean() or len(x) would. "
-            "Compute such statistics once, outside the function, and pass them as arguments."
-            + advice
+            "there, as x - x.mean() or len(x) would. Compute such statistics once, outside the "
+            f"function, and pass them as arguments.{advice or ''}"
         )
 
     def _is_series(self, joined: Model, own: View) -> bool:
@@ -323,14 +338,14 @@ class _Comparison:
         of the rows changed, each must be as it is in one of the two models.
         """
         given, rows = self.given, {n for n, _ in self.join.sizes}
-        for unknown in given.unknowns.values() if self.join.changed else ():
+        for unknown in given.unknowns.values() if self.join.columns("changed") else ():
             axes = zip(unknown.dims, unknown.shape, strict=True)
             if any(n in rows and entries.by_position(given, dim) for dim, n in axes):
                 raise ModelError(f"{problem} {_unpaired(unknown.name)}")
         if (
             self.joint
-            and (self.join.changed or self.join.kept)
-            and set(self.joint) != set(self.join.changed)
+            and (self.join.columns("changed") or self.join.columns("kept"))
+            and set(self.joint) != set(self.join.columns("changed"))
         ):
             raise ModelError(f"{problem} {self.joint[0]} is drawn given its fitted rows. {HISTORY}")
         try:
@@ -356,7 +371,7 @@ class _Comparison:
             if (
                 per_row
                 and all(map(_counts, labels))
-                and not (self.join.kept or entries.is_series(joined, dim))
+                and not (self.join.columns("kept") or entries.is_series(joined, dim))
             ) and any(dim in u.dims for u in joined.unknowns.values()):
                 raise ModelError(
                     f"The labels of {dim!r} count the rows, both here and in the fit, so they do "
@@ -394,10 +409,7 @@ class _Comparison:
 def _shown(table: Table) -> str:
     if table.kind == "value":
         return repr(table.about["value"])
-    return (
-        listed((np.array2string(np.asarray(x), threshold=6) for x in table.data.values()), 3)
-        or "an object"
-    )
+    return listed((show(np.asarray(x)) for x in table.data.values()), 3) or "an object"
 
 
 def _unpaired(name: str) -> str:
@@ -418,7 +430,8 @@ def _has_baseline(joined: Model, twice: Model) -> bool:
         np.array([x.flat[0] for x in entries.data_of(model) if x.size and not np.ptp(x)])
         for model in (joined, twice)
     )
-    return not all(views.close(x, before).any() for x in after)
+    pairs = (before, after), (after, before)  # one way only, the graph just has another form
+    return all(not all(views.close(x, others).any() for x in some) for some, others in pairs)
 
 
 def _renumbers(joined: Model, twice: Model, sizes: set[tuple[int, int]]) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from ppl.dsl import Model, Observed, Unknown
 from ppl.forward.simulation import Fitted
 from ppl.graph import Array, Expr, Shape, as_expr, evaluate, positions
+from ppl.graph.loops.body import error_of
 from ppl.statements import Deterministic
 
 TOLERANCE = 1e-9  # well above what rounding does to a sum that is taken in another order
@@ -26,6 +27,7 @@ class Entry:
 class View:
     model: Model
     entries: dict[tuple[str, str], Entry]
+    tolerance: float
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Alignment:
         found = {}
         for key in (key for key in small.entries if key in large.entries):
             x, y = small.entries[key].values, self.part(small, large, key, last)
-            found[key] = close(x, y) | (key[1] == "data") & (np.isnan(x) | np.isnan(y))
+            found[key] = close(x, y, large.tolerance) | (key[1] == "data") & (
+                np.isnan(x) | np.isnan(y)
+            )
         return found
 
     def differences(self, small: View, large: View, last: bool = False) -> list[tuple[str, str]]:
@@ -79,15 +83,16 @@ class Alignment:
 
     def repeats(self, small: View, large: View) -> bool:
         """Whether the larger model has the smaller one's rows alike, at its start and its end."""
-        keys = small.entries.keys() & large.entries.keys()
-        return all(
-            close(*(self.part(small, large, k, last) for last in (False, True))).all() for k in keys
-        )
+        for key in small.entries.keys() & large.entries.keys():
+            first, last = (self.part(small, large, key, end) for end in (False, True))
+            if not close(first, last, large.tolerance).all():
+                return False
+        return True
 
 
-def close(x: Array, y: Array) -> Array:
+def close(x: Array, y: Array, tolerance: float = TOLERANCE) -> Array:
     size = np.median(abs(x[np.isfinite(x)])) if np.isfinite(x).any() else 0
-    return np.isclose(x, y, TOLERANCE, TOLERANCE * size + 1e-14, equal_nan=True)
+    return np.isclose(x, y, tolerance, tolerance * size + 1e-14, equal_nan=True)
 
 
 def axes_of(model: Model, name: str) -> tuple[tuple[str, ...], Shape]:
@@ -149,6 +154,8 @@ def view(
             continue
         batch, ranks = len(shape) - item.dist.event_ndim, item.dist.parameter_ranks
         for key, node in item.dist.parameters.items():
+            if key == "precision" and ranks[key] == 1:
+                continue  # the entries of a sparse one have no places
             own = node.shape[max(node.ndim - ranks[key], 0) :]
             joint = [dims[-1] if (n,) == shape[batch:] else "" for n in own]
             nodes[name, key] = (*dims[:batch], *joint), shape[:batch] + own, node
@@ -174,7 +181,7 @@ def view(
         elif key[1] == "precision" and len(shape) > 1 and x.shape[-1] == x.shape[-2] > 1:
             x = x * (1 - np.eye(shape[-1]))  # a new neighbour adds to the diagonal
         entries[key] = Entry(dims, shape, x)
-    return View(model, entries)
+    return View(model, entries, max(TOLERANCE, error_of(roots)))
 
 
 def are_shuffled(parts: list[View], whole: View, names: Iterable[str]) -> bool:
@@ -194,6 +201,10 @@ def are_shuffled(parts: list[View], whole: View, names: Iterable[str]) -> bool:
         if len(parts) == 1 and len(some) < len(rows):
             nearest = np.searchsorted((rows[1:] + rows[:-1]) / 2, some)
             rows = rows[nearest]
-        if name in whole.model.unknowns or some.shape != rows.shape or not close(some, rows).all():
+        if (
+            name in whole.model.unknowns
+            or some.shape != rows.shape
+            or not close(some, rows, whole.tolerance).all()
+        ):
             return False
     return True

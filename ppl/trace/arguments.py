@@ -56,14 +56,17 @@ def with_arguments(
 ) -> inspect.BoundArguments:
     """The model's arguments, with `change(path, value)` for each scalar, array and data frame.
 
-    A dict gets the keys that the paths in `layout` give it, in their order, before its others.
+    A dict gets the keys that the paths in `layout` give it, in their order.
     """
 
     def visit(name: str, value: Any) -> Any:
         if isinstance(value, dict):
             own = {f"{name}.{key}": key for key in value}
-            inside = [path for path in layout if path.rpartition(".")[0] == name]
-            keys = {path: own.get(path, path.rpartition(".")[2]) for path in inside} | own
+            inside = [path for path in layout if path.startswith(f"{name}.")]
+            children = (
+                next((x for x in own if f"{path}.".startswith(f"{x}.")), path) for path in inside
+            )
+            keys = {path: own.get(path, path[len(name) + 1 :]) for path in children} or own
             return {key: visit(path, value.get(key)) for path, key in keys.items()}
         if hasattr(value, "data_vars"):
             found = visit(name, dict(value.data_vars))

@@ -19,6 +19,7 @@ from ppl.dsl.labels import Labels
 from ppl.errors import ModelError
 from ppl.graph import Array
 from ppl.process import loaded
+from ppl.trace.dimensions import dimensions
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,12 +36,13 @@ def dataset(model: Model, variables: Variables, own: Mapping[str, Array] = {}) -
     import pandas as pd
     import xarray as xr
 
-    sizes: dict[str, int] = {}
+    named, sizes = dimensions(model), dict[str, int]()
+    variables = {name: (named.of(dims), values) for name, (dims, values) in variables.items()}
     for dims, values in variables.values():
         sizes.update(zip(dims, values.shape, strict=True))
     coords, indexes = {}, {}
     for dim, size in sizes.items():
-        labels = model.coords.get(dim)
+        labels = named.labels.get(dim)
         if dim in own:
             labels = Labels(dim, own[dim], labels.time_zone if labels else None)
         if labels is None:
@@ -65,12 +67,13 @@ def data_groups(model: Model) -> dict[str, xr.Dataset]:
         if not item.to_predict:
             whole = item.dist.support.discrete and not item.absent.any()
             observed[item.name] = item.dims, item.data.astype(np.int64 if whole else float)
-    constant = {}
+    constant, named = {}, dimensions(model)
     for name, values in model.constant_data.items():
+        if name in named.labels:
+            continue
         dims = default_dims(name, values.ndim)
-        rows = {
-            o.dims[0] for o in model.observed.values() if o.dims and o.shape[:1] == values.shape[:1]
-        }
+        alike = (o for o in model.observed.values() if o.dims and o.shape[:1] == values.shape[:1])
+        rows = {named.of(item.dims)[0] for item in alike}
         constant[name] = [*rows, *dims[1:]] if len(rows) == 1 else dims, values.copy()
     for item in model.observed.values():
         if item.ends:  # the status that ArviZ's Kaplan-Meier curves read: whether the event came

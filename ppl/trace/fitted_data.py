@@ -81,7 +81,8 @@ def evident(model: Model, arguments: Arguments) -> set[Place]:
     arrays = [x.value for x in nodes if not x.args and x.value is not None and x not in indices]
     arrays += [item.data for item in model.observed.values()]
     exact = {_key(x) for x in arrays}
-    scaled = {_key(_standard(column)) for x in arrays if x.ndim == 2 for column in x.T}
+    framed = any(len(table.data) > 1 for table in arguments.values())
+    scaled = {_key(_standard(column)) for x in arrays if framed and x.ndim == 2 for column in x.T}
 
     def is_seen(x: Any) -> bool:
         if not isinstance(x, np.ndarray) or x.dtype.kind not in "biuf":
@@ -91,13 +92,19 @@ def evident(model: Model, arguments: Arguments) -> set[Place]:
         uneven = x.ndim == 1 and scaled and np.diff(x + 0.0, 2).any()  # a serial number is no trend
         return not x.any() or _key(x) in exact or bool(uneven and _key(_standard(x)) in scaled)
 
-    return {(path, k) for path, t in arguments.items() for k, x in t.data.items() if is_seen(x)}
+    found = {(path, k) for path, t in arguments.items() for k, x in t.data.items() if is_seen(x)}
+    # The labels of a matrix's columns are names, as a frame's are. Coefficients go by them.
+    rows = {n for item in model.observed.values() for n in item.shape}
+    sizes = {n for unknown in model.unknowns.values() for n in unknown.shape}
+    for path, table in arguments.items():
+        axes = (k for k, n in enumerate(table.shape) if n in sizes and (k or n not in rows))
+        found |= {(path, f"/{k}/0") for k in axes if f"/{k}/0" in table.columns and table.shape[1:]}
+    return found
 
 
 def _key(values: Array) -> tuple[Any, ...]:
-    """Enough of an array to tell it from others: its shape, its sum and its first values."""
-    values = np.nan_to_num(values + 0.0, posinf=1, neginf=-1)
-    return values.shape, f"{values.sum():.5e}", values.flat[:64].tobytes()
+    """Enough of an array to tell it from others: its shape, and an even sample of its values."""
+    return values.shape, np.nan_to_num(values.flat[:: values.size // 256 + 1] + 0.0).tobytes()
 
 
 def _standard(column: Array) -> Array:
@@ -236,7 +243,9 @@ def _encoded(column: Any) -> tuple[Array, dict[str, Any]]:
         return np.column_stack([*column.tocoo().coords, column.data]), {"sparse": column.shape}
     if _is_numeric(column):
         values = column.view(np.int64) if column.dtype.kind in "mM" else column
-        return values.copy(), {"dtype": str(column.dtype)}
+        values = values.view()
+        values.flags.writeable = False  # it is the model's own, and may be too large to copy
+        return values, {"dtype": str(column.dtype)}
     about: dict[str, Any] = {"ordered": getattr(column.dtype, "ordered", None)}
     if about["ordered"] is None:
         flat = column if column.ndim == 1 else pd.Series(column.ravel())

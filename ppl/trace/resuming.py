@@ -142,7 +142,11 @@ class Earlier:
         for name in {"posterior", "sample_stats", "proposals"} & (old.keys() | groups.keys()):
             before, after = old.get(name, xr.Dataset()), groups.get(name, xr.Dataset())
             if name == "posterior":
-                before = before[list(after.data_vars)]  # what the user added cannot be extended
+                # What the user added cannot be extended, and format 1 named fewer dimensions.
+                kept = {key: (x.dims, before[key].values) for key, x in after.data_vars.items()}
+                before = xr.Dataset(kept, after.drop_vars("draw").coords).assign_coords(
+                    draw=before["draw"]
+                )
             parts = [_padded(before, after, self.count), _padded(after, before, draws)]
             both = xr.concat(
                 parts, "draw", data_vars="all", coords="minimal", compat="override", join="override"
