@@ -1,6 +1,7 @@
 """From a model's statements to the function that a sampler works on, by passes."""
 
 from ppl.target.centring import Centred
+from ppl.target.gaussian import gaussian_coordinates
 from ppl.target.pipeline import AUTOMATIC, NATURAL, UNCONSTRAINED
 from ppl.target.posterior import Pass, Posterior
 from ppl.target.stepwise import stepwise
@@ -18,6 +19,7 @@ __all__ = [
     "Summed",
     "Target",
     "joint_draw",
+    "gaussian_coordinates",
     "rounded",
     "stepwise",
     "unconstrained",

@@ -19,7 +19,7 @@ from ppl.target.gaussian.factors import Layout
 from ppl.target.gaussian.precision import Assembly, Rows, Terms, vector_sum
 from ppl.target.posterior import Compile
 
-MOST_DRAWS, FEWEST_DRAWS = 32, 4  # to average over; more than 32 did not improve the coordinates
+MOST_DRAWS, FEWEST_DRAWS = 16, 4  # to average over; each costs two gradients
 MOST_NUMBERS = 2_000_000  # draws times rows, past which fewer draws do
 MOST_OFFSETS = 32  # elements of another unknown that an effect's mean follows, on average
 NUDGE = 1e-4  # the step of a difference where the draws themselves do not differ

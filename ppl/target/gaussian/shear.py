@@ -14,6 +14,7 @@ from ppl.graph import Array, Expr, add_all, gradient, variable
 from ppl.graph.analysis.pieces import joined
 from ppl.target.posterior import Compile, Posterior
 
+FEWEST_EFFECTS = 500  # with fewer, the metric learns the direction, and t is too wide for a line
 MOST_LEADERS = 16  # numbers to follow; each costs a pass over the effects
 FEWEST_DRAWS = 8  # before which the chain is still on its way to the posterior
 ITERATIONS = 40  # of conjugate gradients, which finds the stiff directions that matter first
@@ -27,7 +28,8 @@ def sheared(posterior: Posterior, names: Sequence[str]) -> Posterior:
     others = [n for n in others if not posterior.unknowns[n].support.discrete]
     counts = np.cumsum([free[name].size for name in others])
     leaders = [free[n] for n, count in zip(others, counts, strict=True) if count <= MOST_LEADERS]
-    if not (t := [x for leader in leaders for x in leader.ravel()]):
+    t = [x for leader in leaders for x in leader.ravel()]
+    if not t or sum(free[name].size for name in names) < FEWEST_EFFECTS:
         return posterior
     old = [free[name] for name in names]
     new = [variable(("sheared", name), free[name].shape) for name in names]
