@@ -10,6 +10,7 @@ from ppl.distributions.supports import POSITIVE, REAL
 from ppl.dsl import Target, Unknown
 from ppl.errors import ModelError, SamplingError
 from ppl.graph import Array, Expr, as_expr, evaluate
+from ppl.ode import failure_advice
 from ppl.optimise import feasibility
 
 ATTEMPTS = 200
@@ -56,6 +57,7 @@ def find_start(
     raise SamplingError(
         f"None of {ATTEMPTS} starting points had a finite density. At the first, {fault}. Check "
         "that this term can be finite under the priors, or give a valid point as init=."
+        + failure_advice(term.log_density for term in model.terms)
     )
 
 

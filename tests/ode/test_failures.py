@@ -105,6 +105,11 @@ def test_an_unknown_time_before_the_start_is_a_failure():
     assert target.nan_count == 3
 
 
+def test_a_model_whose_solves_all_fail_says_so():
+    with pytest.raises((ppl.SamplingError, ppl.ModelError), match=r"failed ppl\.solve_ode"):
+        ppl.sample(model_of(lambda k: lambda t, y: (1 + k**2) * y**2), seed=1)
+
+
 def test_prior_draws_whose_solves_fail_say_so():
     with pytest.raises(ppl.ModelError, match=r"failed ppl\.solve_ode"):
         ppl.sample_prior(model_of(lambda k: lambda t, y: k * y**2), seed=1)
