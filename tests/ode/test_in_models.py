@@ -7,7 +7,7 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import pytest
-from helpers import output_of, start_python
+from helpers import assert_like_numpy, output_of, start_python
 
 import ppl
 from ppl.graph import fingerprint
@@ -49,6 +49,12 @@ def test_the_posterior_matches_quadrature(trace):
     assert_paths(trace.posterior["path"], k, TIMES)
 
 
+@pytest.mark.parametrize("times", [np.linspace(0, 14, 50), TIMES + 0.1, np.array([20.0, 3.3])])
+def test_prediction_at_new_times(trace, times):
+    found = ppl.predict(growth(times), trace, var_names=["path", "y"], seed=1).predictions
+    assert_paths(found["path"], trace.posterior["k"], times)
+
+
 def test_prior_draws():
     prior = ppl.sample_prior(growth(TIMES), seed=1).prior
     assert_paths(prior["path"], prior["k"], TIMES)
@@ -84,3 +90,21 @@ def test_f_may_call_a_black_box():
     target = model().compile()
     assert not target.differentiable
     assert target.log_likelihood([0.7]) == pytest.approx(exact(0.7, 2.0), rel=1e-5)
+
+
+def test_the_recipe_for_repeated_doses_matches_superposition():
+    page = (Path(__file__).parents[2] / "docs" / "odes.md").read_text()
+    names = {"np": np, "ppl": ppl}
+    exec("def concentration" + page.split("def concentration")[1].split("@ppl.model")[0], names)
+    doses, times = np.array([0, 12, 24, 60]), np.array([30, 1, 11, 13.5, 48])
+
+    def superposed(ka, ke, lag, amounts):
+        since = np.maximum(times[:, None] - doses - lag, 0)
+        return ka / (ka - ke) * (np.exp(-ke * since) - np.exp(-ka * since)) @ amounts
+
+    assert_like_numpy(
+        lambda ka, ke, lag, amounts: names["concentration"](ka, ke, doses + lag, amounts, times),
+        *(1.1, 0.15, 0.4, np.array([20.0, 10, 5, 10])),
+        oracle=superposed,
+        rtol=1e-5,
+    )
