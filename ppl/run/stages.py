@@ -1,6 +1,6 @@
 """Run a job's chains, and choose the length of warm-up and the thinning where those are left open.
 
-Warm-up starts over, twice as long, until its second half shows how fast the chains mix. The
+Warm-up goes on, twice as long each time, until its second half shows how fast the chains mix. The
 thinning follows from that, and is fixed before the first kept draw. Every choice depends only on
 draws and counted work, so it is the same on any threads or executor.
 """
@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -149,9 +150,11 @@ def _thinning(found: Mixing, allowed: float, spare: float) -> int:
 
 
 def _restarts(ends: Sequence[Snapshot], found: Mixing) -> list[Snapshot]:
-    """Each chain forgets its tuning, and one that is stuck goes to where another has got to."""
-    starts, moving = [], np.flatnonzero(~found.stuck)
-    for i, end in enumerate(ends):
-        place = ends[moving[i % moving.size]] if found.stuck[i] and moving.size else end
-        starts.append(replace(end, position=place.position, parameters=place.parameters, state={}))
-    return starts
+    """A chain that is stuck takes another's place and tuning, and keeps its own random numbers."""
+    starts, moving = (
+        list(ends),
+        [end for end, stuck in zip(ends, found.stuck, strict=True) if not stuck],
+    )
+    for i, other in zip(np.flatnonzero(found.stuck), cycle(moving), strict=False):
+        starts[i] = replace(other, rng=ends[i].rng, recovery_rng=ends[i].recovery_rng)
+    return [replace(start, state={}) for start in starts]

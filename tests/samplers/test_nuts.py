@@ -143,6 +143,35 @@ def test_skewed_unknowns_mix_about_as_well_as_normal_ones(metric):
         assert array_stats.ess(trace.posterior[name].values, method="bulk") > 24_000
 
 
+def test_a_gibbs_block_reaches_coefficients_of_any_size():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(40), np.arange(1980.0, 2020), rng.normal(0, 1e4, 40)])
+    y = X @ [1e5, 50, 1e-3] + rng.normal(size=40)
+
+    @ppl.model
+    def trend():
+        ppl.prior("k", ppl.Poisson(3))  # so that no search for the mass comes first
+        beta = ppl.prior("beta", ppl.Flat(), shape=3)
+        ppl.observe("y", ppl.Normal(X @ beta, ppl.prior("sigma", ppl.HalfFlat())), y)
+
+    trace = ppl.sample(trend(), "gibbs", steps={("beta", "sigma"): "nuts"}, seed=0)
+    assert_mean(trace.posterior["beta"][..., 0], np.linalg.lstsq(X, y)[0][0])
+
+
+def test_a_chain_that_cannot_move_keeps_a_step_size_above_zero():
+    @ppl.model
+    def spike():
+        ppl.factor("f", np.where(ppl.prior("x", ppl.Normal(0, 1)) == 0, 0.0, -np.inf))
+
+    model = spike()
+    chain = ppl.Chain(
+        model, model.compile(), np.zeros(1), np.random.default_rng(0), 3000, room=3000
+    )
+    batches = nuts(chain)
+    next(batches)
+    assert next(batches)[1]["step_size"].min() > 1e-13
+
+
 def test_long_trees_leave_the_law_alone():
     trace = ppl.sample(gaussian(np.eye(2)), step_size=0.05, draws=10_000, seed=0)
     assert trace.sample_stats["tree_depth"].mean() > 5
@@ -199,7 +228,13 @@ def test_everything_is_frozen_after_warmup_and_the_target_is_met():
 
 def test_a_centred_funnel_by_hand_is_reported_with_its_variable():
     with pytest.warns(ppl.ConvergenceWarning, match=r"(?s)for v\b.*Leave out centring="):
-        ppl.sample(funnel(), centring={"x": 1}, seed=0)
+        ppl.sample(funnel(), centring={"x": 1}, tune=400, thin=1, seed=0)
+
+
+def test_refined_steps_reach_the_neck_of_a_centred_funnel():
+    trace = ppl.sample(funnel(), centring={"x": 1}, seed=0)
+    assert not trace.sample_stats["diverging"].any()
+    assert_mean(trace.posterior["v"] < -6, stats.norm.cdf(-2))
 
 
 def test_a_saturated_tree_is_reported():

@@ -1,6 +1,6 @@
 """What is learned during warm-up, and when.
 
-The metric is fitted again and again to the latest half of the draws, ever more rarely. The step
+The metric is fitted to the latest half of the draws each time that their number doubles. The step
 size is sought afresh after each fit, and tuned after each draw. After warm-up nothing changes.
 """
 
@@ -12,17 +12,15 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl.native import lanes
-from ppl_samplers.nuts.climb import ROUND, climb
 from ppl_samplers.nuts.fitting import fit_directions, fit_scale
-from ppl_samplers.nuts.integrator import System, evaluate, leapfrog, point
+from ppl_samplers.nuts.integrator import System, leapfrog, point
 from ppl_samplers.nuts.state import FIXED, State, system_of
 from ppl_samplers.nuts.tree import CANDIDATE, DRAW, launch
 from ppl_samplers.nuts.warp import fit_warps
 
-FEWEST_DRAWS = 5  # between fits; with their gradients, so few already give a fair diagonal
-GROWTH = 0.6  # the gap between fits, as a share of the draws so far
+FIRST_FIT = 5  # with their gradients, so few draws already give a fair diagonal
 LAST_FIT = 0.8  # the share of warm-up after which only the step size is tuned, as about in Stan
-CLIMB_UNTIL = 0.4  # the share of warm-up after which a climb would leave too little to learn from
+NEAR_LAST = 0.8  # a fit that is this far on towards the last would soon be replaced by it
 FIRST_DEPTH, DEPTH_GROWTH = 4, 24  # long trees are wasted on a poor metric; 10 at a quarter
 SMALLEST_STEP_SIZE = 1e-12  # smaller steps are lost to rounding, and the chain could not recover
 SMALL_ERROR, LARGE_ERROR = 0.1, 1.2  # in one step's energy, for acceptances of 0.9 and 0.3
@@ -33,21 +31,15 @@ GAIN, GAIN_DELAY, GAIN_DECAY = 2.0, 2, 0.6  # of Robbins-Monro; a decay in (0.5,
 def window(state: State) -> tuple[int, int]:
     """The first of the draws to fit to, and their number."""
     header = state.header[0]
-    age = int(header.iteration - header.arrival)
-    count = min(max(age // 2, min(age, FEWEST_DRAWS)), len(state.draws))
-    return int(header.iteration) - count, count
+    done, held = int(header.iteration), int(header.iteration - header.first_held)
+    count = min(max(done // 2, FIRST_FIT), held, len(state.draws))
+    return done - count, count
 
 
 @ppl.jit(inline=True)
 def refit(target: ppl.Target, state: State, rng: np.random.Generator) -> None:
-    """Climb if far away, fit the metric, find a step size, and plan the next fit."""
-    header, metric, here = state.header[0], state.metric, point(state.points[DRAW])
-    if header.iteration < CLIMB_UNTIL * header.tune and header.may_climb:
-        rounds, _ = climb(target, here.position[: target.dim], metric.scale)
-        header.unreported_gradients += 1 + rounds * ROUND
-        if rounds > 1:  # what came before no longer applies
-            header.arrival, header.metric_rank, header.warp_count = header.iteration, 0, 0
-            evaluate(target, here)
+    """Fit the metric, find a step size, and plan the next fit."""
+    header = state.header[0]
     _plan_next_fit(header)
     if header.wanted_rank != FIXED:
         _fit_metric(state)
@@ -71,11 +63,10 @@ def _fit_metric(state: State) -> None:
 
 @ppl.jit(allocate=False, inner=True)
 def _plan_next_fit(header: Any) -> None:
-    """A fit that would come shortly before the last gives way to it. After the last comes -1."""
-    gap = max(FEWEST_DRAWS, int(GROWTH * (header.iteration - header.arrival)))
-    header.last_fit, header.next_fit = header.iteration, header.iteration + gap
+    """After the last comes -1."""
     last = int(LAST_FIT * header.tune)
-    if header.next_fit + gap / 2 > last:
+    header.last_fit, header.next_fit = header.iteration, max(FIRST_FIT, 2 * header.iteration)
+    if header.next_fit > NEAR_LAST * last:
         header.next_fit = last if header.iteration < last else -1
 
 

@@ -20,7 +20,6 @@ TINY, ROUNDING = 1e-100, 1e-11  # a floor for sums of squares; the share of one 
 FEWEST_DRAWS = 5  # one is held out, and a direction needs a few
 HELD_OUT = 0.25
 LEAST_RESIDUAL = 0.3  # a direction in which the diagonal is less wrong than this cannot pay
-RANK_PENALTY = 1.002  # for each direction, so that noise in the estimates adds none
 ALWAYS_AFFORDABLE = 24  # draws whose linear algebra takes only microseconds
 FIT_OVERHEAD = 4e5  # operations for each draw or dimension: small LAPACK calls are far from peak
 
@@ -200,7 +199,7 @@ def fit_directions(
         tested[best], gains[best] = tested[best] / fitted[best], -math.inf
         lanes.copy(directions[best], metric.directions[rank - 1])
         metric.stretch[rank - 1] = math.sqrt(final[best]) - 1
-        cost = _steps_needed(tested, dim) * _step_cost(header, dim, rank) * RANK_PENALTY**rank
+        cost = _steps_needed(tested, dim) * _step_cost(header, dim, rank)
         if cost < lowest if automatic else rank <= header.wanted_rank:
             lowest, best_rank = cost, rank
     return best_rank

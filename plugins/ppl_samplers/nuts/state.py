@@ -38,11 +38,11 @@ _FIELDS = (
     "wanted_rank",
     "most_rank",
     "learn_step_size",
-    "may_climb",
     "gradient_cost",
     "warp_count",
     "iteration",  # warm-up draws so far
-    "arrival",  # the first of them that is near the posterior
+    "first_held",  # the first of them that a fit may use
+    "climb_until",
     "last_fit",
     "next_fit",
     "gradients",  # that warm-up has used
@@ -108,13 +108,19 @@ def _allocate(dim: int, beginning: Array, window: int) -> Array:
     return flat
 
 
-def resumed(saved: Array, dim: int) -> Array:
-    """A whole state from its lasting part."""
+def _window(dim: int, tune: int) -> int:
+    return min(tune // 2 + 2, max(FEWEST_IN_WINDOW, WINDOW_VALUES // dim))
+
+
+def resumed(saved: Array, dim: int, tune: int) -> Array:
+    """A whole state from its lasting part. With `tune`, its warm-up goes on for that many more."""
     header = saved[:_FIELD_COUNT].view(HEADER)[0]
     if saved.size != lasting_size(dim, header.metric_rank):
         raise ppl.ModelError("This NUTS state is from another version of ppl. Start a new run.")
-    header.most_rank = header.metric_rank
-    return _allocate(dim, saved, window=0)
+    header.most_rank = max(header.metric_rank, min(dim, _window(dim, tune)))
+    header.first_held = header.last_fit = header.iteration
+    header.tune, header.next_fit = header.iteration + tune, header.iteration + tune // 4
+    return _allocate(dim, saved, _window(dim, tune))
 
 
 def new_state(
@@ -126,7 +132,6 @@ def new_state(
     step_size: float | None = None,
     widths: Array | float = 1.0,
     most_rank: int | None = None,
-    may_climb: bool = True,
 ) -> Array:
     """A chain's state before its first transition. `widths` is the first guess at the scales."""
     if target_accept is not None and not 0 < target_accept < 1:
@@ -139,7 +144,7 @@ def new_state(
         raise ppl.ModelError(f"step_size must be positive, not {step_size}.")
     dim = target.dim
     wanted_rank, scale, stretch, directions = _first_metric(metric, dim, widths)
-    window = min(tune // 2 + 2, max(FEWEST_IN_WINDOW, WINDOW_VALUES // dim))
+    window = _window(dim, tune)
     fields = {
         "metric_rank": len(directions),
         "step_size": step_size or FIRST_STEP_SIZE,
@@ -149,7 +154,6 @@ def new_state(
         "wanted_rank": wanted_rank,
         "most_rank": len(directions) or min(dim, most_rank or window),
         "learn_step_size": step_size is None,
-        "may_climb": may_climb and wanted_rank != FIXED,
         "gradient_cost": target.cost,
     }
     flat = _allocate(dim, np.array([fields.get(name, 0) for name in _FIELDS], float), window)
