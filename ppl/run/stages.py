@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from itertools import cycle
+from itertools import compress, cycle
 from typing import Any
 
 import numpy as np
@@ -151,10 +151,7 @@ def _thinning(found: Mixing, allowed: float, spare: float) -> int:
 
 def _restarts(ends: Sequence[Snapshot], found: Mixing) -> list[Snapshot]:
     """A chain that is stuck takes another's place and tuning, and keeps its own random numbers."""
-    starts, moving = (
-        list(ends),
-        [end for end, stuck in zip(ends, found.stuck, strict=True) if not stuck],
-    )
-    for i, other in zip(np.flatnonzero(found.stuck), cycle(moving), strict=False):
+    starts, moving = list(ends), compress(ends, ~found.stuck)
+    for i, other in zip(np.flatnonzero(found.stuck).tolist(), cycle(moving), strict=False):
         starts[i] = replace(other, rng=ends[i].rng, recovery_rng=ends[i].recovery_rng)
     return [replace(start, state={}) for start in starts]

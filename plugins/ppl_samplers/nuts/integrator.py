@@ -50,9 +50,11 @@ def row_size(width: int) -> int:
 
 @ppl.jit(allocate=False, inner=True)
 def point(row: Array) -> Point:
-    vectors = row[lanes.LANES :].reshape((5, -1))
-    position, gradient = vectors[0], vectors[1]
-    return Point(row, row[:1], row[1:2], position, gradient, vectors[2], vectors[3], vectors[4])
+    vectors = row[lanes.LANES :]
+    n = vectors.size // 5  # slices, as Numba's `reshape` takes as long as a small gradient
+    position, gradient, offset = vectors[:n], vectors[n : 2 * n], vectors[2 * n : 3 * n]
+    momentum, force = vectors[3 * n : 4 * n], vectors[4 * n :]
+    return Point(row, row[:1], row[1:2], position, gradient, offset, momentum, force)
 
 
 @ppl.jit(allocate=False, inner=True)
