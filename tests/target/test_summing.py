@@ -132,6 +132,20 @@ def chain_with_a_switch_and_twigs():
     ppl.observe("v", ppl.Normal(twig, 1), Y[:2])
 
 
+def second_order_chain():
+    t = two()
+    z = ppl.prior("z", ppl.MarkovChain([0.5, 0.5], [[0.8, 0.2], [0.3, 0.7]]), shape=10)
+    ppl.observe("y", ppl.Normal(t[0] * z[2:] + t[1] * z[:-2] * z[1:-1], 1), Y[:8])
+
+
+def survival():
+    """The dead stay dead, so some weights are the log of 0 times an unknown."""
+    (phi, p), alive = expit(two()), np.ones(2)
+    for i, seen in enumerate([[1, 0], [0, 0], [1, 0], [0, 0], [0, 0]]):
+        alive = ppl.prior(f"alive{i}", ppl.Bernoulli(phi * alive))
+        ppl.observe(f"seen{i}", ppl.Bernoulli(p * alive), seen)
+
+
 def change_point():
     t, at = two(), ppl.prior("at", ppl.DiscreteUniform(1, 11))
     ppl.observe("y", ppl.Normal(np.where(np.arange(12) < at, t[0], t[1]), 1), Y)
@@ -191,6 +205,8 @@ def fixed_total():
         loop_of_priors,
         far_apart_states,
         chain_with_a_switch_and_twigs,
+        second_order_chain,
+        survival,
         change_point,
         missing_predictor,
         thinned_counts,

@@ -148,19 +148,29 @@ class Elimination:
             self.totals.append((group.elements, message))
         return lambda state, uniforms: _inverted(weights(state), uniforms)
 
-    def _chains(self, step: Chains) -> Draw:
-        elements, size = step.elements, int(self.sizes[step.elements[0]])
-        ends, single, paired = np.flatnonzero(step.linked), [], []
-        for factor, places in self._taken(elements):
-            pair = (factor.scopes >= 0).sum(1) > 1
-            single += [(factor.part(~pair), places[~pair])] * (not pair.all())
-            paired += [(factor.part(pair), np.searchsorted(ends, places[pair]))] * bool(pair.any())
-        before, after, _ = np.indices((size, size, 1), sparse=True)
-        own = broadcast(self._joint(single, elements[:, None], [after[0]]), (size, len(elements)))
-        links = self._joint(paired, np.c_[elements[ends - 1], elements[ends]], [before, after])
-        links = broadcast(links, (size, size, *(links.shape[-1:] or (1,))))
-        self.totals.append((elements, chains.log_total(own, links, step.linked)))
-        return lambda state, uniforms: chains.path(own, links, step.linked, uniforms)
+    def _chains(self, chain: Chains) -> Draw:
+        steps, size = chain.steps, int(self.sizes[chain.steps[0, 0]])
+        digits = np.indices([size] * steps.shape[1]).reshape(steps.shape[1], -1, 1)
+        (times, slots), states = np.nonzero(steps >= 0), digits.shape[1]
+        time = np.full(self.state.size + 1, len(steps))
+        time[chain.elements] = times
+        ends, single, paired = np.flatnonzero(chain.linked), [], []
+        for factor, places in self._taken(chain.elements):
+            pair = time[factor.scopes].min(1) < (last := times[places])
+            single += [(factor.part(~pair), last[~pair])] * (not pair.all())
+            paired += [(factor.part(pair), np.searchsorted(ends, last[pair]))] * bool(pair.any())
+        own = broadcast(self._joint(single, steps, [*digits]), (states, len(steps)))
+        scopes = np.c_[steps[ends - 1], steps[ends]]
+        links = self._joint(paired, scopes, [*digits[..., None], *digits])
+        links = broadcast(links, (states, states, *(links.shape[-1:] or (1,))))
+        padding = (steps < 0).sum() * math.log(size)  # which was summed over too
+        self.totals.append((chain.elements, chains.log_total(own, links, chain.linked) - padding))
+
+        def draw(state: Expr, uniforms: Expr) -> Expr:
+            path = chains.path(own, links, chain.linked, take(uniforms, np.flatnonzero(slots == 0)))
+            return take(const(digits), take(path, times) + states * slots) if slots.any() else path
+
+        return draw
 
 
 def _inverted(log_weights: Expr, uniforms: Expr) -> Expr:

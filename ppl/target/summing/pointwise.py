@@ -29,7 +29,7 @@ def integrated_rows(
     owner = np.concatenate([x[x >= 0] for x in owners.values()])
     parts = [pick(u.log_density, np.flatnonzero(x >= 0)) for u, x in owners.items()]
     parts += [pick(x, np.flatnonzero(np.isin(rows[name], owner))) for name, x in found.items()]
-    whole = [ops.where(x == x, x, -np.inf) for x in parts if x.size]  # a guard keeps a row together
+    whole = [ops.where(x == x, x, -np.inf) for x in parts]  # a guard keeps a row together
     ranges, masks = ranges_of(unknowns, reach), {u.value: x >= 0 for u, x in owners.items()}
     try:
         totals = sum_over(whole, {value: ranges[value] for value in masks}, masks).totals
