@@ -6,7 +6,18 @@ from ppl.graph.analysis.cost import cost
 from ppl.graph.analysis.degree import degree
 from ppl.graph.analysis.dependence import sources, summands
 from ppl.graph.analysis.quadratic import quadratic_form
-from ppl.graph.arrays import add_all, broadcast, pick, positions, reshape, scatter, take, total
+from ppl.graph.arrays import (
+    SUM,
+    add_all,
+    broadcast,
+    is_basic,
+    pick,
+    positions,
+    reshape,
+    scatter,
+    take,
+    total,
+)
 from ppl.graph.blackbox import blackbox
 from ppl.graph.data import Array, Shape, as_array
 from ppl.graph.expr import Expr, as_expr, const, variable
@@ -15,11 +26,19 @@ from ppl.graph.functions.reductions import logsumexp, softmax
 from ppl.graph.functions.spectral import expm
 from ppl.graph.gradient import gradient
 from ppl.graph.loops.scan import scan
-from ppl.graph.rewrites.batch import batched
-from ppl.graph.rewrites.tiles import tiled
-from ppl.graph.traversal import dependants, evaluate, fingerprint, substitute, variables, walk
+from ppl.graph.rewrites.batch import batched, lifted
+from ppl.graph.traversal import (
+    dependants,
+    evaluate,
+    fingerprint,
+    substitute,
+    variables,
+    walk,
+    with_args,
+)
 
 __all__ = [
+    "SUM",
     "AffineForm",
     "Array",
     "Expr",
@@ -40,6 +59,8 @@ __all__ = [
     "expm",
     "fingerprint",
     "gradient",
+    "is_basic",
+    "lifted",
     "logsumexp",
     "ops",
     "pick",
@@ -53,9 +74,9 @@ __all__ = [
     "substitute",
     "summands",
     "take",
-    "tiled",
     "total",
     "variable",
     "variables",
     "walk",
+    "with_args",
 ]

@@ -9,6 +9,7 @@ import numpy as np
 import ppl
 from ppl import graph
 from ppl.graph import Array
+from ppl_samplers.grid.separable import tiled
 
 LEAST_WORK = 2e8  # operations that are worth compiling a tile for
 MOST_POINTS, MOST_VALUES = 1 << 14, 1 << 22  # in a tile, and in its points times its longest array
@@ -23,7 +24,7 @@ def tabulated(run: ppl.Run, target: ppl.Target, axes: Sequence[Array]) -> Array 
         return None
     most = max(min(MOST_POINTS, MOST_VALUES // max(sizes)), 1)
     choices = dict.fromkeys(_tile(shape, most, long) for long in (*range(len(axes)), None))
-    if (found := graph.tiled(inputs, roots, choices)) is None:
+    if (found := tiled(inputs, roots, choices)) is None:
         return None
     tile = found[1][0].shape
     compiled = target.attach(target.kernel(found[1], found[0]))

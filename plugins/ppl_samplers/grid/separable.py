@@ -11,14 +11,27 @@ from functools import reduce
 
 import numpy as np
 
-from ppl.graph import ops
-from ppl.graph.analysis.cost import cost
-from ppl.graph.arrays import SUM, add_all, broadcast, is_basic, largest, reshape, scatter
-from ppl.graph.data import Shape
-from ppl.graph.expr import Expr, as_expr, const, variable
-from ppl.graph.rewrites.batch import MOST_NODES, lifted
-from ppl.graph.traversal import substitute, walk, with_args
+from ppl.graph import (
+    SUM,
+    Expr,
+    Shape,
+    add_all,
+    as_expr,
+    broadcast,
+    const,
+    cost,
+    is_basic,
+    lifted,
+    ops,
+    reshape,
+    scatter,
+    substitute,
+    variable,
+    walk,
+    with_args,
+)
 
+MOST_NODES = 400  # a larger graph takes longer to compile again than its tiles save
 RANGE = 700.0  # of the exponents in a product, all together
 GROUP = 4  # rows of a logistic model whose chances are multiplied before a log is taken
 ROW_COST = 200  # of starting and ending one of a tile's many short sums
@@ -72,7 +85,7 @@ def _separated(roots: Sequence[Expr]) -> list[Expr]:
         x, flipped = _unsigned(new[node.args[0]]) if grouped else (new[node.args[0]], const(0.0))
         if len(terms := _terms(x)) == 1:
             continue
-        sound += [largest(abs(u)) < RANGE / len(terms) / (GROUP if grouped else 1) for u in terms]
+        sound += [abs(u).max() < RANGE / len(terms) / (GROUP if grouped else 1) for u in terms]
         a, b = ops.exp(terms[0]), reduce(ops.multiply, map(ops.exp, terms[1:]))
         new[node] = a * b if node.op is ops.exp else ops.log1p(a * b)
         if grouped:  # softplus(-x) = softplus(x) - x
