@@ -42,3 +42,13 @@ def require_movable(model: ppl.Model, sampler: str) -> None:
     for name, unknown in model.unknowns.items():
         if reason := immovable([unknown]):
             raise ppl.SamplingError(f"The sampler {sampler!r} cannot move {name}: {reason}.")
+
+
+def require_untied(unknowns: Iterable[ppl.Unknown], advice: str) -> None:
+    """Refuse an unknown whose elements cannot each take any value, as those of a simplex cannot."""
+    for unknown in unknowns:
+        if immovable([unknown]) or unknown.support.free_shape(unknown.shape) != unknown.shape:
+            raise ppl.SamplingError(
+                f"The elements of {unknown.name} ~ {unknown.dist} are tied together, so they "
+                f"cannot vary one by one. {advice}."
+            )

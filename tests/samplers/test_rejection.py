@@ -202,7 +202,7 @@ def test_nan_is_rejected_counted_and_reported(proposal):
 @pytest.mark.parametrize(
     ("law", "options", "message"),
     [
-        (ppl.Normal(np.zeros(30), 1), {}, "hopeless.*'nuts'"),
+        (ppl.Normal(np.zeros(30), 1), {}, "1 to 10 unknown numbers.*'nuts'"),
         (ppl.Normal(0, 1e-7), {"proposal": {"x": ppl.Cauchy(0, 10)}}, "hopeless.*'nuts'"),
         (ppl.Multinomial(3, [0.5, 0.5]), {}, "cannot move x"),
         (ppl.Normal(0, 1), {"proposal": {"x": ppl.Uniform(-8, 8)}}, "never proposes x = -?8.*e-14"),

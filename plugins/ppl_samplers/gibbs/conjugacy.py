@@ -1,7 +1,8 @@
 """Conjugate pairs: priors whose conditional stays in their own family.
 
 The table says which children keep it there, and structure alone is matched against it. Once the
-conditional's form is known, its parameters are read off the slope of the children's log density.
+conditional's form is known, its parameters are read off the score: the gradient of the
+children's log density.
 That sum has been reduced to sufficient statistics, so a draw need not visit every row.
 """
 
@@ -31,7 +32,7 @@ from ppl_samplers.gibbs.structure import depends, is_chance, is_selection, power
 
 type Link = Callable[[Expr, ppl.Block], bool]  # whether a parameter uses the block as it has to
 type Children = Mapping[tuple[type, str], Link]  # by family and parameter
-type Slope = Callable[[Any], Expr]  # of the children's log density, at a value that is broadcast
+type Score = Callable[[Any], Expr]  # of the children's log density, at a value that is broadcast
 
 
 def _values(block: ppl.Block) -> list[Expr]:
@@ -74,33 +75,33 @@ def _matrix(inverted: bool) -> Link:
     return link
 
 
-def _beta(prior: Any, slope: Slope) -> ppl.Distribution:
-    """The children add A log p + B log(1 - p), whose slope is A / p - B / (1 - p)."""
+def _beta(prior: Any, score: Score) -> ppl.Distribution:
+    """The children add A log p + B log(1 - p), whose score is A / p - B / (1 - p)."""
     a, b = (1, 1) if type(prior) is ppl.Uniform else (prior.alpha, prior.beta)
-    successes = (3 * slope(0.25) - 2 * slope(0.5)) / 8
-    failures = successes - slope(0.5) / 2
+    successes = (3 * score(0.25) - 2 * score(0.5)) / 8
+    failures = successes - score(0.5) / 2
     return ppl.Beta(a + ops.maximum(successes, 0), b + ops.maximum(failures, 0))
 
 
-def _gamma(prior: Any, slope: Slope) -> ppl.Distribution:
-    """The children add A log w - B w, whose slope is A / w near zero, and -B far from it."""
-    shape, rate = SMALL * slope(SMALL), ops.maximum(-slope(1 / SMALL), 0)
+def _gamma(prior: Any, score: Score) -> ppl.Distribution:
+    """The children add A log w - B w, whose score is A / w near zero, and -B far from it."""
+    shape, rate = SMALL * score(SMALL), ops.maximum(-score(1 / SMALL), 0)
     if type(prior) is ppl.InverseGamma:
         return ppl.InverseGamma(prior.alpha + shape, scale=prior.scale + rate)
     return ppl.Gamma(getattr(prior, "alpha", 1) + shape, rate=prior.rate + rate)
 
 
-def _dirichlet(prior: Any, slope: Slope) -> ppl.Distribution:
-    """The children add the sum of N log p, whose slopes are N / p."""
+def _dirichlet(prior: Any, score: Score) -> ppl.Distribution:
+    """The children add the sum of N log p, whose scores are N / p."""
     p = 1 / prior.shape[-1]
-    return ppl.Dirichlet(prior.alpha + p * slope(p))
+    return ppl.Dirichlet(prior.alpha + p * score(p))
 
 
-def _wishart(prior: Any, slope: Slope) -> ppl.Distribution:
-    """The children add (N log |W| - tr(S W)) / 2, whose slope at W = c I is (N I / c - S) / 2."""
+def _wishart(prior: Any, score: Score) -> ppl.Distribution:
+    """The children add (N log |W| - tr(S W)) / 2, whose score at W = c I is (N I / c - S) / 2."""
     identity = np.eye(prior.shape[-1])
-    df = prior.df + 2 * SMALL * slope(SMALL * identity)[..., 0, 0]
-    half = -slope(identity / SMALL)
+    df = prior.df + 2 * SMALL * score(SMALL * identity)[..., 0, 0]
+    half = -score(identity / SMALL)
     squares = half + np.swapaxes(half, -1, -2)
     if type(prior) is ppl.InverseWishart:
         return ppl.InverseWishart(df, scale=prior.scale + squares)
@@ -132,8 +133,8 @@ class Family:
     name: str
     priors: Collection[type]
     children: Children
-    conditional: Callable[[Any, Slope], ppl.Distribution] | None = None  # None: a joint Gaussian
-    value: Callable[[Expr], Any] = as_expr  # the unknown, from the variable of the slope
+    conditional: Callable[[Any, Score], ppl.Distribution] | None = None  # None: a joint Gaussian
+    value: Callable[[Expr], Any] = as_expr  # the unknown, from the variable of the score
 
     def step(self, block: ppl.Block) -> ppl.Update | str:
         """The step for this family alone, to register or to give in `steps`."""
@@ -241,9 +242,9 @@ def _move(block: ppl.Block, family: Family) -> ppl.Move:
     [unknown] = block.unknowns
     w = variable("conjugate", unknown.shape)
     total = add_all(term.total for term in block.children)
-    slopes = gradient(substitute([total], {unknown.value: family.value(w)})[0], [w])
+    scores = gradient(substitute([total], {unknown.value: family.value(w)})[0], [w])
     assert family.conditional is not None
     dist = family.conditional(
-        unknown.dist, lambda at: substitute(slopes, {w: broadcast(at, w.shape)})[0]
+        unknown.dist, lambda at: substitute(scores, {w: broadcast(at, w.shape)})[0]
     )
     return ppl.Move(block.model, {unknown.name: dist})

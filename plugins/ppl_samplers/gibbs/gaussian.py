@@ -1,6 +1,6 @@
 """A joint draw of unknowns whose log density is quadratic.
 
-With slope g at the current x, and precision Q, the conditional is Normal(x + Q⁻¹ g, Q⁻¹). One
+With score g at the current x, and precision Q, the conditional is Normal(x + Q⁻¹ g, Q⁻¹). One
 unknown may have many elements that share no term, as group effects do. Its part of Q is diagonal,
 so it is integrated out, the other values are drawn, and then it is drawn given them.
 """
@@ -38,13 +38,13 @@ def gaussian(block: ppl.Block, reason: str) -> ppl.Update:
 
 
 def _kernels(block: ppl.Block, target: ppl.Target) -> list[Any]:
-    """The slope at the current values, and the product of the precision with a vector."""
+    """The score at the current values, and the product of the precision with a vector."""
     values = [unknown.value for unknown in block.unknowns]
-    slopes = gradient(add_all(t.total for t in (*block.unknowns, *block.children)), values)
+    scores = gradient(add_all(t.total for t in (*block.unknowns, *block.children)), values)
     vector = [variable(("vector", i), value.shape) for i, value in enumerate(values)]
-    along = add_all((slope * part).sum() for slope, part in zip(slopes, vector, strict=True))
+    along = add_all((score * part).sum() for score, part in zip(scores, vector, strict=True))
     product = gradient(-along, values)
-    return [target.kernel(slopes, inputs=[]), target.kernel(product, inputs=vector)]
+    return [target.kernel(scores, inputs=[]), target.kernel(product, inputs=vector)]
 
 
 @ppl.jit
@@ -56,8 +56,8 @@ def _update(
     dense = np.empty(k, np.int64)  # the other slots
     for a in range(k):
         dense[a] = a if a < first else a + last - first
-    slope, vector, own = work[0], work[1], work[2]
-    target.evaluate(0, x[:0], slope)
+    score, vector, own = work[0], work[1], work[2]
+    target.evaluate(0, x[:0], score)
     rows = np.empty((k, x.size))  # of Q, for the dense part
     for a in range(k):
         vector[dense[a]] = 1.0
@@ -66,7 +66,7 @@ def _update(
     if last > first:
         vector[first:last] = 1.0
         target.evaluate(1, vector, own)
-    own, own_slope, effects = own[first:last], slope[first:last], x[first:last]
+    own, own_score, effects = own[first:last], score[first:last], x[first:last]
     for i in range(own.size):
         own[i] = 1 / _positive(own[i], 0.0)  # now each element's variance
 
@@ -82,7 +82,7 @@ def _update(
                 factor[a, b] = rest / factor[b, b]
             else:
                 factor[a, a] = np.sqrt(_positive(rest, rows[a, dense[a]]))
-        rest = slope[dense[a]] - _product(links, own, own_slope)
+        rest = score[dense[a]] - _product(links, own, own_score)
         for c in range(a):
             rest -= factor[a, c] * shift[c]
         shift[a] = rest / factor[a, a]
@@ -94,9 +94,9 @@ def _update(
             shift[c] -= factor[a, c] * change
         links = rows[a, first:last]
         for i in range(own.size):
-            own_slope[i] -= links[i] * change
+            own_score[i] -= links[i] * change
     for i in range(own.size):
-        effects[i] += own_slope[i] * own[i] + rng.standard_normal() * np.sqrt(own[i])
+        effects[i] += own_score[i] * own[i] + rng.standard_normal() * np.sqrt(own[i])
 
 
 @ppl.jit

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import ppl
-from ppl.graph import Array
+from ppl.graph import Array, add_all
 from ppl_samplers import independent
 from ppl_samplers.grid import automatic, manual
 from ppl_samplers.grid.lattice import Lattice
@@ -19,15 +19,16 @@ def grid(run: ppl.Run, *, axes: Mapping[str, Any] | None = None) -> ppl.Draws:
     """Grid approximation (Gelman et al., Bayesian Data Analysis, 3rd edition, section 10.3).
 
     `axes` gives the values of each unknown to try. Without it, the range and resolution are found
-    for up to 4 unknown numbers. The trace gains a `grid` group and `attrs["log_evidence"]`.
+    for up to 4 unknown numbers, besides effects that can be integrated out. The trace gains a
+    `grid` group and `attrs["log_evidence"]`.
     """
     require_movable(run.model, "grid")
     with np.errstate(all="ignore"):
         lattice = automatic.lattice(run) if axes is None else manual.lattice(run, axes)
-        points = independent.natural_draws(lattice.target, _draws(lattice, run))
+        points = independent.natural_draws(lattice.target, _draws(lattice, run), run.rng)
         _count_nans(lattice, run)
-        table = _table(lattice, run)
-    attrs = independent.evidence(run.model, lattice.log_evidence)
+        table = _table(lattice)
+    attrs = independent.evidence(run.model, lattice.log_evidence) | independent.plan(lattice.target)
     return ppl.Draws(points, groups={"grid": table}, attrs=attrs)
 
 
@@ -69,16 +70,19 @@ def _count_nans(lattice: Lattice, run: ppl.Run) -> None:
     independent.in_batches(run.target, values[np.isfinite(values).all(1)], lattice.batch)
 
 
-def _table(lattice: Lattice, run: ppl.Run) -> Any:
+def _table(lattice: Lattice) -> Any:
     """The `grid` group, with coordinates and densities on the natural scale."""
     import xarray as xr
 
-    names, shape = _axis_names(run.model), lattice.shape
-    log_prior, ours = lattice.log_prior, lattice.target.transform
-    if ours:
-        values = independent.natural(lattice.target, lattice.points(np.arange(log_prior.size)))
-        log_prior = independent.in_batches(run.target.log_prior, values, lattice.batch)
-        fields = values.T.reshape(-1, *shape)
+    target, shape, log_prior = lattice.target, lattice.shape, lattice.log_prior
+    unknowns = independent.determined(target.posterior)
+    names = _axis_names(unknowns, len(shape))
+    if target.transform:
+        prior = add_all(term.total for term in independent.prior_terms(target.posterior))
+        kernel = target.kernel([prior, *(unknown.value for unknown in unknowns)])
+        columns = target.attach(kernel).evaluate(0, lattice.points(np.arange(log_prior.size))).T
+        log_prior = np.fmax(columns[0], -np.inf)  # a NaN counts as impossible
+        fields = columns[1:].reshape(-1, *shape)
         lines = _lines(fields)
     else:
         lines = [axis.nodes for axis in lattice.axes]
@@ -89,7 +93,7 @@ def _table(lattice: Lattice, run: ppl.Run) -> Any:
     else:
         dims = names
         for slot, (name, line, axis) in enumerate(zip(names, lines, lattice.axes, strict=True)):
-            coords[name] = line.astype(np.int64) if run.target.discrete[slot] else line
+            coords[name] = line.astype(np.int64) if target.discrete[slot] else line
             same = np.array_equal(line, axis.nodes)
             coords[f"{name}_width"] = name, axis.widths if same else np.gradient(line)
     arrays = {
@@ -97,13 +101,13 @@ def _table(lattice: Lattice, run: ppl.Run) -> Any:
         "log_likelihood": (dims, lattice.log_likelihood),
         "posterior": (dims, lattice.mass),
     }
-    return xr.Dataset(arrays, coords, {"axes": "automatic" if ours else "given"})
+    return xr.Dataset(arrays, coords, {"axes": "automatic" if target.transform else "given"})
 
 
-def _axis_names(model: ppl.Model) -> list[str]:
+def _axis_names(unknowns: list[ppl.Unknown], count: int) -> list[str]:
     """The unknowns' labels, with `_` after any that the table needs for something else."""
-    labels = independent.labels(model)
-    taken = {"log_prior", "log_likelihood", "posterior", *(f"axis_{i}" for i in range(len(labels)))}
+    labels = independent.labels(unknowns)
+    taken = {"log_prior", "log_likelihood", "posterior", *(f"axis_{i}" for i in range(count))}
     for i in range(len(labels)):
         while not taken.isdisjoint(needed := [labels[i], f"{labels[i]}_width"]):
             labels[i] += "_"

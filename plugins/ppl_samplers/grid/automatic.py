@@ -22,8 +22,8 @@ COMFORTABLE, MOST_POINTS = 1 << 21, 1 << 24
 
 
 @dataclass
-class Ruler:
-    """Nodes that lie close at each mode and ever farther apart away from them.
+class Stretch:
+    """A stretched axis: its nodes lie close at each mode, and ever farther apart away from them.
 
     They are `step` apart in t(u), a sum of one arcsinh for each mode, from `ends[0]` to `ends[1]`.
     """
@@ -39,7 +39,7 @@ class Ruler:
         distances = (u[:, None] - self.centres) / (EVEN * self.spreads)
         return np.asarray(EVEN * np.arcsinh(distances).sum(1))
 
-    def slope(self, u: Array) -> Array:
+    def derivative(self, u: Array) -> Array:
         """dt / du."""
         return np.asarray((1 / np.hypot(self.spreads, (u[:, None] - self.centres) / EVEN)).sum(1))
 
@@ -59,10 +59,10 @@ class Ruler:
         table = np.unique(np.clip(self.centres + offsets, *self.ends))
         u = np.interp(t, self.t(table), table)
         for _ in range(3):  # Newton's method
-            u -= (self.t(u) - t) / self.slope(u)
+            u -= (self.t(u) - t) / self.derivative(u)
         if self.integers is not None:
             return Axis.of_integers(np.unique(np.clip(np.rint(u[::2]), *self.integers)))
-        return Axis(u[1::2], u[::2], 2 * half / self.slope(u[1::2]))
+        return Axis(u[1::2], u[::2], 2 * half / self.derivative(u[1::2]))
 
     def extend(self, side: int) -> None:
         """Move an end farther from its nearest mode: twice as far, or more in a heavy tail."""
@@ -75,64 +75,62 @@ def lattice(run: ppl.Run) -> Lattice:
     """A grid that holds the posterior's mass and resolves its peaks."""
 
     def attempt(target: ppl.Target) -> Lattice:
-        if target.dim not in FIRST_STEP:
-            raise ppl.SamplingError(
-                f"An automatic grid takes 1 to 4 unknown numbers, and this model has {target.dim}. "
-                "Use the sampler 'nuts', or for discrete unknowns 'gibbs'."
-            )
-        rulers, shear = _rulers(target, ppl.find_modes(target, run.rng, run.init))
-        return _adapted(run, target, rulers, shear)
+        stretches, shear = _stretches(target, ppl.find_modes(target, run.rng, run.init))
+        return _adapted(run, target, stretches, shear)
 
-    return independent.on_some_scale(run.model, attempt)
+    targets = independent.scales(run.model, max(FIRST_STEP), "An automatic grid")
+    return independent.on_some_scale(targets, attempt)
 
 
-def _rulers(target: ppl.Target, modes: list[ppl.Mode]) -> tuple[list[Ruler], Array | None]:
-    """Rulers along the unknowns; or, where correlation makes that too dear, along sheared axes."""
-    rulers, shear = _rulers_along(np.eye(target.dim), modes), None
-    if (size := math.prod(ruler.count for ruler in rulers)) > COMFORTABLE / 2:
+def _stretches(target: ppl.Target, modes: list[ppl.Mode]) -> tuple[list[Stretch], Array | None]:
+    """One for each unknown; or, where correlation makes that too dear, for each sheared axis."""
+    stretches, shear = _stretches_along(np.eye(target.dim), modes), None
+    if (size := math.prod(stretch.count for stretch in stretches)) > COMFORTABLE / 2:
         factor = np.linalg.qr(modes[0].scale.T, "r").T  # of the covariance, lower triangular
         factor /= np.diag(factor).copy()
-        others = _rulers_along(factor, modes)
-        if math.prod(ruler.count for ruler in others) < size / 2:
-            rulers, shear = others, factor
-    limits = slot_bounds(target.model.unknowns.values())
+        others = _stretches_along(factor, modes)
+        if math.prod(stretch.count for stretch in others) < size / 2:
+            stretches, shear = others, factor
+    limits = slot_bounds(target.posterior.unknowns.values())
     for slot in np.flatnonzero(target.discrete):
-        ruler, ends = rulers[slot], limits[:, slot]
-        ruler.integers, ruler.ends = ends, np.clip(ruler.ends, *ends)
-        rest = math.prod(len(other.axis().nodes) for other in rulers if other is not ruler)
+        stretch, ends = stretches[slot], limits[:, slot]
+        stretch.integers, stretch.ends = ends, np.clip(stretch.ends, *ends)
+        rest = math.prod(len(other.axis().nodes) for other in stretches if other is not stretch)
         if 0 < np.ptp(ends) * rest < COMFORTABLE / 2:  # take every value
-            ruler.ends = ends.copy()
-            ruler.step = np.ptp(ruler.t(ends)) / (np.ptp(ends) + 1)
-    return rulers, shear
+            stretch.ends = ends.copy()
+            stretch.step = np.ptp(stretch.t(ends)) / (np.ptp(ends) + 1)
+    return stretches, shear
 
 
-def _rulers_along(shear: Array, modes: list[ppl.Mode]) -> list[Ruler]:
+def _stretches_along(shear: Array, modes: list[ppl.Mode]) -> list[Stretch]:
     centres = np.linalg.solve(shear, np.transpose([mode.x for mode in modes]))
     scales = np.linalg.solve(shear, np.array([mode.scale for mode in modes]))
     marginal = np.linalg.norm(scales, axis=2).T
     conditional = 1 / np.linalg.norm(np.linalg.inv(scales), axis=1).T
-    rulers = []
+    stretches = []
     for at, wide, narrow in zip(centres, marginal, conditional, strict=True):
         step = min(FIRST_STEP[len(shear)], 0.6 * narrow[0] / wide[0])
         ends = np.array([(at - 7 * wide).min(), (at + 7 * wide).max()])
-        ruler = Ruler(at[:1], wide[:1], step, ends)
+        stretch = Stretch(at[:1], wide[:1], step, ends)
         for centre, spread in zip(at, wide, strict=True):
-            if ruler.slope(np.array([centre])) * spread < 0.6:  # not served by an earlier mode
-                ruler.centres = np.append(ruler.centres, centre)
-                ruler.spreads = np.append(ruler.spreads, spread)
-        rulers.append(ruler)
-    return rulers
+            if stretch.derivative(np.array([centre])) * spread < 0.6:  # no earlier mode serves it
+                stretch.centres = np.append(stretch.centres, centre)
+                stretch.spreads = np.append(stretch.spreads, spread)
+        stretches.append(stretch)
+    return stretches
 
 
-def _adapted(run: ppl.Run, target: ppl.Target, rulers: list[Ruler], shear: Array | None) -> Lattice:
-    cheap = 16 * independent.batch_size(run.model)
+def _adapted(
+    run: ppl.Run, target: ppl.Target, stretches: list[Stretch], shear: Array | None
+) -> Lattice:
+    cheap = 16 * independent.batch_size(target)
     while True:
-        if max(abs(ruler.ends).max() for ruler in rulers) > 1e100:
+        if max(abs(stretch.ends).max() for stretch in stretches) > 1e100:
             raise ppl.SamplingError(
                 "The posterior seems improper: a tail has no end. Use proper priors."
             )
-        axes = [ruler.axis() for ruler in rulers if ruler.count <= MOST_POINTS]
-        if len(axes) < len(rulers) or math.prod(len(axis.nodes) for axis in axes) > MOST_POINTS:
+        axes = [stretch.axis() for stretch in stretches if stretch.count <= MOST_POINTS]
+        if len(axes) < len(stretches) or math.prod(len(axis.nodes) for axis in axes) > MOST_POINTS:
             raise ppl.SamplingError(
                 f"A grid of {MOST_POINTS:,} points cannot resolve this posterior: it is too curved "
                 "or too spread out, or improper. Use the sampler 'nuts' or 'gibbs'."
@@ -140,17 +138,17 @@ def _adapted(run: ppl.Run, target: ppl.Target, rulers: list[Ruler], shear: Array
         grid, done = Lattice(run, target, axes, shear), True
         # While a grid is cheap, ask more of it.
         most_lost = 1e-8 if grid.mass.size < cheap else 1e-5
-        for slot, (ruler, axis) in enumerate(zip(rulers, axes, strict=True)):
+        for slot, (stretch, axis) in enumerate(zip(stretches, axes, strict=True)):
             marginal = grid.marginal(slot)
             for side in (0, -1):
-                if ruler.integers is None or axis.nodes[side] != ruler.integers[side]:
-                    span = 1 / ruler.slope(axis.nodes[[side]])[0]  # of a unit of t
+                if stretch.integers is None or axis.nodes[side] != stretch.integers[side]:
+                    span = 1 / stretch.derivative(axis.nodes[[side]])[0]  # of a unit of t
                     if marginal[side] / axis.widths[side] * span > most_lost:
-                        ruler.extend(side)
+                        stretch.extend(side)
                         done = False
-        for slot, ruler in enumerate(rulers if done else ()):
+        for slot, stretch in enumerate(stretches if done else ()):
             if not _resolved(grid, slot, grid.mass.size < 4 * cheap):
-                ruler.step /= 1.5
+                stretch.step /= 1.5
                 done = False
         if done:
             return grid

@@ -46,7 +46,7 @@ class Lattice:
     ) -> None:
         self.target, self.axes, self.shear = target, axes, shear
         self.shape = tuple(len(axis.nodes) for axis in axes)
-        self.batch = size = independent.batch_size(run.model)
+        self.batch = size = independent.batch_size(target)
         count = math.prod(self.shape)
         if count > MOST_POINTS:
             raise ppl.SamplingError(

@@ -1,5 +1,6 @@
 """A grid on the user's axes, and what is wrong with it."""
 
+import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -10,24 +11,22 @@ import ppl
 from ppl.graph import as_array
 from ppl_samplers import independent
 from ppl_samplers.grid.lattice import Axis, Lattice
-from ppl_samplers.supports import bounds
+from ppl_samplers.supports import bounds, require_untied
 
 MOST_LOST = 1e-3
+PACKAGES = (ppl.__path__[0] + os.sep, os.path.dirname(__file__))  # a warning names their caller
 
 
 def lattice(run: ppl.Run, given: Mapping[str, Any]) -> Lattice:
     """Evaluate the grid, and warn if it cuts off mass or is too coarse."""
-    model, names = run.model, independent.labels(run.model)
+    model, names = run.model, independent.labels(run.model.unknowns.values())
     if not isinstance(given, Mapping):
         raise ppl.ModelError(f"axes is a dict of values for {', '.join(names)}.")
     if extra := set(given) - {*names, *model.unknowns}:
         raise ppl.ModelError(f"axes has {sorted(extra)}, but the unknowns are {', '.join(names)}.")
-    for name, unknown in model.unknowns.items():
-        if unknown.support.free_shape(unknown.shape) != unknown.shape:
-            raise ppl.SamplingError(
-                f"The elements of {name} ~ {unknown.dist} are tied together, so they cannot have "
-                "an axis each. Leave out axes=, and the grid will follow the constraint."
-            )
+    require_untied(
+        model.unknowns.values(), "Leave out axes=, and the grid will follow the constraint"
+    )
     owners = [name for name, u in model.unknowns.items() for _ in range(u.value.size)]
     limits = np.hstack([bounds(unknown) for unknown in model.unknowns.values()]).T
     axes = []
@@ -39,7 +38,7 @@ def lattice(run: ppl.Run, given: Mapping[str, Any]) -> Lattice:
     for slot, name in enumerate(names):
         if faults := _faults(result, slot, *limits[slot]):
             message = f"The grid's axis for {name} {faults}, or leave out axes=."
-            warnings.warn(message, ppl.ConvergenceWarning, stacklevel=5)
+            warnings.warn(message, ppl.ConvergenceWarning, skip_file_prefixes=PACKAGES)
     return result
 
 

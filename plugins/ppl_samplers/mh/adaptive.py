@@ -193,5 +193,5 @@ def _slots(target: ppl.Target) -> tuple[Array, Array, Array]:
             f"{target.dim:,}. Use 'nuts' or 'gibbs'."
         )
     require_movable(target.model, "mh")
-    lower, upper = slot_bounds(target.model.unknowns.values())
+    lower, upper = slot_bounds(target.posterior.unknowns.values())
     return target.discrete, lower, upper

@@ -20,12 +20,12 @@ def from_curvature(target: ppl.Target, x: Array, directions: Array) -> Array:
         ).any():
             break
         steps[steep] /= 2
-    bends = ppl.curvature(target, x, steps, gradient=False)
-    own = np.diag(bends)
-    if not (np.isfinite(bends).all() and (abs(own) > 1e-9).all()):
+    hessian = ppl.curvature(target, x, steps, gradient=False)
+    own = np.diag(hessian)
+    if not (np.isfinite(hessian).all() and (abs(own) > 1e-9).all()):
         return directions
     size = np.sqrt(abs(own))
-    values, vectors = np.linalg.eigh(bends / size / size[:, None])
+    values, vectors = np.linalg.eigh(hessian / size / size[:, None])
     found = (vectors / np.sqrt(np.maximum(abs(values), 1e-4))).T @ (steps / size[:, None])
     return np.asarray(found)
 
@@ -45,14 +45,14 @@ def from_draws(points: Array, directions: Array) -> Array:
     if not np.isfinite(along).all():
         return directions
     correlation = along @ along.T / n - np.eye(dim)
-    noise = dim * (dim - 1) * np.median(memory(along.T)) / n
+    noise = dim * (dim - 1) * np.median(autocorrelation_time(along.T)) / n
     kept = np.clip(1 - noise / (np.sum(correlation**2) + 1e-300), 0, 1 - 1e-6)
     values, vectors = np.linalg.eigh(np.eye(dim) + kept * correlation)
     return np.asarray((vectors * np.sqrt(values)).T @ (spread[:, None] * directions))
 
 
 @np.errstate(all="ignore")
-def memory(points: Array) -> Array:
+def autocorrelation_time(points: Array) -> Array:
     """Each column's autocorrelation time, as far as the first few lags show it."""
     z = (points - points.mean(0)) / points.std(0)
     times = 1 + 2 * sum((z[lag:] * z[:-lag]).mean(0) for lag in range(1, 6))
@@ -61,7 +61,7 @@ def memory(points: Array) -> Array:
 
 def rounds_needed(points: Array, rounds: int) -> int:
     """The rounds a draw for which the slowest slot, or its spread, would mix as GOAL asks."""
-    slowest = memory(np.hstack([points, abs(points - points.mean(0))])).max()
+    slowest = autocorrelation_time(np.hstack([points, abs(points - points.mean(0))])).max()
     return int(np.clip(np.ceil(rounds * slowest / GOAL - 0.2), 1, MOST_ROUNDS))
 
 

@@ -16,7 +16,7 @@ from ppl_samplers.supports import require_movable
 
 STREAMS = 32  # of random numbers. A round takes one batch from each, on any number of cores
 MOST_BATCHES = 30_000  # at an efficiency under one in a thousand
-MOST_MENDS = 20
+MOST_REFITS = 20
 MOST_REJECTED = 100_000_000  # numbers to keep
 
 
@@ -42,11 +42,11 @@ def rejection(
             envelope = automatic.envelope(run)
         else:
             raise ppl.ModelError("A bound belongs to a proposal. Give proposal= too, or neither.")
-        for _ in range(MOST_MENDS):
+        for _ in range(MOST_REFITS):
             result = _attempt(run, envelope, keep_rejected)
             if isinstance(result, ppl.Draws):
                 return result
-            envelope = envelope.mended(result)  # and all the draws so far are thrown away
+            envelope = envelope.covering(result)  # and all the draws so far are thrown away
     raise ppl.SamplingError(
         "The density keeps rising above each new envelope. It may be unbounded or improper. "
         "Use the sampler 'nuts'."
@@ -55,42 +55,42 @@ def rejection(
 
 @dataclass(frozen=True)
 class Batch:
-    """The accepted proposals, the sum of all chances and of their squares, and any violation."""
+    """The accepted proposals, the sum of all ratios and of their squares, and any violation."""
 
     kept: Array
     total: float
     squares: float
     violation: Array | None
-    fates: tuple[Array, Array] | None = None  # every proposal, and whether it was accepted
+    proposals: tuple[Array, Array] | None = None  # every proposal, and whether it was accepted
 
 
 def _batch(run: ppl.Run, envelope: Envelope, size: int, rng: np.random.Generator) -> Batch:
     points = envelope.draw(rng, size)
-    chance = envelope.chance(points)  # density / (bound * proposal)
-    if (undefined := np.isnan(chance)).any():
+    ratio = envelope.ratio(points)  # density / (bound * proposal)
+    if (undefined := np.isnan(ratio)).any():
         values = independent.natural(envelope.target, points[undefined])
         run.target.logp(values[np.isfinite(values).all(1)])  # which counts them for the user
-        chance[undefined] = 0
-    accepted = rng.random(size) < chance
-    violation = points[chance.argmax()] if chance.max() > 1 + ROUNDING else None
+        ratio[undefined] = 0
+    accepted = rng.random(size) < ratio
+    violation = points[ratio.argmax()] if ratio.max() > 1 + ROUNDING else None
     kept = points.compress(accepted, axis=0)
-    return Batch(kept, chance.sum(), float(chance @ chance), violation, (points, accepted))
+    return Batch(kept, ratio.sum(), float(ratio @ ratio), violation, (points, accepted))
 
 
-def _native_batch(compiled: Compiled, rng: np.random.Generator, room: Array) -> Batch:
-    from ppl_samplers.rejection.native import sift  # loads Numba
+def _native_batch(compiled: Compiled, rng: np.random.Generator, buffer: Array) -> Batch:
+    from ppl_samplers.rejection.native import accept_reject  # loads Numba
 
     seed = int(rng.integers(2**63))
-    count, total, squares, violated = sift(
-        compiled.target, compiled.inputs, compiled.block, 1 + ROUNDING, seed, room
+    count, total, squares, violated = accept_reject(
+        compiled.target, compiled.inputs, compiled.block, 1 + ROUNDING, seed, buffer
     )
-    return Batch(room[:count], total, squares, room[0] if violated else None)
+    return Batch(buffer[:count], total, squares, buffer[0] if violated else None)
 
 
 def _attempt(run: ppl.Run, envelope: Envelope, keep_rejected: bool) -> ppl.Draws | Array:
     """All the draws; or a point that the envelope fails to cover."""
-    size, dim = independent.batch_size(run.model), envelope.target.dim
-    streams, rooms = run.rng.spawn(STREAMS), np.empty((STREAMS, size, dim))
+    size, dim = independent.batch_size(envelope.target), envelope.target.dim
+    streams, buffers = run.rng.spawn(STREAMS), np.empty((STREAMS, size, dim))
     draws, rejected = np.empty((run.draws, dim)), []
     filled = tried = accepted = 0
     total = squares = 0.0
@@ -98,7 +98,7 @@ def _attempt(run: ppl.Run, envelope: Envelope, keep_rejected: bool) -> ppl.Draws
 
     def propose(i: int) -> Batch:
         if compiled:
-            return _native_batch(compiled, streams[i], rooms[i])
+            return _native_batch(compiled, streams[i], buffers[i])
         with np.errstate(all="ignore"):
             return _batch(run, envelope, size, streams[i])
 
@@ -106,7 +106,7 @@ def _attempt(run: ppl.Run, envelope: Envelope, keep_rejected: bool) -> ppl.Draws
         efficiency = max(total / tried, 1e-200) if tried else 1.0
         needed = (run.draws - filled) / efficiency
         if tried > STREAMS * size:
-            _require_hope(efficiency, needed / size)
+            _require_feasible(efficiency, needed / size)
         if keep_rejected and min(needed, 10 * tried) * dim > MOST_REJECTED:
             raise ppl.SamplingError(
                 f"About {needed:.2g} rejected proposals are too many to keep. Ask for fewer draws."
@@ -115,24 +115,24 @@ def _attempt(run: ppl.Run, envelope: Envelope, keep_rejected: bool) -> ppl.Draws
             if batch.violation is not None:
                 return batch.violation
             kept = batch.kept[: run.draws - filled]
-            if keep_rejected and batch.fates:
-                points, passed = batch.fates
+            if keep_rejected and batch.proposals:
+                points, passed = batch.proposals
                 rejected.append(points[~passed & (filled + passed.cumsum() < run.draws)])
             draws[filled : (filled := filled + len(kept))] = kept
             tried, accepted = tried + size, accepted + len(batch.kept)
             total, squares = total + batch.total, squares + batch.squares
     if envelope.target.transform:
-        draws = independent.natural_draws(envelope.target, draws)
-    # The mean chance of acceptance is the evidence over the bound.
+        draws = independent.natural_draws(envelope.target, draws, run.rng)
+    # The mean probability of acceptance is the evidence over the bound.
     log_evidence = envelope.log_bound + math.log(total / tried)
     error = math.sqrt(max(squares / total**2 - 1 / tried, 0))
     attrs = {"efficiency": accepted / tried, "proposed": tried, "log_bound": envelope.log_bound}
     attrs |= independent.evidence(run.model, log_evidence, log_evidence_error=error)
     groups = {"rejected": _table(envelope.target, np.concatenate(rejected))} if rejected else {}
-    return ppl.Draws(draws, groups=groups, attrs=attrs)
+    return ppl.Draws(draws, groups=groups, attrs=attrs | independent.plan(envelope.target))
 
 
-def _require_hope(efficiency: float, batches: float) -> None:
+def _require_feasible(efficiency: float, batches: float) -> None:
     if efficiency < 1e-3 and batches > MOST_BATCHES:
         raise ppl.SamplingError(
             f"Rejection is hopeless here: it would accept about {efficiency:.1g} of its proposals. "
@@ -145,8 +145,9 @@ def _table(target: ppl.Target, points: Array) -> Any:
     import xarray as xr
 
     model, values = target.model, target.constrain(points)
-    variables = {name: (("proposal", *u.dims), values[name]) for name, u in model.unknowns.items()}
-    dims = {dim for unknown in model.unknowns.values() for dim in unknown.dims}
+    unknowns = independent.determined(target.posterior)
+    variables = {u.name: (("proposal", *u.dims), values[u.name]) for u in unknowns}
+    dims = {dim for unknown in unknowns for dim in unknown.dims}
     coords = {dim: labels.values for dim, labels in model.coords.items() if dim in dims}
     return xr.Dataset(variables, coords)
 

@@ -19,42 +19,46 @@ from ppl_samplers.rejection.envelope import Prober, Worst, prober
 MOST_UNKNOWNS = 10
 ROUNDS = 10
 MARGIN = 0.03  # added to the log of the least bound found
-NET = 0.1  # the weight of one more component, whose independent heavy tails catch the rest
-TAILS = ((8.0, 4.0), (4.0, 1.0), (1.5, 0.5))  # degrees of freedom of the others, and of the net
+DEFENSIVE = 0.1  # the weight of one more component, whose heavy tails catch the rest
+TAILS = ((8.0, 4.0), (4.0, 1.0), (1.5, 0.5))  # degrees of freedom of the others, and of that one
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """Components that lie like `centres[k] + scales[k] @ t`, and the net around them all."""
+    """Components that lie like `centres[k] + scales[k] @ t`, and a defensive one around them."""
 
     weights: Array
     centres: Array
     scales: Array
     tails: int = 0
 
-    def _net(self) -> tuple[Array, Array]:
+    def _defensive(self) -> tuple[Array, Array]:
         centre = self.weights @ self.centres
         variances = (self.centres - centre) ** 2 + (self.scales**2).sum(2)
         return centre, np.sqrt(self.weights @ variances)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Rows of draws."""
-        (df, net_df), dim, (centre, spread) = TAILS[self.tails], self.centres.shape[1], self._net()
-        which = rng.choice(len(self.weights) + 1, count, p=[*(1 - NET) * self.weights, NET])
+        (df, wide_df), dim = TAILS[self.tails], self.centres.shape[1]
+        centre, spread = self._defensive()
+        shares = [*(1 - DEFENSIVE) * self.weights, DEFENSIVE]
+        which = rng.choice(len(shares), count, p=shares)
         points = rng.normal(size=(count, dim)) / np.sqrt(rng.chisquare(df, (count, 1)) / df)
         for k, scale in enumerate(self.scales):
             points[which == k] = self.centres[k] + points[which == k] @ scale.T
-        net = which == len(self.weights)
-        points[net] = centre + spread * rng.standard_t(net_df, (net.sum(), dim))
+        wide = which == len(self.weights)
+        points[wide] = centre + spread * rng.standard_t(wide_df, (wide.sum(), dim))
         return points
 
     def _parts(self, points: Array) -> tuple[Array, Array]:
-        """Each component's squared distance, and its weighted log density; the net's comes last."""
-        (df, net_df), dim, (centre, spread) = TAILS[self.tails], points.shape[1], self._net()
+        """Each component's squared distance and weighted log density; the defensive one is last."""
+        (df, wide_df), dim = TAILS[self.tails], points.shape[1]
+        centre, spread = self._defensive()
         squares = ((np.linalg.inv(self.scales) @ (points.T - self.centres[..., None])) ** 2).sum(1)
-        heights = np.log((1 - NET) * self.weights) - np.linalg.slogdet(self.scales)[1]
-        net = log_t(((points - centre) / spread).T ** 2, net_df, 1).sum(0) - np.log(spread).sum()
-        return squares, np.vstack([log_t(squares, df, dim) + heights[:, None], net + np.log(NET)])
+        heights = np.log((1 - DEFENSIVE) * self.weights) - np.linalg.slogdet(self.scales)[1]
+        wide = log_t(((points - centre) / spread).T ** 2, wide_df, 1).sum(0) - np.log(spread).sum()
+        fitted = log_t(squares, df, dim) + heights[:, None]
+        return squares, np.vstack([fitted, wide + np.log(DEFENSIVE)])
 
     def logp(self, points: Array) -> Array:
         """The log density at each row."""
@@ -118,13 +122,13 @@ class Fitted:
         """Rows of proposals."""
         return self.mixture.draw(rng, count)
 
-    def chance(self, points: Array) -> Array:
+    def ratio(self, points: Array) -> Array:
         """Density / (bound * proposal) at each row. A target gives a NaN as -inf: undo that."""
         logp = self.target.logp(points)
-        chance = np.exp(logp - self.mixture.logp(points) - self.log_bound)
-        return np.where(logp == -np.inf, np.nan, chance)
+        ratios = np.exp(logp - self.mixture.logp(points) - self.log_bound)
+        return np.where(logp == -np.inf, np.nan, ratios)
 
-    def mended(self, violation: Array) -> "Fitted":
+    def covering(self, violation: Array) -> "Fitted":
         """Go on fitting, with this point among the probes from now on."""
         return _fit(self.prober, self.mixture, np.vstack([self.violations, violation]))
 
@@ -132,12 +136,7 @@ class Fitted:
 def envelope(run: ppl.Run) -> Fitted:
     """The best envelope found, on the first scale that gives a fair one."""
     found, errors = [], []
-    for target in independent.scales(run.model):
-        if target.dim > MOST_UNKNOWNS:
-            raise ppl.SamplingError(
-                f"Rejection is hopeless with {target.dim} unknown numbers. Use the sampler 'nuts', "
-                "or for discrete unknowns 'gibbs'."
-            )
+    for target in independent.scales(run.model, MOST_UNKNOWNS, "Rejection with no proposal"):
         try:
             search = prober(run, target)
             scales = np.array([mode.scale for mode in search.modes])

@@ -18,7 +18,7 @@ type Score = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Compiled:
-    """A target whose kernel turns `inputs` uniform numbers into `block` chances and proposals."""
+    """A target whose kernel turns `inputs` uniform numbers into `block` ratios and proposals."""
 
     target: ppl.Target
     inputs: int
@@ -37,13 +37,13 @@ class Envelope(Protocol):
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Rows of proposals."""
 
-    def chance(self, points: Array) -> Array:
+    def ratio(self, points: Array) -> Array:
         """Density / (bound * proposal) at each row, and NaN where the density is."""
 
     @property
     def compiled(self) -> Compiled | None: ...
 
-    def mended(self, violation: Array) -> "Envelope":
+    def covering(self, violation: Array) -> "Envelope":
         """An envelope that covers this point too; or an error, if it may not be changed."""
 
 
@@ -125,4 +125,4 @@ class Prober:
 def prober(run: ppl.Run, target: ppl.Target) -> Prober:
     """Find the modes to probe from."""
     modes = ppl.find_modes(target, run.rng, run.init)
-    return Prober(target, modes, run.rng, independent.batch_size(run.model))
+    return Prober(target, modes, run.rng, independent.batch_size(target))

@@ -12,6 +12,7 @@ import numpy as np
 import ppl
 from ppl import graph
 from ppl.graph import Array, Expr, add_all, as_expr, ops, total
+from ppl.target import UNCONSTRAINED, Centred
 from ppl_samplers import independent
 from ppl_samplers.rejection.envelope import DEPTH, ROUNDING, Compiled, Prober, Worst, prober
 from ppl_samplers.rejection.variates import from_uniforms
@@ -44,9 +45,9 @@ class Given:
             points[:, self.target.slices[name]] = draws.reshape(count, -1)
         return points
 
-    def chance(self, points: Array) -> Array:
+    def ratio(self, points: Array) -> Array:
         """Density / (bound * proposal) at each row."""
-        return self._chance.evaluate(0, points)[:, 0]
+        return self._ratio.evaluate(0, points)[:, 0]
 
     @cached_property
     def _log_ratio(self) -> Expr:
@@ -57,7 +58,7 @@ class Given:
         return ops.where(density == -np.inf, -np.inf, ratio)
 
     @cached_property
-    def _chance(self) -> ppl.Target:
+    def _ratio(self) -> ppl.Target:
         return self.target.attach(self.target.kernel([ops.exp(self._log_ratio - self.log_bound)]))
 
     @cached_property
@@ -78,7 +79,7 @@ class Given:
             drawn[value] = graph.substitute([formula], drawn)[0]
         outputs = [ops.exp(self._log_ratio - self.log_bound), *(u.value for u in unknowns.values())]
         found = graph.batched(noise, graph.substitute(outputs, drawn), BLOCK)
-        if found is None or self.prober.batch % BLOCK:
+        if found is None or independent.batch_size(self.target) % BLOCK:
             return None
         kernel = self.target.kernel(found[1], found[0])
         return Compiled(self.target.attach(kernel), kernel.input_size, BLOCK)
@@ -98,7 +99,7 @@ class Given:
         """log(density / proposal) at rows of unconstrained values."""
         return self._exact.evaluate(0, independent.natural(self.prober.target, free))[:, 0]
 
-    def mended(self, violation: Array | None = None) -> Self:
+    def covering(self, violation: Array | None = None) -> Self:
         """Search for the least bound. Adopt it, or check the user's against it."""
         free = self.prober.target
         draws = self.draw(self.prober.rng, min(2048, 4 * self.prober.batch))
@@ -107,7 +108,7 @@ class Given:
             points = np.vstack([points, free.unconstrain(violation)])
         worst = self.prober.worst(self.log_ratio, points)
         if violation is not None:
-            seen = self.log_bound + np.log(self.chance(violation[None])[0])
+            seen = self.log_bound + np.log(self.ratio(violation[None])[0])
             if np.isfinite(seen) and seen > worst.log_ratio:
                 worst = Worst(points[-1], seen, worst.unbounded)
         exceeded = violation is not None or worst.log_ratio > self.log_bound + ROUNDING
@@ -163,8 +164,10 @@ def envelope(run: ppl.Run, proposal: Any, bound: Any, log_bound: Any) -> Given:
     if fixed and not _is_finite(log_bound):
         raise ppl.ModelError(f"log_bound must be a finite number, not {log_bound!r}.")
     laws = _laws(run.model, proposal)
-    search = independent.on_some_scale(run.model, lambda target: prober(run, target))
-    return Given(run.target, laws, search, float(log_bound or 0), fixed).mended()
+    # The probes must reach every unknown, so none is integrated out.
+    targets = (run.model.compile(passes=[*first, *UNCONSTRAINED]) for first in ([], [Centred(0.0)]))
+    search = independent.on_some_scale(targets, lambda target: prober(run, target))
+    return Given(run.target, laws, search, float(log_bound or 0), fixed).covering()
 
 
 def _is_finite(value: Any) -> bool:
