@@ -21,8 +21,9 @@ def main():
     print(az.summary(trace))
     exact = np.random.default_rng(1).multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 4000)
 
-    _, axes = plt.subplots(1, 3, figsize=(13, 4.3), sharex=True, sharey=True, layout="constrained")
+    _, axes = plt.subplots(1, 4, figsize=(16, 4.3), sharex=True, sharey=True, layout="constrained")
     ppl.plots.scatter(trace, "x", "y", ax=axes[0]).set_title("Gibbs draws")
+    ppl.plots.path(trace, "x", "y", draws=12, ax=axes[3]).set_title("One unknown at a time")
     axes[1].scatter(*exact.T, s=4, alpha=0.3, color="C2")
     axes[1].set(title="Exact draws", xlabel="x", ylabel="y")
     ppl.plots.lag(trace, "x", ax=axes[2]).set_title("In theory the correlation is 0.25")

@@ -17,12 +17,13 @@ def peak():
 
 def main():
     model, laplace, normal = peak(), ppl.Laplace(1, 3), ppl.Normal(1, 4)
+    under_laplace = {"proposal": {"x": laplace}, "bound": 12.5, "keep_rejected": True}
     methods = {
-        "12.5 x Laplace(1, 3)": ("rejection", {"proposal": {"x": laplace}, "bound": 12.5}),
+        "12.5 x Laplace(1, 3)": ("rejection", under_laplace),
         "Cauchy(1, 2), least bound": ("rejection", {"proposal": {"x": ppl.Cauchy(1, 2)}}),
         "automatic envelope": ("rejection", {}),
         "75 x Normal(1, 4)": ("rejection", {"proposal": {"x": normal}, "bound": 75}),
-        "Metropolis": ("mh", {"proposal": {"x": lambda x: ppl.Normal(x, 4)}}),
+        "Metropolis": ("mh", {"scale": 4}),
         "grid": ("grid", {}),
     }
     traces, rows = {}, {}
@@ -43,7 +44,9 @@ def main():
         return np.exp(log_f - traces["grid"].attrs["log_evidence"])
 
     _, (top, bottom) = plt.subplots(2, 3, figsize=(13, 7), layout="constrained")
-    ppl.plots.envelope(model, laplace, 12.5, (-15, 15), ax=top[0])
+    ppl.plots.envelope(
+        model, laplace, 12.5, (-15, 15), darts=traces["12.5 x Laplace(1, 3)"], ax=top[0]
+    )
     ppl.plots.envelope(model, normal, 75, (-25, 28), ax=top[1]).set_yscale("log")
     ppl.plots.grid(traces["grid"], "x", ax=top[2]).set_title("grid")
     ppl.plots.histogram(traces["12.5 x Laplace(1, 3)"], "x", density, ax=bottom[0])

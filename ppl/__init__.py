@@ -13,6 +13,7 @@ from ppl.dsl import (
     Term,
     Unknown,
     constant,
+    density,
     deterministic,
     dim,
     factor,
@@ -60,6 +61,7 @@ __all__ = [
     "climb",
     "constant",
     "curvature",
+    "density",
     "deterministic",
     "dim",
     "draw_noise",  # noqa: F405  (see __getattr__)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from independent_cases import CASES
@@ -10,8 +11,10 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import ppl
+from models.bivariate_normal import CONDITIONALS, bivariate_normal
 from models.peak import peak
 from models.two_rates import two_rates
+from ppl_samplers.gibbs import textbook
 
 
 @pytest.fixture
@@ -92,6 +95,90 @@ def test_a_curved_grid_is_drawn_in_natural_values(ax):
     mesh = ax.collections[0]
     exact = np.exp(-0.5 * (mesh.get_coordinates() ** 2).sum(-1))
     np.testing.assert_allclose(mesh.get_array(), exact / exact.max(), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "options", "corner"),
+    [
+        ("gibbs", {"steps": {"x": "slice", "y": "slice"}}, (1, 0)),
+        ("gibbs", {"steps": {"y": "slice", "x": "slice"}}, (0, 1)),
+        (textbook.gibbs, {"conditionals": CONDITIONALS}, (1, 0)),
+        ("gibbs", {"steps": {"x": "slice", "y": "slice"}, "thin": 2}, (1, 1)),
+        ("gibbs", {}, (1, 1)),  # one joint draw
+    ],
+)
+def test_the_staircase_turns_where_the_chain_did(sampler, options, corner, ax):
+    trace = ppl.sample(bivariate_normal(), sampler, tune=5, draws=5, check=False, **options)
+    second = ppl.plots.path(trace, "x", "y", ax=ax).lines[0].get_path().vertices[1]
+    assert tuple(second) == (trace.posterior.x[0, corner[0]], trace.posterior.y[0, corner[1]])
+
+
+def test_darts_fall_on_their_own_side_of_the_density(ax):
+    laplace = ppl.Laplace(1, 3)
+    options = {"proposal": {"x": laplace}, "bound": 12.5, "keep_rejected": True, "seed": 0}
+    trace = ppl.sample(peak(), "rejection", **options)
+    ppl.plots.envelope(peak(), laplace, 12.5, (-99, 99), darts=trace, ax=ax)
+    for darts, accepted in zip(ax.collections, (True, False), strict=True):
+        x, height = np.array(darts.get_offsets()).T
+        assert ((height < np.exp(peak().compile(False).logp(x[:, None]))) == accepted).all()
+    x, height = np.vstack([darts.get_offsets() for darts in ax.collections]).T
+    assert stats.kstest(height / (12.5 * stats.laplace(1, 3).pdf(x)), "uniform").pvalue > 1e-4
+    with pytest.raises(ppl.ModelError, match=r"theirs has the bound 12\.5"):
+        ppl.plots.envelope(peak(), laplace, 20, (-9, 9), darts=trace, ax=ax)
+
+
+@pytest.mark.filterwarnings("ignore:The grid's axis")
+def test_a_coarse_grid_is_its_points(ax):
+    first, second = np.linspace(0.5, 2, 4), np.linspace(2, 5, 7)
+    trace = ppl.sample(two_rates(), "grid", axes={"rate1": first, "rate2": second})
+    [points] = ppl.plots.grid(trace, "rate1", "rate2", ax=ax).collections
+    exact = stats.gamma([11, 34], scale=0.1).pdf(points.get_offsets()).prod(1)
+    np.testing.assert_allclose(np.ravel(points.get_array()), exact / exact.max())
+    assert exact.size == 28 and points.colorbar.ax.get_ylabel() == "relative posterior"
+    assert ppl.plots.grid(trace, "rate1", ax=ax).lines[0].get_linestyle() == "None"
+
+
+def test_histogram_against_a_distribution(chain, ax):
+    x, y = ppl.plots.histogram(chain, "x[0]", ppl.Normal(0, 2), ax=ax).lines[0].get_data()
+    np.testing.assert_allclose(y, stats.norm(0, 2).pdf(x))
+
+
+@pytest.mark.parametrize("name", [r"$\nonsense$ <b> & c", "_a[1]"])
+def test_names_stay_text_and_each_picture_has_a_key(name):
+    model = ppl.model(lambda: ppl.prior(name, ppl.Normal(0, 1)))()
+    walk = ppl.sample(model, "mh", scale=2, keep_rejected=True, check=False)
+    for picture, arguments in {
+        "path": (walk, name, name),
+        "proposals": (walk, name),
+        "acceptance": (walk, name),
+        "histogram": (walk, name),
+        "scatter": (walk, name, name),
+        "lag": (walk, name),
+        "envelope": (model, ppl.Cauchy(0, 1), 2, (-4, 4)),
+        "grid": (ppl.sample(model, "grid"), name),
+    }.items():
+        ax = getattr(ppl.plots, picture)(*arguments, ax=Figure().subplots())
+        ax.figure.draw_without_rendering()  # which fails on mathematics that it cannot read
+        assert name in ax.get_xlabel() + ax.get_ylabel() and ax.get_legend().get_texts()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda t: ppl.plots.scatter(peak(), "x", "x"), "needs a trace.*not a Model"),
+        (lambda t: ppl.plots.path(t, "x[0]", "x[1]", chain=4), "chain must be from 0 to 3"),
+        (lambda t: ppl.plots.proposals(t, "x[0]", draws=0), "draws must be"),
+        (lambda t: ppl.plots.histogram(t, "x[0]", ppl.Poisson(1)), "of one real number"),
+        (lambda t: ppl.plots.histogram(t, "x[0]", stats.norm()), r"SciPy distribution's \.pdf"),
+        (lambda t: ppl.plots.envelope(peak(), {"x": ppl.Normal(0, 1)}, 2, (0, 1)), "proposal must"),
+        (lambda t: ppl.plots.envelope(peak(), ppl.Normal(0, 1), 2, (1, 0)), "span is"),
+        (lambda t: ppl.plots.envelope(peak(), ppl.Normal(0, 1), 2, (0, 1), darts=t), "'rejection'"),
+    ],
+)
+def test_bad_input_names_the_cause(chain, call, message):
+    with pytest.raises(ppl.ModelError, match=message):
+        call(chain)
+    plt.close("all")
 
 
 def test_errors_say_what_to_do(chain, ax):

@@ -1,5 +1,6 @@
 """The model language, and the functions that a model compiles to."""
 
+from ppl.dsl.bare import density
 from ppl.dsl.models import Model
 from ppl.dsl.tracing import model
 from ppl.dsl.verbs import constant, deterministic, dim, factor, index, observe, prior
@@ -13,6 +14,7 @@ __all__ = [
     "Term",
     "Unknown",
     "constant",
+    "density",
     "deterministic",
     "dim",
     "factor",

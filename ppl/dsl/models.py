@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import pickle
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -172,7 +173,7 @@ class Model:
     def _natural(self) -> Target:
         return self.compile(passes=())
 
-    def __repr__(self) -> str:
+    def _table(self) -> list[tuple[str, str, str, str]]:
         rows = [("name", "shape", "role", "definition")]
 
         def add(name: str, shape: Shape, role: str, definition: Any) -> None:
@@ -195,6 +196,23 @@ class Model:
             add(name, o.shape, "to predict" if o.to_predict else "likelihood", law)
         for name, f in self.factors.items():
             add(name, f.log_density.shape, "factor", f.log_density)
+        return rows
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            # A notebook reads $...$ as mathematics, but not inside <code>.
+            texts = (f"<code>{html.escape(cell)}</code>" for cell in cells)
+            return "".join(f'<{tag} style="text-align: left">{text}</{tag}>' for text in texts)
+
+        header, *rows = self._table()
+        body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in rows)
+        return (
+            f"<table><caption>Model <code>{html.escape(self.name)}</code></caption>"
+            f"<thead><tr>{row('th', header)}</tr></thead><tbody>{body}</tbody></table>"
+        )
+
+    def __repr__(self) -> str:
+        rows = self._table()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
         return "\n  ".join([f"Model {self.name}", *lines])

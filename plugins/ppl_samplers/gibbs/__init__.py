@@ -1,5 +1,6 @@
 """Gibbs sampling: update one block of unknowns at a time, given all the others."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -35,6 +36,7 @@ def gibbs(
     """
     steps = {} if steps is None else steps
     plan = chain.once("plan", lambda: make_plan(chain, steps, target_accept))
+    chain.attrs["sweep"] = chain.once("sweep", lambda: json.dumps([row.names for row in plan]))
     moved_by_nuts = [row.names if row.label == "nuts" else () for row in plan]
     effects = [scaled_effects(chain.model, names) for names in moved_by_nuts]
     funnels = chain.state.setdefault("funnels", np.zeros(len(plan), bool))
