@@ -1,6 +1,8 @@
 """Expressions for the draws and pointwise densities of the rows that a reading shows."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,25 @@ from ppl.errors import ModelError
 from ppl.forward.reading import Reading
 from ppl.forward.simulation import completion, filled, outcome
 from ppl.graph import Array, Expr, as_expr, ops, pick, variable
+from ppl.target.summing import reach_past
+from ppl.target.summing.pointwise import integrated_rows
 
 
 class Outputs:
     """Expressions of a model's variables, and of the `extra` ones that only they need."""
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading, self.extra = reading, list[Unknown]()
+    def __init__(self, reading: Reading, posterior: Mapping[Any, Any] = {}) -> None:
+        self.reading, self.extra, self._posterior = reading, list[Unknown](), posterior
         self.model: Model = reading.model
+
+    @cached_property
+    def _rows(self) -> dict[str, Expr]:
+        """Each term's log density, with every row summed over its own discrete unknowns."""
+        unknowns = [*self.model.unknowns.values()]
+        outcomes = [item for item in self.model.observed.values() if not item.to_predict]
+        draws = [self._posterior.get(u.name) for u in unknowns if u.support.discrete]
+        reach = np.inf if any(x is None for x in draws) else reach_past(draws)
+        return integrated_rows(unknowns, [*outcomes, *self.model.factors.values()], reach)
 
     def _places(self, name: str) -> Array:
         return self.reading.alignment.places(self.reading.shown, self.model, name)
@@ -67,7 +80,7 @@ class Outputs:
     def densities(self, name: str) -> tuple[Expr, Array]:
         """The pointwise log densities of a term, and which points have data; flat unless all do."""
         if name in self.model.factors:
-            return self._shown(self.model.factors[name].log_density, name), np.array(True)
+            return self._shown(self._rows[name], name), np.array(True)
         item, shown = self.model.observed[name], self.reading.shown.observed[name]
         if name in self.reading.conditional:
             return self._held_out(item, shown), ~np.isnan(shown.data)
@@ -81,12 +94,12 @@ class Outputs:
             if each is not None:
                 return each, known
         if self.reading.shown is self.model:
-            return item.log_density, item.present
+            return self._rows[name], item.present
         events = int(np.prod(item.shape[item.present.ndim :]))
         rows = self._places(name).reshape(*shown.present.shape, -1)[..., 0] // events
         numbers = (np.cumsum(item.present) - 1)[rows]
         return pick(
-            item.log_density, numbers if shown.present.all() else numbers[shown.present]
+            self._rows[name], numbers if shown.present.all() else numbers[shown.present]
         ), shown.present
 
     def _held_out(self, item: Observed, shown: Observed) -> Expr:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.dsl import Model, Unknown
 from ppl.graph import Array, evaluate
-from ppl.target import joint_draw
+from ppl.target.summing import joint_draw, reach_past
 
 REDRAWS, MISSES = 50, 5  # with 400 effective draws, so many misses come by chance once in 10⁶ times
 MOST_BLOCKS = 8  # to try, in a model that is too tangled to draw all at once
@@ -37,7 +37,7 @@ def _misses(
     """How often each element's exact draws fall outside the range of the run's."""
     values, own = {u.value for u in block}, set(block)
     children = [term for term in model.terms if term not in own and term.inputs & values]
-    reach = 2 * max(rows[u.name].max(initial=0) for u in block) + 10
+    reach = reach_past(rows[u.name] for u in block)
     if isinstance(found := joint_draw(block, children, reach), str):
         return None
     (uniforms, outputs), rng = found, np.random.default_rng(0)

@@ -1,8 +1,9 @@
 """The pass that sums discrete unknowns out, and draws them again for each kept draw."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -103,6 +104,11 @@ def joint_draw(
         return _draws(sum_over(terms, {u.value: ranges[u.value] for u in unknowns}), unknowns)
     except Tangled as reason:
         return str(reason)
+
+
+def reach_past(draws: Iterable[Any]) -> float:
+    """A reach that covers the tails of counts with these posterior draws."""
+    return LEAST_REACH + 2.0 * max((np.asarray(x).max(initial=0) for x in draws), default=0)
 
 
 def _draws(found: Elimination, unknowns: Sequence[Unknown]) -> Draws:
