@@ -1,6 +1,5 @@
 """A grid on the user's axes, and what is wrong with it."""
 
-import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +13,6 @@ from ppl_samplers.grid.lattice import Axis, Lattice
 from ppl_samplers.supports import bounds, require_untied
 
 MOST_LOST = 1e-3
-PACKAGES = (ppl.__path__[0] + os.sep, os.path.dirname(__file__))  # a warning names their caller
 
 
 def lattice(run: ppl.Run, given: Mapping[str, Any]) -> Lattice:
@@ -38,7 +36,7 @@ def lattice(run: ppl.Run, given: Mapping[str, Any]) -> Lattice:
     for slot, name in enumerate(names):
         if faults := _faults(result, slot, *limits[slot]):
             message = f"The grid's axis for {name} {faults}, or leave out axes=."
-            warnings.warn(message, ppl.ConvergenceWarning, skip_file_prefixes=PACKAGES)
+            warnings.warn(message, ppl.ConvergenceWarning, stacklevel=6)
     return result
 
 
