@@ -12,6 +12,11 @@ from ppl.trace.arguments import Arguments, Table, is_sparse
 from ppl.trace.fitted_data import blank
 
 
+def counts(values: Any) -> bool:
+    """Whether some values only number their places, from 0 or from 1."""
+    return counts_from(0, values) or counts_from(1, values)
+
+
 def state(fitted: Any, new: Any) -> str:
     """How a new column stands to the fitted one, in the rows that both have.
 
@@ -31,7 +36,7 @@ def state(fitted: Any, new: Any) -> str:
     comparable = (a.dtype.kind in "mM") == (b.dtype.kind in "mM") and (pd.isna(b) != present).all()
     if not (comparable and (a[present] == b[present]).all()):
         return "changed"
-    return "counts" if a.ndim == 1 and (counts_from(0, a) or counts_from(1, a)) else "kept"
+    return "counts" if a.ndim == 1 and counts(a) else "kept"
 
 
 def aligned(path: str, fitted: Table | None, new: Table) -> Table:

@@ -7,12 +7,13 @@ import numpy as np
 
 from ppl.distributions import Distribution
 from ppl.dsl import Model, Unknown
-from ppl.dsl.labels import Labels, counts_from
+from ppl.dsl.labels import Labels
 from ppl.errors import ModelError, say
+from ppl.forward.columns import counts
 from ppl.forward.fit import Fit
 from ppl.forward.simulation import SINGULAR, factors, parameters
 from ppl.graph import Array, Expr, evaluate, walk
-from ppl.graph.analysis.dependence import distinct, sources, summands
+from ppl.graph.analysis.dependence import sources, summands
 from ppl.graph.functions.linalg import CHOLESKY
 
 HISTORY = "To forecast, give the history followed by missing rows."
@@ -26,14 +27,14 @@ def has_matrix(dist: Distribution) -> bool:
 
 def has_cholesky(model: Model) -> bool:
     """Whether an outcome may use a Gaussian process that is written as `cholesky(K) @ z`."""
-    return any(node.op is CHOLESKY for node in walk(_laws(model)))
+    return any(node.op is CHOLESKY for node in walk(laws_of(model)))
 
 
 def failed_factor(model: Model, points: Mapping[str, Array]) -> str | None:
     """What to say if a Cholesky factor that an outcome uses does not exist at a posterior draw."""
     inputs = {o.gaps: np.ones(o.gaps.shape) for o in model.observed.values()}
     inputs |= {u.value: points[name][0] for name, u in model.unknowns.items()}
-    roots = [node for node in walk(_laws(model)) if node.op is CHOLESKY]
+    roots = [node for node in walk(laws_of(model)) if node.op is CHOLESKY]
     if not any(np.isnan(x).any() for x in evaluate(roots, inputs)):
         return None
     return f"The covariance of the fitted and new points has no Cholesky factor. {SINGULAR}"
@@ -43,8 +44,7 @@ def by_position(model: Model, dim: str) -> bool:
     """Whether a dimension has no labels, or only numbers its entries from 0 or from 1."""
     if dim not in model.coords:
         return True
-    counts = any(counts_from(first, model.coords[dim].values) for first in (0, 1))
-    return counts and f"{dim}_index" not in model.constant_data
+    return counts(model.coords[dim].values) and f"{dim}_index" not in model.constant_data
 
 
 def require_sizes(model: Model, fit: Fit, may_grow: bool) -> None:
@@ -69,7 +69,7 @@ def require_drawable(model: Model, given: Model, fit: Fit, fresh: Mapping[str, i
             _require_conditional(unknown, model, given, fit, fresh)
         for term in factors(model):
             for part in summands(term.log_density, [unknown.value]):
-                read = _read(part, unknown)
+                read = read_by(part, unknown)
                 old, added = ((mask.ravel()[read] & (read >= 0)).any(-1) for mask in (~new, new))
                 if (added & (old | bool(term.prior))).any():
                     raise ModelError(
@@ -97,8 +97,7 @@ def _require_conditional(
     if unknown.ordered or type(dist).given is Distribution.given:
         raise ModelError(
             f"{unknown.name} has a joint prior, {unknown.law}, so new entries would change "
-            "what the "
-            f"fitted ones mean. {DECLARE}"
+            f"what the fitted ones mean. {DECLARE}"
         )
     placed: Any = dim not in fresh
     if placed and dim in fit.labels:
@@ -113,76 +112,12 @@ def _require_conditional(
         )
 
 
-def is_series(model: Model, dim: str) -> bool:
-    """Whether entries along a dimension follow from each other, in a prior or in a running sum."""
-    for unknown in (u for u in model.unknowns.values() if dim in u.dims):
-        if unknown.dist.any_length and unknown.dims[-1] == dim:
-            return True
-        along = np.indices(unknown.shape)[unknown.dims.index(dim)].ravel()
-        for read in (_read(x, unknown) for x in _laws(model)):
-            if (distinct(np.where(read < 0, -1, along[read])) >= 0).sum(-1).max(initial=0) > 2:
-                return True  # two may be the teams of a match
-    return False
-
-
-def require_even_steps(model: Model, fit: Fit) -> None:
-    """Refuse a series that skips dates, as it takes one step for each, unless it sees the gaps."""
-    import pandas as pd
-
-    for dim, fitted in fit.labels.items():
-        labels, n = model.coords.get(dim, fitted), len(fitted.values)
-        timed = labels.values.dtype.kind in "iufMm" and labels.index.is_monotonic_increasing
-        if not (timed and len(labels.values) > n > 1):
-            continue
-        gaps = np.diff(labels.values).astype(float)
-        index = (
-            labels.index.tz_localize("UTC").tz_convert(labels.time_zone)
-            if labels.time_zone
-            else labels.index
-        )
-        if (
-            labels.values.dtype.kind == "M"
-            and n > 2
-            and (step := pd.DatetimeIndex(index[:n], freq="infer").freq)
-        ):
-            skips = np.asarray(index != pd.date_range(index[0], periods=len(index), freq=step))[n:]
-        else:
-            skips = (
-                gaps[n - 1 :] > 1.5 * gaps[: n - 1].max()
-            )  # more than rounding, less than a step
-        if (
-            skips.any()
-            and is_series(model, dim)
-            and not (has_cholesky(model) or _sees(model, gaps))
-        ):
-            at = n + skips.argmax()
-            raise ModelError(
-                f"The series takes one step for each label of {dim!r}, and {index[at]} does not "
-                f"come next after {index[at - 1]}. Give a row for every step up to the last."
-            )
-
-
-def _sees(model: Model, gaps: Array) -> bool:
-    """Whether the model has data that is a function of the gaps, such as their square roots."""
-    roots = [*_laws(model), *(x for u in model.unknowns.values() for x in parameters(u.dist))]
-    pattern = np.isclose(gaps, gaps[0])
-    arrays = (
-        x.value.ravel()[-len(gaps) :]
-        for x in walk(roots)
-        if x.value is not None and x.size - len(gaps) in (0, 1)
-    )
-    return any(not pattern.all() and (np.isclose(x, x[0]) == pattern).all() for x in arrays)
-
-
-def data_of(model: Model) -> list[Array]:
-    """The known arrays in the laws of the outcomes."""
-    return [node.value for node in walk(_laws(model)) if node.value is not None]
-
-
-def _laws(model: Model) -> list[Expr]:
+def laws_of(model: Model) -> list[Expr]:
+    """The parameters of a model's outcomes."""
     return [x for item in model.observed.values() for x in parameters(item.dist)]
 
 
-def _read(expr: Expr, unknown: Unknown) -> Array:
+def read_by(expr: Expr, unknown: Unknown) -> Array:
+    """The elements of an unknown that each entry of an expression may read, padded with -1."""
     found = sources(expr, unknown.value)
     return found if isinstance(found, np.ndarray) else np.arange(unknown.value.size)

@@ -83,7 +83,7 @@ class Fit:
 
     def rebuilt(self, model: Model, check: bool) -> tuple[Model, Arguments, set[Any]] | None:
         """The model on the fitted data, that data, and its used columns, if the trace has them."""
-        if held := "fitted_data" in self.trace:
+        if held := "fitted_data" in self.trace and "layout" in self.trace["fitted_data"].attrs:
             arguments, used, whole = fitted_data.from_group(self.trace["fitted_data"].to_dataset())
         else:
             arguments, used, self.doubtful = format_1.recovered(self.trace, self.record, model)

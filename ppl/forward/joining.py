@@ -1,14 +1,16 @@
 """The fitted arguments followed by new ones, as arguments for one call of the model function."""
 
+import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ppl.distributions.base import show
 from ppl.dsl import Model
 from ppl.dsl.tracing import Replay
-from ppl.errors import ModelError
+from ppl.errors import ModelError, listed, say
 from ppl.forward.columns import aligned, concatenated, state, with_one_index
 from ppl.graph import Array
 from ppl.trace.arguments import Arguments, Table, called
@@ -73,7 +75,9 @@ class Join:
             if type(sizes[0]) is int
         }
         placed = [rows for rows in groups if rows.have_history] + self.rows + self.tables
-        known = {*self.counts, *(path for rows in placed for path in rows.axes)}
+        scalars = [item.data.item() for item in old.observed.values() if not item.shape]
+        observed = [path for path, x in fitted.items() if x.about.get("value", np.nan) in scalars]
+        known = {*observed, *self.counts, *(path for rows in placed for path in rows.axes)}
         self.settings = [
             path for path in paths if path in fitted and path not in known and self._differs(path)
         ]
@@ -84,6 +88,41 @@ class Join:
             if rows.sizes == (len(old.coords[dim].values), len(given.coords[dim].values))
             if np.size(old.constant_data.get(f"{dim}_index", ())) != rows.sizes[0]
         }
+
+        # New labels come last, but sorted numbers and dates may be a series, and stay sorted.
+        shared = old.coords.keys() & given.coords.keys() - self.stacked.keys()
+        united = {dim: old.coords[dim].followed_by(given.coords[dim]) for dim in shared}
+        self.appended = [
+            dim
+            for dim, x in united.items()
+            if not x.index.is_monotonic_increasing
+            if x.values.dtype.kind == "U" or not old.coords[dim].index.is_monotonic_increasing
+        ]
+        self.sort = False  # whether those too take the function's own order
+
+    def under_settings(self) -> Model:
+        """The fitted rows under the arguments that were changed on purpose. A line names them."""
+        args, options = self.given.arguments
+        passed = inspect.signature(self.given.function).bind(*args, **options).arguments
+        changes = {}
+        for path in self.settings:
+            before, after = _text(self.fitted[path]), _text(self.new[path])
+            if path.partition(".")[0] not in passed:
+                raise ModelError(
+                    f"{path} was {before} in the fit, and is now at its default, {after}. Give it "
+                    "the fitted value, or another one for a counterfactual."
+                )
+            changes[path] = f"{path} was {before} in the fit, and is now {after}"
+        if not changes:
+            return self.old
+        say(f"A counterfactual: {'; '.join(changes.values())}.")
+        absent = {} if self.rows else dict.fromkeys(self.outcomes, NONE)
+        try:
+            other = called(self.given, self.fitted | absent | {p: self.new[p] for p in changes})
+        except Exception:  # the new settings may suit only the new rows
+            return self.old
+        same = all(u.shape == self.old.unknowns.get(k, u).shape for k, u in other.unknowns.items())
+        return other if same else self.old
 
     def columns(self, wanted: str) -> list[str]:
         """The joined columns that are in some state."""
@@ -103,14 +142,10 @@ class Join:
             for path in (path for path, sizes in self.counts.items() if sizes == rows.sizes):
                 arguments[path] = Table("value", {"value": len(chosen)})
             later[len(chosen)] = chosen >= n
-        labels = {}
-        for dim in self.old.coords.keys() & self.given.coords.keys():
+        labels = {} if self.sort else {dim: self.old.coords[dim] for dim in self.appended}
+        for dim, values in self.stacked.items():
             fitted = self.old.coords[dim]
-            fitted.followed_by(self.given.coords[dim])  # which refuses labels of another type
-            if dim in self.stacked:
-                labels[dim] = replace(fitted, values=np.append(fitted.values, self.stacked[dim]))
-            elif fitted.values.dtype.kind == "U" or not fitted.index.is_monotonic_increasing:
-                labels[dim] = fitted  # sorted numbers and dates may be a series, and stay sorted
+            labels[dim] = replace(fitted, values=np.append(fitted.values, values))
         return called(self.given, arguments, Replay(labels, later=later))
 
     def mixed(self) -> Model:
@@ -120,11 +155,22 @@ class Join:
             (n, m), axes = rows.sizes, self._axes(rows)
             if n != m:
                 raise ModelError("The new rows are not as many as the fitted ones.")
-            chosen = np.arange(n) + n * (np.random.default_rng(0).permutation(n) % 2)
+            chosen = np.arange(n) + n * self.replaced(n)
             for path, table in self._joined(rows, np.arange(m)).items():
                 columns = self.fitted[path].columns | table.taken(chosen, axes[path]).data
                 arguments[path] = replace(table, columns=columns)
         return called(self.given, arguments, Replay(self.old.coords))
+
+    def replaced(self, n: int) -> Array:
+        """The half of n rows that `mixed` takes from the new ones. Every fitted category stays."""
+        import pandas as pd
+
+        half, changed = np.random.default_rng(0).permutation(n) % 2 == 1, self.columns("changed")
+        for path, key in (place for place in self.used if name_of(place) in changed):
+            if (column := self.fitted[path].columns[key]).shape == (n,):
+                first = ~pd.Series(column).duplicated().to_numpy()
+                half &= ~first | (2 * first.sum() > n)  # so many values are no categories
+        return np.asarray(half)
 
     def _groups(self) -> list[Rows]:
         groups: dict[tuple[int, int], Rows] = {}
@@ -187,3 +233,9 @@ class Join:
 def _numbers(table: Table) -> Array:
     values = np.asarray(table.columns.get("", table.about.get("value")))
     return values if values.dtype.kind in "biuf" else np.zeros(0)
+
+
+def _text(table: Table) -> str:
+    if table.kind == "value":
+        return repr(table.about["value"])
+    return listed((show(np.asarray(x)) for x in table.data.values()), 3)

@@ -11,6 +11,8 @@ from ppl.graph import Array, Expr, Shape, as_expr, evaluate, positions
 from ppl.graph.loops.body import error_of
 from ppl.statements import Deterministic
 
+type Key = tuple[str, str]  # a statement's name, and that of a parameter, or "value" or "data"
+
 TOLERANCE = 1e-9  # well above what rounding does to a sum that is taken in another order
 
 
@@ -26,7 +28,7 @@ class Entry:
 @dataclass(frozen=True)
 class View:
     model: Model
-    entries: dict[tuple[str, str], Entry]
+    entries: dict[Key, Entry]
     tolerance: float
 
 
@@ -55,7 +57,7 @@ class Alignment:
             index = index.take(at, axis)
         return np.asarray(index)
 
-    def part(self, small: View, large: View, key: tuple[str, str], last: bool) -> Array:
+    def part(self, small: View, large: View, key: Key, last: bool) -> Array:
         """The larger view's values for an entry of the smaller, or inf where it has none."""
         a, b = small.entries[key], large.entries[key]
         values = b.values
@@ -68,7 +70,7 @@ class Alignment:
                 values = np.where((at < 0).reshape(-1, *[1] * (-1 - k)), np.inf, values)
         return values.reshape(2, *[1] * (a.values.ndim - values.ndim), *values.shape[1:])
 
-    def matches(self, small: View, large: View, last: bool) -> dict[tuple[str, str], Array]:
+    def matches(self, small: View, large: View, last: bool) -> dict[Key, Array]:
         """For each entry, which of its elements the larger model has as they are."""
         found = {}
         for key in (key for key in small.entries if key in large.entries):
@@ -78,7 +80,7 @@ class Alignment:
             )
         return found
 
-    def differences(self, small: View, large: View, last: bool = False) -> list[tuple[str, str]]:
+    def differences(self, small: View, large: View, last: bool = False) -> list[Key]:
         return [key for key, same in self.matches(small, large, last).items() if not same.all()]
 
     def repeats(self, small: View, large: View) -> bool:
@@ -143,7 +145,7 @@ def view(
     last: bool,
 ) -> View:
     """Some statements of a model, at points that are laid out as the unknowns of `base` are."""
-    nodes: dict[tuple[str, str], tuple[tuple[str, ...], Shape, Expr]] = {}
+    nodes: dict[Key, tuple[tuple[str, ...], Shape, Expr]] = {}
     for name in names:
         (dims, shape), item = axes_of(model, name), model.variables.get(name)
         if not isinstance(item, Unknown | Observed):

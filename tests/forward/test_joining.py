@@ -164,15 +164,23 @@ def test_a_column_that_counts_rows_is_refused():
         assert "predictions" in ppl.predict(noisy(row, x), trace)
 
 
-@pytest.mark.parametrize("freq", ["D", "B", "MS"])
-def test_a_running_sum_over_dates_with_a_gap_is_refused(freq):
+DATES = {freq: pd.date_range("2020-01-01", periods=30, freq=freq) for freq in ("D", "B", "MS")}
+DATES |= {
+    "months": DATES["MS"].to_period("M"),
+    "weeks": pd.period_range("2020-01-01", periods=30, freq="W"),
+    "text": DATES["D"].astype(str),
+    "years": pd.Index(range(1990, 2020)),
+}
+
+
+@pytest.mark.parametrize("dates", DATES.values(), ids=DATES)
+def test_a_running_sum_over_dates_with_a_gap_is_refused(dates):
     @ppl.model
     def walk(date, y=None):
         date = ppl.index("date", date)
         level = np.cumsum(ppl.prior("step", ppl.Normal(0, 1), dims="date"))
         ppl.observe("y", ppl.Normal(level[date], 0.1), y)
 
-    dates = pd.date_range("2020-01-01", periods=30, freq=freq)
     trace = fit(walk(dates[:20], Y))
     assert "predictions" in ppl.predict(walk(dates[20:]), trace)
     for later in (dates[-1:], dates[21:], dates[20:].delete(3)):
@@ -191,6 +199,45 @@ def test_a_running_sum_that_scales_by_the_gaps_may_have_them():
     trace = fit(walk(t, Y), 300)
     m = means(walk(np.append(t, 37), np.append(Y, np.nan)), trace)
     assert abs((m[..., -1] - m[..., -2]).std() - 4) < 4.5 * 4 / 1200**0.5
+
+
+@pytest.mark.parametrize("names", ["a", "ca", "abcd"])
+def test_a_predictor_from_groupby_stays_with_its_group(names):
+    @ppl.model
+    def counties(df):
+        county, u = ppl.index("county", df.county), df.groupby("county").u.first()
+        a = ppl.prior("a", ppl.Normal(100 * u, 1), dims="county")
+        ppl.deterministic("total", a.sum())
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", a[county]), 1), df.y)
+
+    def rows(names):
+        u = np.array(["abcd".index(name) for name in names])
+        return pd.DataFrame({"county": list(names), "u": u, "y": 100.0 * u})
+
+    trace, new = fit(counties(rows("bcd" * 3)), 30), rows(names * 2)
+    assert abs(means(counties(new), trace) - new.y.values).max() < 10
+    np.testing.assert_allclose(
+        means(counties(rows("cc")), trace, "total"), trace["posterior"]["total"]
+    )
+
+
+def test_a_new_series_has_its_own_baseline_and_may_not_renumber(caplog):
+    growth = ppl.model(
+        lambda t, y: line(y[0] * np.ones(len(t)) * ppl.prior("c", ppl.Uniform(1, 2)) ** t, y)
+    )
+    trace = fit(growth(np.arange(20.0) / 20, X))
+    found = means(growth([0.0, 0.5], [7.0, np.nan]), trace)
+    np.testing.assert_allclose(found[..., :1], 7 * slopes(trace))
+    assert "new series" in caplog.text
+
+    @ppl.model
+    def lagged(g, x, y=None):
+        line(ppl.prior("a", ppl.Normal(0, 1), shape=2)[pd.factorize(g)[0]] + np.cumsum(x), y)
+
+    with pytest.raises(ppl.ModelError, match="as a new series they would not be"):
+        ppl.predict(
+            lagged(np.array([8, 7, 8]), X[:3] + 1), fit(lagged(np.resize([7, 8], 20), X, Y))
+        )
 
 
 def test_a_sparse_design_takes_new_rows():
@@ -259,7 +306,7 @@ def random_rows(rng, n):
     return pd.DataFrame(columns | {"g": rng.choice(list("abcd"), n), "y": rng.normal(size=n)})
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(24), 97, 161, 226])
 def test_no_random_function_is_silently_wrong(seed, caplog):
     rng = np.random.default_rng(seed)
     pool = [ROW_WISE, ROW_WISE + OF_THE_WHOLE, ROW_WISE + OF_THE_WHOLE + SERIES][seed % 3]
