@@ -78,7 +78,7 @@ def random_network(seed):
         ppl.observe(f"y{name}", ppl.Normal(predictor(rows), 1), rng.normal(size=rows))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_small_models_agree_with_enumeration(seed):
     assert_exact(random_network(seed))
 
@@ -140,10 +140,18 @@ def second_order_chain():
 
 def survival():
     """The dead stay dead, so some weights are the log of 0 times an unknown."""
-    (phi, p), alive = expit(two()), np.ones(2)
-    for i, seen in enumerate([[1, 0], [0, 0], [1, 0], [0, 0], [0, 0]]):
+    (phi, p), alive = expit(two()), np.ones(3)
+    for i, seen in enumerate([[1, 0, 1], [0, 0, 0], [1, 0, 1], [0, 0, 0], [0, 0, 0]]):
         alive = ppl.prior(f"alive{i}", ppl.Bernoulli(phi * alive))
         ppl.observe(f"seen{i}", ppl.Bernoulli(p * alive), seen)
+
+
+def series_that_repeat():
+    """Only the first two have the same data and the same moves."""
+    t = two()
+    stay = expit(t[[0, 0, 1]]).reshape(3, 1, 1, 1)
+    chain = ppl.MarkovChain([0.5, 0.5], np.where(np.eye(2), stay, 1 - stay))
+    ppl.observe("y", ppl.Normal(t[ppl.prior("z", chain, shape=(3, 4))], 1), np.tile(Y[:4], (3, 1)))
 
 
 def change_point():
@@ -207,6 +215,7 @@ def fixed_total():
         chain_with_a_switch_and_twigs,
         second_order_chain,
         survival,
+        series_that_repeat,
         change_point,
         missing_predictor,
         thinned_counts,

@@ -10,26 +10,33 @@ from typing import Any
 
 import numpy as np
 
-from ppl.graph import Array, Expr, as_expr, const, ops, take
+from ppl.graph import Array, Expr, as_expr, const, ops, pick, positions, take
 from ppl.graph.arrays import end_to_end
 from ppl.graph.expr import Op, Routine, make
+from ppl.target.summing.twins import copies
 
 FLOOR = 1e-100  # no possible weight is less, so that a product of three cannot underflow
 
 
 def log_total(own: Expr, links: Expr, linked: Array) -> Expr:
     """The log of the summed weight of all paths, in time linear in their length."""
-    args, shift = _scaled(own, links, linked)
+    repeats = copies(own, links, linked)
+    if not (kept := repeats > 0).all():  # equal series are summed once
+        own = pick(own, positions(own.shape)[:, kept])
+        if links.shape[-1] > 1:
+            links = pick(links, positions(links.shape)[..., kept[linked]])
+    args, shift = _scaled(own, links, linked[kept], repeats[kept])
     chances = make(FORWARD_BACKWARD, args, (1 + args[0].size + args[1].size,))
     return make(LOG_TOTAL, [*args[:2], chances], ()) + shift
 
 
 def path(own: Expr, links: Expr, linked: Array, uniforms: Expr) -> Expr:
     """The state at each step, drawn by forward filtering and backward sampling."""
-    return make(PATH, [*_scaled(own, links, linked)[0], uniforms], uniforms.shape)
+    args, _ = _scaled(own, links, linked, np.ones(len(linked)))
+    return make(PATH, [*args, uniforms], uniforms.shape)
 
 
-def _scaled(own: Expr, links: Expr, linked: Array) -> tuple[list[Expr], Expr]:
+def _scaled(own: Expr, links: Expr, linked: Array, repeats: Array) -> tuple[list[Expr], Expr]:
     """The routines' arguments, with no weight above 1, and the log of what was divided out."""
 
     def top(x: Expr) -> Expr:
@@ -41,7 +48,8 @@ def _scaled(own: Expr, links: Expr, linked: Array) -> tuple[list[Expr], Expr]:
     logs = [own - tops, as_expr(np.concatenate(matrices))]
     weights = [ops.where(x > -np.inf, ops.maximum(ops.exp(x), FLOOR), 0) for x in logs]
     which = np.append(np.where(linked, (np.cumsum(linked) - 1) % count, count), count)
-    return [*logs, *weights, const(which)], tops.sum() + highest * int(linked.sum())
+    shift = (tops * repeats).sum() + highest * repeats[linked].sum()
+    return [*logs, *weights, const(np.c_[which, np.append(0, repeats)])], shift
 
 
 def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:

@@ -14,6 +14,7 @@ from ppl.graph.functions.routines import routine
 
 LEAST = 1e-80  # above this, the floor under the weights has changed no digit
 LOW, HIGH = 1e-20, 1e3  # a filter is rescaled when its largest weight leaves this range
+LINK, REPEATS = range(2)  # the matrix into each step, and how often the step before counts
 
 
 @jit(allocate=False, inner=True)
@@ -25,7 +26,7 @@ def _filter(own: Any, links: Any, which: Any, work: Any, logs: bool) -> float:
     for k in range(states):
         before[0, k] = nothing if k else one
     for t in range(steps + 1):
-        link, top, doubtful = int(which[t]), nothing, False
+        link, top, doubtful = int(which[t, LINK]), nothing, False
         for j in range(states):
             x = nothing
             for k in range(states):
@@ -40,8 +41,9 @@ def _filter(own: Any, links: Any, which: Any, work: Any, logs: bool) -> float:
         if top == nothing:
             return -math.inf
         scale = one
-        if logs or not LOW < top < HIGH or t == steps:
-            scale, total = (-top, total + top) if logs else (1 / top, total + math.log(top))
+        if logs or not LOW < top < HIGH or link == len(links) - 1:
+            scale = -top if logs else 1 / top
+            total += which[t, REPEATS] * (top if logs else math.log(top))
         for j in range(states if t < steps else 0):
             x = after[t, j]
             before[t + 1, j] = x + scale + own[j, t] if logs else x * scale * own[j, t]
@@ -60,11 +62,13 @@ def _smooth(links: Any, which: Any, work: Any, out: Any, logs: bool) -> None:
     steps, states = len(which) - 1, links.shape[1]
     singles, pairs = out[1 : 1 + states * steps], out[1 + states * steps :]
     for t in range(steps, -1, -1):
-        link = int(which[t])
+        link = int(which[t, LINK])
         for j in range(states):
-            chance = before[t + 1, j] if t < steps else 1.0 * (j == 0)
+            chance = 0.0
             if t < steps:
-                singles[j * steps + t] = chance
+                chance = singles[j * steps + t] = before[t + 1, j]
+            if link == len(links) - 1:  # a series ends before this step
+                chance = which[t, REPEATS] / states
             if logs:
                 after[t, j] = math.log(chance) - after[t, j] if chance > 0 else -math.inf
             else:
@@ -106,7 +110,7 @@ def sample_path(
         _filter(log_own, log_links, which, work, True)
     before, after, state = work[0], work[1], 0
     for t in range(len(out), 0, -1):
-        link, following, left = int(which[t]), state, u[t - 1]
+        link, following, left = int(which[t, LINK]), state, u[t - 1]
         for k in range(len(own)):
             if logs:
                 chance = math.exp(
@@ -127,7 +131,7 @@ def _arrays(buffers: Any, sizes: Any) -> tuple[Any, Any, Any, Any, Any]:
         *logs,
         carray(buffers[2], own),
         carray(buffers[3], links),
-        carray(buffers[4], own[1] + 1),
+        carray(buffers[4], (own[1] + 1, 2)),
     )
 
 
