@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions import Distribution
+from ppl.distributions import Distribution, MvNormal
 from ppl.dsl import Model, Unknown
 from ppl.dsl.labels import Labels
 from ppl.errors import ModelError, say
@@ -102,7 +102,7 @@ def _require_conditional(
     placed: Any = dim not in fresh
     if placed and dim in fit.labels:
         new = fit.labels[dim].find(given.coords[dim]) < 0
-        placed = model.coords[dim].index.is_unique and (
+        placed = (model.coords[dim].index.is_unique or isinstance(dist, MvNormal)) and (
             has_matrix(dist) or (new[:-1] <= new[1:]).all()
         )
     if not (placed or (dim in fresh and has_matrix(dist))):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions.base import show
-from ppl.dsl import Model
+from ppl.dsl import Model, Observed
 from ppl.dsl.tracing import Replay
 from ppl.errors import ModelError, listed, say
 from ppl.forward.columns import aligned, concatenated, state, with_one_index
@@ -58,7 +58,7 @@ class Join:
             for path, table in fitted.items()
             for name, item in old.observed.items()
             if name in given.observed and new.get(path, NONE).about == NONE.about
-            if np.array_equal(_numbers(table), item.data, equal_nan=True)
+            if _is_data(table.columns.get("", table.about.get("value")), item)
         }
         groups = self._groups()
         lengths = {n for item in old.observed.values() for n in item.shape}
@@ -123,6 +123,15 @@ class Join:
             return self.old
         same = all(u.shape == self.old.unknowns.get(k, u).shape for k, u in other.unknowns.items())
         return other if same else self.old
+
+    @property
+    def has_predictors(self) -> bool:
+        """Whether the joined rows have a used column that is not an outcome's data."""
+        paths = {path for rows in self.rows for path in rows.axes}
+        columns = (self.fitted[path].columns[key] for path, key in self.used if path in paths)
+        return not all(
+            any(_is_data(x, item) for item in self.old.observed.values()) for x in columns
+        )
 
     def columns(self, wanted: str) -> list[str]:
         """The joined columns that are in some state."""
@@ -230,9 +239,9 @@ class Join:
         return joined | with_one_index(joined, self.fitted, new)
 
 
-def _numbers(table: Table) -> Array:
-    values = np.asarray(table.columns.get("", table.about.get("value")))
-    return values if values.dtype.kind in "biuf" else np.zeros(0)
+def _is_data(column: Any, item: Observed) -> bool:
+    values = np.asarray(column)
+    return values.dtype.kind in "biuf" and np.array_equal(values, item.data, equal_nan=True)
 
 
 def _text(table: Table) -> str:

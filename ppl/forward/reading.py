@@ -160,7 +160,7 @@ class _Comparison:
         self._require_named(joined)
         pairs = [(x, joined.observed.get(name, x)) for name, x in shown.observed.items()]
         longer = [x for x, y in pairs if x.dist.event_ndim == 1 and x.shape[-1] < y.shape[-1]]
-        conditional = frozenset(x.name for x in longer if x.name in self.joint)
+        conditional = frozenset(x.name for x in longer if entries.has_matrix(x.dist))
         summaries, misread = self._scalars(shown, joined)
         differs = self.alignment.differences(own, whole, last=True) + misread
         grew = not pairs or any(x.data.size < y.data.size for x, y in pairs)
@@ -236,10 +236,9 @@ class _Comparison:
             axes = zip(unknown.dims, unknown.shape, strict=True)
             if any(n in rows and entries.by_position(self.given, dim) for dim, n in axes):
                 raise ModelError(f"{problem} {UNPAIRED.format(unknown.name)}")
-        if self.joint and len(changed + self.join.columns("kept")) > bool(changed) * len(
-            self.joint
-        ):
-            raise ModelError(f"{problem} {self.joint[0]} is drawn given its fitted rows. {HISTORY}")
+        for name, item in self.given.observed.items() if self.join.has_predictors else ():
+            if name in self.joint or (entries.has_matrix(item.dist) and item.shape[-1] in rows):
+                raise ModelError(f"{problem} {name} is drawn given its fitted rows. {HISTORY}")
         try:
             mixed = self.join.mixed()
             self._test_at(mixed, {})

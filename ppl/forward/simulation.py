@@ -256,7 +256,17 @@ def _given_the_rest(item: Any, node: Expr, fitted: Fitted | None) -> Any:
         return completion(node, item.dist, filled(item.data, node), known)
     if isinstance(item, Unknown) and fitted is not None and item.dist.event_ndim == 1:
         partly = (fitted.new.any(-1) != fitted.new.all(-1)).any()
-        return completion(node, item.dist, node, ~fitted.new) if partly else item
+        if not partly:
+            return item
+        # Joined rows may repeat a fitted label. Its value must not count as a second witness.
+        places, keep = (
+            fitted.index.reshape(-1, node.shape[-1])[0],
+            fitted.new.all(tuple(range(node.ndim - 1))),
+        )
+        keep[np.unique(np.where(keep, -1, places), return_index=True)[1]] = True
+        law = item.dist if keep.all() else item.dist.marginal(keep)
+        assert law is not None
+        return completion(node, law, node[..., keep], ~fitted.new[..., keep])
     return item
 
 

@@ -176,6 +176,47 @@ def test_sites_of_a_latent_process_go_by_label():
         np.testing.assert_allclose(found[:, 1], f[:, 1])
 
 
+def test_fitted_and_new_sites_may_come_together():
+    @ppl.model
+    def sites(site, x, y=None):
+        ppl.dim("site", site)
+        f = ppl.prior("f", ppl.MvNormal(0, cov=kernel(x, 1.0, 4.0)), dims="site")
+        ppl.observe("y", ppl.Normal(f, 1), y)
+
+    trace = fit(sites(list("abc"), X[:3], Y[:3]))
+    f = flat(trace["posterior"]["f"])
+    tree = ppl.predict(sites(list("zbc"), [0.7, *X[1:3]]), trace, seed=1, var_names="f")
+    found, cov = flat(tree["predictions"]["f"]), kernel(np.append(X[:3], 0.7), 1.0, 4.0)
+    assert_conditional(found[:, :1], [conditional(np.zeros(4), cov, x) for x in f])
+    np.testing.assert_allclose(found[:, 1:], f[:, 1:])
+
+
+def test_several_curves_of_one_process_are_each_kriged():
+    @ppl.model
+    def curves(x, y=None):
+        loc = ppl.prior("b", ppl.Normal(0, 1)) * np.ones((2, len(x)))
+        ppl.observe("y", ppl.MvNormal(loc, cov=kernel(x, 1.0)), y)
+
+    trace, both = fit(curves(X, np.stack([-Y, Y]))), np.append(X, X + 0.2)
+    laws = [conditional(b + 0 * both, kernel(both, 1.0), Y) for b in flat(trace["posterior"]["b"])]
+    found = ppl.predict(curves(X + 0.2), trace, seed=1)["predictions"]["y"]
+    assert_conditional(flat(found)[:, 1], laws)
+
+
+def test_a_matrix_argument_must_begin_with_the_fitted_one():
+    @ppl.model
+    def given(cov, y=None):
+        ppl.observe("y", ppl.MvNormal(ppl.prior("b", ppl.Normal(0, 1)), cov=cov), y)
+
+    trace, cov = fit(given(kernel(X, 1.0), Y)), kernel(np.append(X, NEW), 1.0)
+    tree = ppl.predict(given(cov, np.append(Y, NEW * NAN)), trace, seed=1)
+    laws = [conditional(np.full(16, b), cov, Y) for b in flat(trace["posterior"]["b"])]
+    assert_conditional(flat(tree["posterior_predictive"]["y"])[:, 12:], laws)
+    for other in (kernel(NEW, 1.0), kernel(2 * X, 1.0), cov):
+        with pytest.raises(ppl.ModelError, match="given its fitted rows"):
+            ppl.predict(given(other), trace)
+
+
 PAIRS = np.array([[1.0, 2.0, 0], [0.5, NAN, 1], [NAN, 3.0, NAN], [2.5, NAN, 2], [NAN, NAN, NAN]])
 COV = np.array([[1, 0.8, 0.3], [0.8, 1, 0.5], [0.3, 0.5, 2]])
 FORMS = {"cov": COV, "chol": np.linalg.cholesky(COV), "precision": np.linalg.inv(COV)}
