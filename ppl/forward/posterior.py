@@ -92,7 +92,7 @@ def log_likelihood(
         raise ModelError("The model has no data, so it has no likelihood. Give it the outcomes.")
     names = [term.name for term in terms]
     reading = read(model, fit, names, check)
-    shown, model, outputs = reading.shown, reading.model, Outputs(reading)
+    shown, model, outputs = reading.shown, reading.model, Outputs(reading, fit.posterior)
     nodes, masks = zip(*map(outputs.densities, names), strict=True)
     priors = _priors(reading, fit, names)
     roots = [*nodes, *priors.values()]

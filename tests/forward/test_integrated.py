@@ -45,6 +45,17 @@ def test_what_rows_share_stays_at_its_draws(sites):
     assert np.exp(found) == pytest.approx(np.broadcast_to(expected, found.shape))
 
 
+def test_a_row_is_summed_over_its_unbounded_count():
+    y = np.array([3, 0, 20])
+
+    def model():
+        n = prior("n", ppl.Poisson(prior("rate", ppl.Gamma(20, rate=1))), shape=3)
+        observe("y", ppl.Binomial(n, 0.3), y)
+
+    draws, found = pointwise(ppl.model(model)())
+    assert found == pytest.approx(stats.poisson.logpmf(y, 0.3 * draws["rate"][:, None]))
+
+
 def test_the_states_of_a_chain_stay_at_their_draws():
     y = np.array([0.1, 2.2, 1.9, -0.4, 0.3])
 

@@ -18,7 +18,7 @@ def copies(own: Expr, links: Expr, linked: Array) -> Array:
     times = (np.arange(len(linked)) - starts[series]).astype(np.uint64)
     digests = np.add.reduceat(_mixed(_mixed(steps) + times), starts)
     _, firsts, counts = np.unique(digests, return_index=True, return_counts=True)
-    return np.take(np.bincount(firsts, counts, len(starts)), series)
+    return np.asarray(np.bincount(firsts, counts, len(starts))[series])
 
 
 def _columns(table: Expr) -> Array:
