@@ -1,136 +1,59 @@
-"""What is compared with what. The tables and the chart are both drawn from these."""
+"""From records to each engine's figures for a case, and from those to ratios."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import median
 
-from benchmarks.data import POSTERIORDB
+from benchmarks.cases import BASELINE, CASES, OURS
+from benchmarks.engines import CHAINS, DRAWS
 from benchmarks.job import Record
-from benchmarks.results import RATES, Figure, best, rows
-from benchmarks.suites import GRADIENT_MODELS, NUTS_MODELS
-from benchmarks.tasks.independent import GRID_SIZE, PEAK_DRAWS
+from benchmarks.verdicts import judge
 
-type Column = tuple[str, str | None]  # an engine, and one method or (None) its best
+type Runs = list[Record]  # one engine's on one case, a record for each seed
+type Engines = dict[str, Runs]
+type Table = dict[str, Engines]  # by case
 
-NUTPIE = ("nutpie", "diag"), ("nutpie", "low_rank")
-LIBRARIES = ("nutpie", None), ("numpyro", None), ("cmdstan", None)
-OUR_NUTS, OURS = ("ppl", "nuts"), ("ppl", None)
+
+def arrange(records: Iterable[Record]) -> Table:
+    by_case = defaultdict(list)
+    for record in records:
+        by_case[record["case"]].append(record)
+    table: Table = {}
+    for name in CASES:
+        for record in judge(by_case[name]):
+            table.setdefault(name, {}).setdefault(record["engine"], []).append(record)
+    return table
+
+
+def speed(runs: Runs, clock: str = "seconds", per_ess: bool = True) -> float:
+    """The median ESS a second, or runs a second. A run with a fault has a speed of zero."""
+    speeds = [0 if r["fault"] else (r.get("ess", 1) if per_ess else 1) / r[clock] for r in runs]
+    return median(speeds or [0])
 
 
 @dataclass(frozen=True)
-class Comparison:
-    title: str
-    task: str
-    measure: str
-    models: tuple[str, ...]
-    columns: tuple[Column, ...]  # ours first
-    scale: float = 1
-
-    def runs(self, records: list[Record], model: str, column: Column) -> list[Record]:
-        runs = rows(records, self.task, model, *column)
-        fits = rows(records, "fit", model, column[0])
-        if self.task == "gradient" and fits and not any(fit["ok"] for fit in fits):
-            return [run | {"ok": False} for run in runs]
-        return runs
-
-    def figures(self, records: list[Record], model: str) -> list[Figure | None]:
-        return [best(self.runs(records, model, column), self.measure) for column in self.columns]
-
-    def ratios(self, records: list[Record]) -> dict[str, float]:
-        """How many times better we are than each model's best peer."""
-        ratios = {}
-        for model in self.models:
-            ours, *peers = self.figures(records, model)
-            if ours and (values := [peer.value for peer in peers if peer]):
-                more_is_better = self.measure in RATES
-                ratio = ours.value / max(values) if more_is_better else min(values) / ours.value
-                ratios[model] = ratio
-        return ratios
+class Ratio:
+    value: float
+    peer: str
+    is_bound: bool = False  # the peer timed out, so the true ratio is larger
 
 
-HEADLINES = (
-    Comparison(
-        "Smallest bulk ESS per second",
-        "fit",
-        "ess_per_second",
-        NUTS_MODELS,
-        (OUR_NUTS, *NUTPIE, *LIBRARIES[1:]),
-    ),
-    Comparison("Unseen model to trace (s)", "fit", "to_trace", NUTS_MODELS, (OUR_NUTS, *LIBRARIES)),
-    Comparison("Whole script (s)", "script", "seconds", NUTS_MODELS, (OURS, *LIBRARIES)),
-)
-
-COMPARISONS = {
-    "nuts": (
-        *HEADLINES,
-        Comparison("Its peak memory (MB)", "script", "megabytes", NUTS_MODELS, (OURS, *LIBRARIES)),
-    ),
-    "accuracy": (
-        Comparison(
-            "ESS per 1,000 gradients, warm-up included",
-            "fit",
-            "ess_per_1000_gradients",
-            tuple(POSTERIORDB),
-            (OUR_NUTS, *NUTPIE),
-        ),
-    ),
-    "gradient": (
-        Comparison(
-            "One value and gradient (µs)",
-            "gradient",
-            "seconds",
-            GRADIENT_MODELS,
-            (OURS, *LIBRARIES),
-            scale=1e6,
-        ),
-        Comparison("Model to first gradient (s)", "gradient", "compile", GRADIENT_MODELS, (OURS,)),
-    ),
-    "classic": (
-        Comparison(
-            "Gibbs: ESS per second on one core, compiling included",
-            "classic",
-            "ess_per_total_second",
-            ("radon_gibbs", "mixture_gibbs"),
-            (("ppl", "gibbs"), ("jags", None)),
-        ),
-        Comparison(
-            "Metropolis: ESS per second on one core",
-            "classic",
-            "ess_per_second",
-            ("sunspots",),
-            (("ppl", "mh"), ("emcee", "pointwise")),
-        ),
-        Comparison(
-            "The same, with emcee given sufficient statistics by hand",
-            "classic",
-            "ess_per_second",
-            ("sunspots",),
-            (("ppl", "mh"), ("emcee", "reduced")),
-        ),
-        *(
-            Comparison(f"{title}, one core (s)", task, "seconds", (model,), (OURS, ("numpy", None)))
-            for title, task, model in [
-                (f"Rejection: {PEAK_DRAWS:,} draws", "rejection", "peak"),
-                (f"Grid: {GRID_SIZE:,} x {GRID_SIZE:,} points, 3,020 rows", "grid", "logistic"),
-            ]
-        ),
-    ),
-    "workflow": (
-        *(
-            Comparison(
-                f"{call}: 4,000 draws x 12,573 rows, compiling included (s)",
-                "pointwise",
-                "seconds",
-                ("radon",),
-                (("ppl", call), ("pymc", call)),
-            )
-            for call in ("predict", "log_likelihood")
-        ),
-        *(
-            Comparison(title, "small_fits", measure, ("regression",), (OURS,))
-            for title, measure in [
-                ("1,000 small fits (s)", "seconds"),
-                ("Peak memory after 100 fits (MB)", "early_megabytes"),
-                ("Peak memory after 1,000 fits (MB)", "megabytes"),
-            ]
-        ),
-    ),
-}
+def against_best_peer(engines: Engines, per_ess: bool = True) -> Ratio | None:
+    """None if ppl has no speed, or if no peer has one and none timed out."""
+    ours = speed(engines.get(OURS, []), per_ess=per_ess)
+    peers = {name: runs for name, runs in engines.items() if name not in (OURS, BASELINE)}
+    speeds = {name: speed(runs, per_ess=per_ess) for name, runs in peers.items()}
+    if not ours or not peers:
+        return None
+    if speeds[best := max(speeds, key=speeds.__getitem__)]:
+        return Ratio(ours / speeds[best], best)
+    limits = [
+        (r["timed_out"], r["engine"]) for rs in peers.values() for r in rs if "timed_out" in r
+    ]
+    if not limits:
+        return None
+    # As if it had finished just at the limit, with every draw independent.
+    limit, peer = min(limits)
+    work = CHAINS * DRAWS if per_ess and CASES[peers[peer][0]["case"]].is_fit else 1
+    return Ratio(ours / (work / limit), peer, is_bound=True)

@@ -1,22 +1,25 @@
-"""The unit of work: one engine on one model, in a process of its own."""
+"""The unit of work: one engine on one case with one seed."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-type Record = dict[str, Any]
+from benchmarks.cases import BASELINE, OURS, Case
+from benchmarks.inputs import Inputs, Sources
 
-WARM_UP = "chains.warm_up"  # the one task that records nothing
+type Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Job:
+    case: Case
     engine: str
-    model: str
-    tasks: tuple[str, ...]  # "module.function" under benchmarks.tasks, run in this order
-    methods: tuple[str, ...] = ("",)  # the engine's configurations; they share one compile
-    one_core: bool = False
-    first_seed: int = 1  # for tasks that take one seed a process
-    seeds: int = 1
-    folder: Path = Path()
-    launched: float = 0.0  # time.time() just before the process was started
+    seed: int
+    limit: float  # seconds
+    sources: Sources
+
+    @property
+    def library(self) -> str:
+        return OURS if self.engine == BASELINE else self.engine
+
+    def inputs(self) -> Inputs:
+        return self.sources.inputs(self.case.source)

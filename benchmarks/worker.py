@@ -1,19 +1,25 @@
-"""The child process: read a pickled job, append one JSON line per measurement to a file."""
+"""The child process: it takes pickled jobs, and answers each with a pickled record."""
 
-import json
+import os
 import pickle
 import sys
+import traceback
 from importlib import import_module
 
 
 def main() -> None:
-    job = pickle.load(sys.stdin.buffer)
-    with open(sys.argv[1], "a", buffering=1) as out:
-        for task in job.tasks:
-            module, function = task.split(".")
-            for record in getattr(import_module(f"benchmarks.tasks.{module}"), function)(job):
-                label = {"task": function, "engine": job.engine, "model": job.model, "method": ""}
-                print(json.dumps(label | record), file=out)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever an engine prints goes to the log
+    while sys.stdin.buffer.peek(1):
+        job = pickle.load(sys.stdin.buffer)
+        module, function = job.case.task.split(".")
+        try:
+            record = getattr(import_module(f"benchmarks.tasks.{module}"), function)(job)
+        except Exception as error:
+            traceback.print_exc()
+            record = {"error": f"{type(error).__name__}: {error}".splitlines()[0]}
+        pickle.dump(record, answers)
+        answers.flush()
 
 
 if __name__ == "__main__":

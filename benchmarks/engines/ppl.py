@@ -1,48 +1,30 @@
-"""ppl itself, with default settings."""
+"""ppl, with default settings and its convergence check."""
 
-from time import perf_counter
+import warnings
 
 import ppl
-from benchmarks import posteriors
-from benchmarks.data import Data, model_of
-from benchmarks.engines import GIBBS_KEPT, GIBBS_TUNE, Fit, points
-
-type Prepared = tuple[str, ppl.Model]
+from benchmarks import ports
+from benchmarks.cases import Case
+from benchmarks.engines import GIBBS_TUNE, Fit
+from benchmarks.inputs import Inputs
 
 MH_DRAWS = 25_000  # about as many draws as emcee makes
 
 
-def prepare(name: str, data: Data) -> Prepared:
-    return name, getattr(posteriors, model_of(name))(**data)
-
-
-def sample(prepared: Prepared, method: str, seed: int) -> Fit:
-    name, model = prepared
-    options = {
-        "defaults": {},
-        "nuts": {"check": False},
-        "mh": {"sampler": "mh", "check": False, "draws": MH_DRAWS},
-        "gibbs": {"sampler": "gibbs", "check": False, "tune": GIBBS_TUNE},
-    }[method]
-    trace = ppl.sample(model, seed=seed, progress=False, var_names=GIBBS_KEPT.get(name), **options)
-    draws = {key: value.values for key, value in trace["posterior"].data_vars.items()}
-    seconds = float(trace.attrs["sampling_time"])
-    if method != "nuts":
-        return Fit(draws, seconds)
-
-    def gradients() -> int:
-        """From the same draws again, since by default warm-up is not recorded."""
-        again = ppl.sample(model, seed=seed, progress=False, check=False, save_warmup=True)
-        groups = again["sample_stats"], again["warmup_sample_stats"]
-        return sum(int(group["n_steps"].sum()) for group in groups)
-
-    return Fit(draws, seconds, int(trace["sample_stats"]["diverging"].sum()), gradients)
-
-
-def time_gradients(prepared: Prepared, n: int) -> float:
-    target = prepared[1].compile()
-    target.vectorise = False  # one point at a time, as in a chain
-    batch = points(n, target.dim)
-    start = perf_counter()
-    target.logp_and_grad(batch)
-    return perf_counter() - start
+def fit(case: Case, inputs: Inputs, seed: int) -> Fit:
+    options = {  # the classic samplers do the job that their peers are given
+        "auto": {},
+        "mh": {"check": False, "draws": MH_DRAWS},
+        "gibbs": {"check": False, "tune": GIBBS_TUNE, "var_names": case.variables or None},
+    }[case.sampler]
+    model = ports.find(case.model)(inputs.data)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ppl.ConvergenceWarning)
+        trace = ppl.sample(model, case.sampler, seed=seed, progress=False, **options)
+    diverging = trace.get("sample_stats", {}).get("diverging")
+    return Fit(
+        lambda name: trace["posterior"][name].values,
+        0 if diverging is None else int(diverging.values.sum()),
+        float(trace.attrs["sampling_time"]),
+        "\n".join(str(w.message) for w in caught if w.category is ppl.ConvergenceWarning),
+    )

@@ -1,15 +1,13 @@
 """Rejection and grid approximation: ppl against the same job in cache-sized NumPy chunks."""
 
-from collections.abc import Iterator
-from time import perf_counter
-
 import numpy as np
 from numpy.typing import NDArray as Array
 from scipy.integrate import quad
 from scipy.special import log_expit, logsumexp
 
-from benchmarks.data import load
+from benchmarks.cases import OURS
 from benchmarks.job import Job, Record
+from benchmarks.tasks import stopwatch
 
 PEAK_DRAWS, PEAK_BOUND = 100_000_000, 12.5
 GRID_RANGES, GRID_SIZE = {"a": (0.1, 1.1), "b": (-1.4, 0.2)}, 2600
@@ -37,21 +35,19 @@ def _numpy_rejection(n: int, seed: int) -> Array:
 
 def _ppl_rejection(n: int, seed: int) -> Array:
     import ppl
-    from benchmarks.posteriors import peak
+    from benchmarks.ports.classic import peak
 
     envelope = {"proposal": {"x": ppl.Laplace(1, 3)}, "bound": PEAK_BOUND}
     options = {"draws": n // 4, "chains": 4, "seed": seed, "progress": False, "check": False}
     return ppl.sample(peak(), "rejection", **options, **envelope)["posterior"]["x"].values
 
 
-def rejection(job: Job) -> Iterator[Record]:
-    """One seed a process, so that compiling is always included."""
-    if job.engine == "ppl":
+def rejection(job: Job) -> Record:
+    if job.library == OURS:
         _ppl_warm_up("rejection")
     np.ones(PEAK_DRAWS + 2**23)  # a virtual machine can take seconds to get this from its host
-    start = perf_counter()
-    x = (_ppl_rejection if job.engine == "ppl" else _numpy_rejection)(PEAK_DRAWS, job.first_seed)
-    seconds = perf_counter() - start
+    with stopwatch(job) as record:
+        x = (_ppl_rejection if job.library == OURS else _numpy_rejection)(PEAK_DRAWS, job.seed)
 
     def integral(power: int) -> float:
         halves = (-np.inf, 0), (0, np.inf)
@@ -60,7 +56,7 @@ def rejection(job: Job) -> Iterator[Record]:
     mean, square, fourth = (integral(power) / integral(0) for power in (1, 2, 4))
     errors = np.sqrt(np.array([square - mean**2, fourth - square**2]) / PEAK_DRAWS)
     z = np.abs([x.mean() - mean, np.vdot(x, x) / x.size - square]) / errors
-    yield {"ok": bool(x.size == PEAK_DRAWS and z.max() < 4), "seconds": seconds}
+    return record | {"ok": bool(x.size == PEAK_DRAWS and z.max() < 4)}
 
 
 def _axes(size: int) -> dict[str, Array]:
@@ -86,31 +82,30 @@ def _numpy_grid(x: Array, y: Array) -> float:
 
 def _ppl_grid(x: Array, y: Array) -> float:
     import ppl
-    from benchmarks.posteriors import logistic
+    from benchmarks.ports.classic import logistic
 
     options = {"axes": _axes(GRID_SIZE), "seed": 1, "progress": False, "check": False}
     return float(ppl.sample(logistic(x, y), "grid", **options).attrs["log_evidence"])
 
 
-def grid(job: Job) -> Iterator[Record]:
+def grid(job: Job) -> Record:
     """Switching wells against distance: a likelihood with no sufficient statistics."""
-    data = load("wells", job.folder)
-    x, y = data["X"][:, 0].copy(), data["y"]
-    if job.engine == "ppl":
+    data = job.inputs().data
+    x, y = data["dist"] / 100, data["switched"]
+    if job.library == OURS:
         _ppl_warm_up("grid")
-    start = perf_counter()
-    log_evidence = (_ppl_grid if job.engine == "ppl" else _numpy_grid)(x, y)
-    seconds = perf_counter() - start
+    with stopwatch(job) as record:
+        log_evidence = (_ppl_grid if job.library == OURS else _numpy_grid)(x, y)
 
     a, b = _axes(60).values()  # ample: on a smooth peak the error falls exponentially
     terms = log_expit((2 * y - 1) * (a[:, None, None] + b[:, None] * x))
     exact = _log_evidence(terms.sum(axis=-1), a, b)
-    yield {"ok": abs(log_evidence - exact) < 1e-4, "seconds": seconds}
+    return record | {"ok": abs(log_evidence - exact) < 1e-4}
 
 
 def _ppl_warm_up(sampler: str) -> None:
     import ppl
-    from benchmarks.posteriors import line
+    from benchmarks.ports.classic import line
 
     options = {
         "rejection": {"proposal": {"slope": ppl.Cauchy(0, 1)}},

@@ -1,26 +1,29 @@
-"""After the fit: prediction, pointwise log-likelihoods, and many small fits."""
+"""Prediction, pointwise log-likelihoods, and many small fits."""
 
-from collections.abc import Callable, Iterator
-from time import perf_counter
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
-import xarray as xr
-from scipy.stats import norm
+from numpy.typing import NDArray as Array
 
-from benchmarks.data import Data, load
+from benchmarks.cases import OURS, RADON
+from benchmarks.engines import CHAINS, DRAWS, cores
+from benchmarks.inputs import Data, Sources
 from benchmarks.job import Job, Record
-from benchmarks.tasks import peak_megabytes
+from benchmarks.tasks import stopwatch
+from benchmarks.tasks.fits import warm_up
 
-type Calls = tuple[xr.DataTree, dict[str, Callable[[], xr.DataArray]]]
+type Calls = tuple[Any, dict[str, Callable[[], Any]]]  # a trace, and what can be asked of it
 
-SMALL_FITS, SMALL_ROWS = 1000, 50
+SMALL_FITS, FEWEST_ROWS, MOST_ROWS = 200, 15, 120
 
 
 def _ppl_calls(name: str, data: Data) -> Calls:
     import ppl
-    from benchmarks import posteriors
+    from benchmarks import ports
 
-    model = getattr(posteriors, name)(**data)
+    model = ports.find(name)(data)
     trace = ppl.sample(model, seed=1, progress=False, check=False)
     return trace, {
         "predict": lambda: ppl.predict(model, trace, seed=1)["posterior_predictive"]["y"],
@@ -38,7 +41,7 @@ def _pymc_calls(name: str, data: Data) -> Calls:
     trace = nutpie.sample(nutpie.compile_pymc_model(model), chains=4, seed=1, progress_bar=False)
     options = {"model": model, "progressbar": False, "extend_inferencedata": False}
 
-    def predict() -> xr.DataArray:
+    def predict() -> Any:
         result = pm.sample_posterior_predictive(trace, random_seed=1, **options)
         return result["posterior_predictive"]["y"]
 
@@ -48,46 +51,73 @@ def _pymc_calls(name: str, data: Data) -> Calls:
     }
 
 
-def pointwise(job: Job) -> Iterator[Record]:
-    """The first call of each on radon, compiling included, after the same call on a tiny model."""
-    calls_for = _ppl_calls if job.engine == "ppl" else _pymc_calls
-    for call in calls_for("tiny", load("tiny", job.folder))[1].values():
+@cache
+def _radon_calls(library: str, sources: Sources) -> Calls:
+    calls_for = _ppl_calls if library == OURS else _pymc_calls
+    for call in calls_for("tiny", sources.inputs("tiny").data)[1].values():
         call()
-    data = load("radon", job.folder)
-    trace, calls = calls_for("radon", data)
-    # Check the last 100 draws of each chain.
-    alpha, beta, sigma = (
+    return calls_for("radon", sources.inputs(RADON).data)
+
+
+def pointwise(job: Job) -> Record:
+    """The first call on radon, compiling included, after the same call on a tiny model."""
+    trace, calls = _radon_calls(job.library, job.sources)
+    with stopwatch(job) as record:
+        values = calls[job.case.name]().values
+
+    d = job.inputs().data
+    alpha, beta, sigma = (  # the last 100 draws of each chain are checked
         np.atleast_3d(trace["posterior"][name].values[:, -100:])
         for name in ("alpha", "beta", "sigma_y")
     )
-    mean = alpha[..., data["county"]] + beta * data["storey"]
-    for method, call in calls.items():
-        start = perf_counter()
-        values = call().values
-        seconds = perf_counter() - start
-        if method == "predict":
-            z = (values[:, -100:] - mean) / sigma
-            ok = max(abs(z.mean()), abs(z.std() - 1)) < 5 / np.sqrt(z.size)
-        else:
-            ok = np.allclose(values[:, -100:], norm.logpdf(data["y"], mean, sigma))
-        ok = ok and values.shape == (4, 1000, len(data["y"]))
-        yield {"method": method, "ok": bool(ok), "seconds": seconds}
+    mean = alpha[..., d["county_idx"] - 1] + beta * d["floor_measure"]
+    if job.case.name == "predict":
+        z = (values[:, -100:] - mean) / sigma
+        ok = max(abs(z.mean()), abs(z.std() - 1)) < 5 / np.sqrt(z.size)
+    else:
+        z = (d["log_radon"] - mean) / sigma
+        ok = np.allclose(values[:, -100:], -(z**2) / 2 - np.log(sigma * np.sqrt(2 * np.pi)))
+    return record | {"ok": bool(ok) and values.shape == (CHAINS, DRAWS, d["N"])}
 
 
-def small_fits(job: Job) -> Iterator[Record]:
-    """One regression on many data sets with default settings, each checked by least squares."""
+def _ppl_slopes(sets: list[Data], seed: int) -> list[Array]:
     import ppl
-    from benchmarks.posteriors import kidiq
+    from benchmarks.ports.easy import regression
 
-    rng, worst = np.random.default_rng(0), 0.0
-    start = perf_counter()
-    for count in range(1, SMALL_FITS + 1):
-        X = np.column_stack([np.ones(SMALL_ROWS), rng.normal(size=SMALL_ROWS)])
-        y = X @ rng.normal(size=2) + rng.normal(size=SMALL_ROWS)
-        beta = ppl.sample(kidiq(X, y), seed=count, progress=False)["posterior"]["beta"].values
-        error = (beta.mean(axis=(0, 1)) - np.linalg.lstsq(X, y)[0]) / beta.std(axis=(0, 1))
-        worst = max(worst, float(np.abs(error).max()))
-        if count == SMALL_FITS // 10:
-            early = peak_megabytes()
-    memory = {"early_megabytes": early, "megabytes": peak_megabytes()}
-    yield {"ok": worst < 0.15, "seconds": perf_counter() - start, **memory}
+    traces = (
+        ppl.sample(regression(d), seed=seed * len(sets) + i, progress=False)
+        for i, d in enumerate(sets)
+    )
+    return [trace["posterior"]["slope"].values for trace in traces]
+
+
+def _rustmc_slopes(sets: list[Data], seed: int) -> list[Array]:
+    import rustmc
+
+    model = rustmc.ModelBuilder()
+    level, slope = (model.normal_prior(name, 0.0, 10.0) for name in ("level", "slope"))
+    model.normal_likelihood("y", level + slope * "x", model.half_normal_prior("noise", 2.0), "y")
+    options = {"chains": CHAINS, "warmup": 1000, "draws": DRAWS, "show_progress": False}
+    batch = model.compile().sample_batch(sets, seed=seed, threads=cores(), **options)
+    batch.flagged()  # its convergence check
+    return [batch[i].get_samples()["slope"] for i in range(len(sets))]
+
+
+def small_fits(job: Job) -> Record:
+    """One regression on data sets of differing sizes, each checked by least squares."""
+    rng = np.random.default_rng(0)
+    xs = [rng.normal(size=n) for n in rng.integers(FEWEST_ROWS, MOST_ROWS + 1, SMALL_FITS)]
+    sets = [{"x": x, "y": rng.normal(rng.normal() + rng.normal() * x)} for x in xs]
+    if job.library == OURS:
+        warm_up(OURS)
+        slopes = _ppl_slopes
+    else:
+        slopes = _rustmc_slopes
+        slopes(sets[:1], 0)
+    with stopwatch(job) as record:
+        found = slopes(sets, job.seed)
+    errors = [
+        (draws.mean() - np.polyfit(d["x"], d["y"], 1)[0]) / draws.std()
+        for d, draws in zip(sets, found, strict=True)
+    ]
+    return record | {"ok": bool(np.abs(errors).max() < 0.15)}

@@ -1,6 +1,6 @@
 data {
-  int n_y;
-  vector[n_y] y;
+  int N;
+  vector[N] y;
 }
 parameters {
   real<lower=0> a, b;
