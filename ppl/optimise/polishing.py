@@ -143,9 +143,10 @@ def _checked(target: Target, summit: Summit, widths: Array) -> Summit:
         if not (overflowed | (target.logp(points) > summit.logp - 1e-6)).all():
             continue
         slots = abs(direction / widths) >= 0.1 * abs(direction / widths).max()
-        for name, value in natural.items():
+        for name, place in target.slices.items():
+            value = natural[name]
             settled = abs(value[3] - value[2]) <= 0.01 * abs(value[2]).max() + 1e-100
-            slots[target.slices[name]] &= not settled.all()
+            slots[place] &= not settled.all()
         if slots.any():
             return Summit(x, summit.logp + 1e-6, summit.scale, "never falls off", slots)
     return summit

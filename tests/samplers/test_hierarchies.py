@@ -99,6 +99,16 @@ def test_only_what_was_proposed_is_kept_as_rejected():
     assert list(trace["rejected"].data_vars) == ["mu", "tau"]
 
 
+@SAMPLERS
+def test_an_improper_hierarchy_is_refused(sampler):
+    def body():
+        theta = ppl.prior("theta", ppl.Normal(0, np.exp(ppl.prior("log_tau", ppl.Flat()))), shape=8)
+        ppl.observe("y", ppl.Normal(theta, SE), Y)
+
+    with pytest.raises(ppl.SamplingError, match="improper"):
+        ppl.sample(of(body), sampler, seed=0)
+
+
 def test_a_refusal_counts_what_is_left():
     def body():
         scales = ppl.prior("scales", ppl.HalfNormal(1), shape=8)

@@ -98,7 +98,7 @@ def test_the_popular_normal_envelope_is_refused_with_the_place():
 )
 @pytest.mark.parametrize("bound", [None, 1000])
 def test_tails_that_no_bound_covers(prior, proposal, bound):
-    with pytest.raises(ppl.SamplingError, match="No bound works"):
+    with pytest.raises(ppl.SamplingError, match=r"No bound works|it never proposes"):
         rejection(of(lambda: ppl.prior("x", prior)), proposal={"x": proposal}, bound=bound)
 
 

@@ -18,6 +18,7 @@ from ppl_samplers.rejection.envelope import Prober, Worst, prober
 
 MOST_UNKNOWNS = 10
 ROUNDS = 10
+HOPELESS = 1e-6  # an efficiency at which the fault found on another scale is the better report
 MARGIN = 0.03  # added to the log of the least bound found
 DEFENSIVE = 0.1  # the weight of one more component, whose heavy tails catch the rest
 TAILS = ((8.0, 4.0), (4.0, 1.0), (1.5, 0.5))  # degrees of freedom of the others, and of that one
@@ -148,7 +149,7 @@ def envelope(run: ppl.Run) -> Fitted:
             errors.append(error)
         if found and found[-1].efficiency > 0.05:
             break
-    if not found:
+    if errors and not any(fitted.efficiency > HOPELESS for fitted in found):
         raise errors[0]
     return min(found, key=lambda fitted: fitted.log_bound)
 
