@@ -26,11 +26,10 @@ from ppl.trace.snapshots import Snapshot
 DRAWS = 1000  # a chain, that should pass the check, however many this run keeps
 MOST_WARM_UPS, MOST_THIN = 4, 64  # so a default NUTS chain makes at most 70,000 transitions
 LEAST_STRETCH = 4  # any run may grow to this many times its plain length
-WORK = 2e11  # and a cheap one to this many operations, about 20 s of one core
+WORK = 5e11  # and a cheap one to this many operations, about 20 s of one core
 STEP_OVERHEAD = 1000  # operations that a sampler spends around each evaluation
 WARM_UP_SHARE = 1 / 3  # of that allowance, so that most is left for the draws
-ENOUGH_TIME = 2.5  # the autocorrelation time to thin to, which is about half of what passes
-SPARE_SHARE = 0.1  # of WORK, to thin on to a time of 1, as a pilot misses the rarest excursions
+CAUTION, UNNOTICED = 3, 0.01  # thin this much more, for long tails, within this share of WORK
 SHORTEST_WARM_UP = 200  # from which a thinning can be judged
 LONG = 3  # a run that grows by this factor says so
 
@@ -78,7 +77,7 @@ class Stages:
             affordable = _affordable(job, result.pilots)
             allowed = max(LEAST_STRETCH * plain, affordable)
             if "thin" in job.automatic:
-                thin = _thinning(found, allowed - tuned, SPARE_SHARE * affordable)
+                thin = _thinning(found, allowed - tuned, UNNOTICED * affordable)
             hopeless = attempt and found.separate and not found.stuck.any()
             last = attempt + 1 == MOST_WARM_UPS or tuned + 2 * job.tune > WARM_UP_SHARE * allowed
             if found.measured or hopeless or last or "tune" not in job.automatic:
@@ -140,13 +139,15 @@ def _affordable(job: Job, pilots: Sequence[Pilot]) -> float:
     return 0 if job.calls_python else WORK / (steps * (job.target().cost + STEP_OVERHEAD))
 
 
-def _thinning(found: Mixing, allowed: float, spare: float) -> int:
-    """None will bring together chains that are still far apart."""
-    if found.apart:
+def _thinning(found: Mixing, allowed: float, unnoticed: float) -> int:
+    """A whole autocorrelation time: more than a check needs, as a pilot misses rare excursions.
+
+    None will bring together chains that are still far apart.
+    """
+    if found.quick or found.apart:
         return 1
-    needed = 1 if found.quick else math.ceil(found.time / ENOUGH_TIME)
-    wanted = max(needed, min(math.ceil(found.time), spare // DRAWS))
-    return int(min(wanted, MOST_THIN, allowed // DRAWS))
+    wanted = np.clip(unnoticed / DRAWS, found.time, CAUTION * found.time)
+    return int(min(math.ceil(wanted), MOST_THIN, allowed // DRAWS))
 
 
 def _restarts(ends: Sequence[Snapshot], found: Mixing) -> list[Snapshot]:

@@ -27,6 +27,7 @@ class Chains:
         shared: Shared | None = None,
     ) -> None:
         self.job, self.shared = job, shared or Shared()
+        self.calls_python = job.calls_python
         self.values = np.empty((len(indices), job.draws, job.width))
         self.warmup = np.empty((len(indices), job.tune * job.save_warmup, job.width))
         self.walkers = []
@@ -49,7 +50,7 @@ class Chains:
     def run(self, cores: int, watch: Callable[[int], None]) -> None:
         """Call `watch` now and then with the number of draws made. Ctrl-C leaves at once."""
         count = min(cores, len(self.walkers))
-        parts = 1 if self.job.calls_python else count  # a pool that it starts would inherit a part
+        parts = 1 if self.calls_python else count  # a pool that it starts would inherit a part
         threads = [threading.Thread(target=self._work, args=(i, parts)) for i in range(count)]
         try:
             with one_blas_thread():
