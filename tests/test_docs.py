@@ -12,7 +12,7 @@ import pytest
 import ppl
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "models").glob("*.py"))
 
 
@@ -51,6 +51,17 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_public_name_has_a_docstring_and_is_in_the_manual():
-    manual = "\n".join(page.read_text() for page in PAGES)
+    manual = "\n".join(page.read_text() for page in PAGES if page.name != "reference.md")
     assert [name for name in ppl.__all__ if not inspect.getdoc(getattr(ppl, name))] == []
     assert [name for name in ppl.__all__ if not re.search(rf"(ppl\.|`){name}\b", manual)] == []
+
+
+def test_the_reference_is_what_the_docstrings_give():
+    page = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["page"]()
+    assert (ROOT / "docs" / "reference.md").read_text() == page, "run docs/make_reference.py"
+
+
+def test_the_reading_path_is_short():
+    section = (ROOT / "docs" / "architecture.md").read_text().split("## A reading path")[1]
+    paths = re.findall(r"\]\((\S+\.py)\)", section.split("\n## ")[0])
+    assert 2000 < sum((ROOT / "docs" / path).read_text().count("\n") for path in paths) <= 3000

@@ -69,6 +69,7 @@ def is_basic(node: Expr) -> bool:
 
 
 def reshape(x: Expr, shape: Any) -> Expr:
+    """The same elements in another shape."""
     return x if shape == x.shape else take(x, positions(x.shape).reshape(shape))
 
 

@@ -22,7 +22,7 @@ from ppl.native.memory import Memory, address_of, aligned
 from ppl.native.program import Program
 from ppl.process import once
 
-_FLOAT = np.dtype(np.float64)
+_FLOAT, _NONE = np.dtype(np.float64), np.zeros(0)
 BLOCK = 256  # points that a batched kernel takes at once
 MANY = 8192  # points that are worth compiling one for
 
@@ -80,14 +80,18 @@ def write(
     log_density: Expr | None,
     given: Sequence[Expr],
     lanes: int,
+    parameters: Sequence[Expr] = (),
 ) -> tuple[str, Memory]:
     """A kernel's LLVM text, and the memory that it expects."""
     roots = [] if log_density is None else [log_density]
-    densities, outputs, inputs, given = rolled(roots, outputs, inputs, given)
+    densities, outputs, inputs, given, parameters = rolled(
+        roots, outputs, inputs, given, parameters
+    )
     code = Code(avx512=lanes == 8 and has_avx512())
     x, out, frame = (Place(Value(code, POINTER, 1, name)) for name in ("%x", "%out", "%frame"))
     layout = Memory(code, frame)
     places = dict(_laid_out(given, Place((frame + memory.GIVEN).load(kind=POINTER))))
+    places |= _laid_out(parameters, Place((frame + memory.PARAMETERS).load(kind=POINTER)))
     places |= _laid_out(inputs, x)
     result = code.local(code.literal(0.0))
     results = _laid_out(outputs, out) + [(node, result) for node in densities]
@@ -107,8 +111,8 @@ def write(
 class Kernel:
     """Native code from the flat `inputs` to a log density and the flat `outputs`.
 
-    `given` are further inputs, read from an array that each frame points to. A log density that
-    is NaN comes back as -inf, and is counted.
+    `given` and `parameters` are further inputs, read from two arrays that each frame points to. A
+    log density that is NaN comes back as -inf, and is counted.
     """
 
     def __init__(
@@ -118,11 +122,12 @@ class Kernel:
         *,
         log_density: Expr | None = None,
         given: Sequence[Expr] = (),
+        parameters: Sequence[Expr] = (),
     ) -> None:
-        text, layout = write(inputs, outputs, log_density, given, host_lanes())
+        text, layout = write(inputs, outputs, log_density, given, host_lanes(), parameters)
         self.input_size = sum(node.size for node in inputs)
         self.output_size = sum(node.size for node in outputs)
-        self.given_size = sum(node.size for node in given)
+        self.given, self.parameters = given, parameters
         self.library, self.pool = link(text), layout.filled_pool()
         self.frame_size, self.borrowed = layout.frame_size, layout.borrowed
         self.header = np.zeros(memory.HEADER, np.int64)  # what all its frames have in common
@@ -130,15 +135,15 @@ class Kernel:
         self.header[memory.POOL] = address_of(self.pool)
         self.header[memory.INPUT_SIZE] = self.input_size
         self.header[memory.OUTPUT_SIZE] = self.output_size
-        self._graph = inputs, [*outputs, *([] if log_density is None else [log_density])], given
+        self._graph = inputs, [*outputs, *([] if log_density is None else [log_density])]
 
     @functools.cached_property
     def batched(self) -> "Kernel | None":
         """This kernel for `BLOCK` points in columns, with any log density as a last output."""
-        inputs, roots, given = self._graph
+        inputs, roots = self._graph
         empty = not (self.input_size and any(root.size for root in roots))
         graph = None if empty else batched(inputs, roots, BLOCK)
-        return graph and Kernel(*graph, given=given)
+        return graph and Kernel(*graph, given=self.given, parameters=self.parameters)
 
     def __call__(self, x: Any, given: Any = ()) -> tuple[Array, Array]:
         """The log density and the outputs, at a point or at each of a batch of points."""
@@ -152,16 +157,23 @@ class Frame:
     """
 
     def __init__(
-        self, kernel: Kernel, given: Array, nan_counter: Array, vectorise: bool = False
+        self,
+        kernel: Kernel,
+        given: Array,
+        nan_counter: Array,
+        vectorise: bool = False,
+        parameters: Array = _NONE,
     ) -> None:
-        self.vectorise = vectorise
-        usable = given.dtype == float and given.flags.c_contiguous
-        if not usable or given.shape != (kernel.given_size,):
-            raise ModelError(f"Expected {kernel.given_size} given values, as a flat float64 array.")
-        self.kernel, self.given, self.nan_counter = kernel, given, nan_counter
+        for array, nodes in (given, kernel.given), (parameters, kernel.parameters):
+            size = sum(node.size for node in nodes)
+            if array.dtype != float or not array.flags.c_contiguous or array.shape != (size,):
+                raise ModelError(f"Expected {size} given values, as a flat float64 array.")
+        self.kernel, self.given, self.parameters = kernel, given, parameters
+        self.nan_counter, self.vectorise = nan_counter, vectorise
         self.header = aligned(kernel.frame_size).view(np.int64)
         self.header[: memory.HEADER] = kernel.header
         self.header[memory.GIVEN] = address_of(given)
+        self.header[memory.PARAMETERS] = address_of(parameters)
         self.header[memory.NAN_COUNTER] = address_of(nan_counter)
         self.address = address_of(self.header)
         self.x, self.out = np.empty(kernel.input_size), np.empty(kernel.output_size)
@@ -207,7 +219,7 @@ class Frame:
     @functools.cached_property
     def _block_frame(self) -> "Frame":
         assert self.kernel.batched
-        return Frame(self.kernel.batched, self.given, self.nan_counter)
+        return Frame(self.kernel.batched, self.given, self.nan_counter, False, self.parameters)
 
     def _blocks(self, x: Array) -> tuple[Array, Array]:
         rows = x.reshape(-1, self.x.size)

@@ -9,7 +9,7 @@ from ppl.graph.data import Array
 from ppl.native.ir import POINTER, Code, Place, Value
 
 # A frame starts with these 64-bit integers. Its workspace follows.
-FUNCTION, POOL, GIVEN, NAN_COUNTER, INPUT_SIZE, OUTPUT_SIZE = range(6)
+FUNCTION, POOL, GIVEN, NAN_COUNTER, INPUT_SIZE, OUTPUT_SIZE, PARAMETERS = range(7)
 HEADER = 8
 
 # The kernels that every target has, by the method that runs each. Attached kernels follow them.

@@ -17,6 +17,9 @@ from ppl.errors import SamplingError
 from ppl.graph import Array, evaluate
 from ppl.run.contract import Chain
 
+FITS = (0.02, 0.1, 0.35)  # the shares of warm-up at which a block's coordinates are learned
+RECENT = 16  # draws to learn them from
+
 type Step = Callable[..., "Update | str"]
 type Batches = Iterator[tuple[Array, dict[str, Array]]]
 
@@ -26,7 +29,7 @@ class Block:
     """Some unknowns of one chain, to be moved while the others stay where they are.
 
     The chain must be on the natural scale: register its sampler with `needs="natural"`. With
-    `standardise`, its transformed target divides out each unknown scale (see `Target.conditional`).
+    `standardise`, its transformed target is in Gaussian coordinates.
     """
 
     chain: Chain
@@ -105,7 +108,7 @@ def sweep(chain: Chain, updates: Sequence[Update]) -> Batches:
     """Run the updates in turn, without end. A sampler ends with `yield from` this."""
     from ppl.native.updates import Sweep
 
-    runner = Sweep(chain.start)
+    runner, learning = Sweep(chain.start), []
     for i, update in enumerate(updates):
         target = update.target
         places = [chain.target.slices[name] for name in target.names]
@@ -121,10 +124,19 @@ def sweep(chain: Chain, updates: Sequence[Update]) -> Batches:
             )
         chain.state[f"state_{i}"] = state[: update.saved]
         runner.add(update.function, target, slots, x, state, len(update.stats))
-    done = 0
+        if target.adaptive:
+            target.parameters[:] = chain.state.get(f"parameters_{i}", target.parameters)
+            chain.state[f"parameters_{i}"] = target.parameters
+            learning.append((target, slots))
+    fits = [round(share * chain.tune) for share in FITS if learning]
+    done, recent = 0, np.zeros((0, chain.start.size))
     while True:
-        points, table = runner.run(chain.room, chain.rng, done < chain.tune)
+        for target, slots in learning if done and done in fits else ():
+            target.adapt(target.unconstrain(recent[:, slots]))
+        room = min([chain.room, *(fit - done for fit in fits if fit > done)])
+        points, table = runner.run(room, chain.rng, done < chain.tune)
         done += len(points)
+        recent = np.vstack([recent, points])[-RECENT:] if done <= max(fits, default=0) else recent
         yield points, _statistics(updates, table)
 
 

@@ -29,7 +29,7 @@ def settle(
     posterior: Posterior,
     parameters: Array,
     slots: Array,
-    logp: Callable[[Array], Array],
+    logp_and_grad: Callable[[Array], tuple[Array, Array]],
     compile: Compile,
 ) -> None:
     """Set the first parameters, by Newton's method from the origin. z = 0 is a whole step."""
@@ -38,7 +38,7 @@ def settle(
     for _ in range(NEWTON_STEPS):
         trials = np.repeat(x, len(SHARES) + 1, axis=0)
         trials[1:, slots] *= SHARES
-        heights = logp(trials)
+        heights = logp_and_grad(trials)[0]
         if not heights.max() > heights[0] + 1:
             return
         x = adapted(posterior, parameters, trials[heights.argmax(), None], compile)

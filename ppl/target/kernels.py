@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, broadcast, cost, gradient, substitute
@@ -13,7 +13,7 @@ from ppl.target.posterior import Posterior
 
 TYPICAL_NOISE = {"normal": 0.0, "uniform": 0.5}
 
-type Differentiated = tuple[Expr, Sequence[Expr], Sequence[Expr], Sequence[Expr]]
+type Differentiated = tuple[Expr, Sequence[Expr], Sequence[Expr], Sequence[Expr], Sequence[Expr]]
 
 
 class Kernels:
@@ -23,7 +23,7 @@ class Kernels:
         self.posterior = posterior
         self.free = list(posterior.free.values())
         self.values = [unknown.value for unknown in posterior.outputs]
-        self.given = [*posterior.state, *posterior.parameters]  # read beside a kernel's argument
+        self._kernel = partial(Kernel, given=posterior.state, parameters=posterior.parameters)
         self.compiled: dict[str, Kernel] = {}
         self.first_parameters: Array | None = None
         self.lock = threading.RLock()
@@ -37,33 +37,34 @@ class Kernels:
             return self.compiled[name]
 
     def logp(self) -> Kernel:
-        return Kernel(self.free, log_density=self.posterior.log_density, given=self.given)
+        return self._kernel(self.free, log_density=self.posterior.log_density)
 
     def log_prior(self) -> Kernel:
-        return Kernel(self.free, log_density=self.posterior.log_prior, given=self.given)
+        return self._kernel(self.free, log_density=self.posterior.log_prior)
 
     def log_likelihood(self) -> Kernel:
-        return Kernel(self.free, log_density=self.posterior.log_likelihood, given=self.given)
+        return self._kernel(self.free, log_density=self.posterior.log_likelihood)
 
     def logp_and_grad(self) -> Kernel:
         if isinstance(self.differentiated, str):
             raise ModelError(self.differentiated)
-        logp, gradients, free, given = self.differentiated
-        return Kernel(free, gradients, log_density=logp, given=given)
+        logp, gradients, free, state, parameters = self.differentiated
+        return Kernel(free, gradients, log_density=logp, given=state, parameters=parameters)
 
     def constrain(self) -> Kernel:
         return self.of_point(self.values)
 
     def unconstrain(self) -> Kernel:
-        return Kernel(self.values, self.posterior.inverse(), given=self.given)
+        return self._kernel(self.values, self.posterior.inverse())
 
     @cached_property
     @no_collection()
     def differentiated(self) -> Differentiated | str:
-        """The log density, its gradients, and the inputs and givens of both; or why it has none."""
-        [logp], _, free, given = rolled([self.posterior.log_density], [], self.free, self.given)
+        """The log density, its gradients, and their three kinds of input; or why it has none."""
+        inputs = self.free, self.posterior.state, self.posterior.parameters
+        [logp], _, free, state, parameters = rolled([self.posterior.log_density], [], *inputs)
         try:
-            return logp, gradient(logp, free), free, given
+            return logp, gradient(logp, free), free, state, parameters
         except ModelError as error:
             return str(error)
 
@@ -82,7 +83,7 @@ class Kernels:
             found = self.posterior.express([*outputs] if check is None else [*outputs, check])
             found = substitute(found, typical) if typical else found
             checked = None if check is None else found.pop()
-            return Kernel(self.free, found, log_density=checked, given=self.given)
+            return self._kernel(self.free, found, log_density=checked)
 
         return self._kept((*outputs, check, None), build)
 
@@ -92,7 +93,7 @@ class Kernels:
         inputs = [*self.free, *self.posterior.noise]
         return self._kept(
             (*outputs, None, ...),
-            lambda: Kernel(inputs, self.posterior.express(outputs), given=self.given),
+            lambda: self._kernel(inputs, self.posterior.express(outputs)),
         )
 
     def of_inputs(
@@ -100,7 +101,7 @@ class Kernels:
     ) -> Kernel:
         return self._kept(
             (*outputs, check, False, *inputs),
-            lambda: Kernel(inputs, outputs, log_density=check, given=self.given),
+            lambda: self._kernel(inputs, outputs, log_density=check),
         )
 
     def _kept(self, nodes: tuple[object, ...], build: Callable[[], Kernel]) -> Kernel:

@@ -1,6 +1,5 @@
 """The passes that each kind of target goes through."""
 
-from ppl.target.centring import Centred
 from ppl.target.gaussian import gaussian_coordinates
 from ppl.target.posterior import Pass
 from ppl.target.transforms import rounded, unconstrained
@@ -9,5 +8,4 @@ type Passes = tuple[Pass, ...]
 
 NATURAL: Passes = (rounded,)
 UNCONSTRAINED: Passes = (rounded, unconstrained)
-NON_CENTRED: Passes = (Centred(0.0), *UNCONSTRAINED)
 AUTOMATIC: Passes = (gaussian_coordinates,)

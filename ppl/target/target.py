@@ -18,7 +18,7 @@ from ppl.process import no_collection, one_blas_thread
 from ppl.statements import Term, kind_of, unpacked
 from ppl.target import adaptation
 from ppl.target.kernels import Kernels
-from ppl.target.pipeline import NATURAL, NON_CENTRED, UNCONSTRAINED, Passes
+from ppl.target.pipeline import AUTOMATIC, NATURAL, UNCONSTRAINED, Passes
 from ppl.target.posterior import Posterior
 from ppl.target.rounding import as_stored
 
@@ -36,8 +36,14 @@ class Target:
 
     vectorise = True  # off for a Markov chain, whose results must not depend on its batches
 
-    def __init__(self, model: Any, passes: Passes, block: tuple[str, ...] | None = None) -> None:
-        self.model, self._recipe = model, (passes, block)
+    def __init__(
+        self,
+        model: Any,
+        passes: Passes,
+        block: tuple[str, ...] | None = None,
+        state: Array | None = None,
+    ) -> None:
+        self.model, self._recipe = model, (passes, block, state)
         self._kernels = kernels = _kernels_for(model, passes, block)
         self.posterior = posterior = kernels.posterior
         self.names, self.transform = tuple(posterior.free), posterior.unbounded
@@ -45,23 +51,24 @@ class Target:
         self.dim: int = ends[-1]
         self.slices = dict(zip(self.names, map(slice, ends, ends[1:]), strict=True))
         self.discrete = self._slots(lambda name: posterior.unknowns[name].support.discrete)
-        self._given = np.zeros(sum(node.size for node in kernels.given))
+        self._state = np.zeros(0) if state is None else state
+        self.parameters = np.zeros(sum(x.size for x in posterior.parameters))  # that `adapt` sets
         self._extra: tuple[Kernel, ...] = ()
         self._nans = np.zeros(1, np.int64)
         self._frames: dict[tuple[int, str | Kernel], Frame] = {}
         self._tables: dict[int, Any] = {}
         if self.adaptive:
-            with kernels.lock, one_blas_thread():
-                if kernels.first_parameters is None:
-                    adaptation.settle(
-                        posterior,
-                        self._given,
-                        self.centred_slots,
-                        lambda x: self.logp_and_grad(x)[0],
-                        self._compile,
-                    )
-                    kernels.first_parameters, self._nans[0] = self._given.copy(), 0
-            self._given[:] = kernels.first_parameters
+            self._settle(shared=block is None)
+
+    def _settle(self, shared: bool) -> None:
+        """Set the first parameters. Those of a block depend on its chain's state."""
+        with self._kernels.lock, one_blas_thread():
+            if shared and self._kernels.first_parameters is not None:
+                self.parameters[:] = self._kernels.first_parameters
+                return
+            arguments = self.centred_slots, self.logp_and_grad, self._compile
+            adaptation.settle(self.posterior, self.parameters, *arguments)
+            self._kernels.first_parameters, self._nans[0] = self.parameters.copy(), 0
 
     def logp(self, x: Any) -> Any:
         """The log posterior density, up to the evidence."""
@@ -164,13 +171,12 @@ class Target:
         """The target for some unknowns, with only the terms that touch them.
 
         It reads the other unknowns from `state`, laid out as by `model.flatten`, at each call.
-        With `standardise`, the transform also takes x ~ Normal(m, s), or the like, to (x - m) / s
-        wherever m or s is unknown.
+        With `standardise`, the transform also puts hierarchical effects in Gaussian coordinates.
         """
         ordered = tuple(sorted(names, key=self._order.__getitem__))
-        passes = NATURAL if not transform else NON_CENTRED if standardise else UNCONSTRAINED
-        result = Target(self.model, passes, ordered)
-        result._given, result._nans, result.vectorise = state, self._nans, self.vectorise
+        passes = NATURAL if not transform else AUTOMATIC if standardise else UNCONSTRAINED
+        result = Target(self.model, passes, ordered, state)
+        result._nans, result.vectorise = self._nans, self.vectorise
         return result
 
     @cached_property
@@ -203,13 +209,8 @@ class Target:
 
     @property
     def adaptive(self) -> bool:
-        """Whether the coordinates have `parameters` for `adapt` to learn."""
+        """Whether the coordinates have `parameters` for `adapt` to learn. Those may be copied."""
         return bool(self.posterior.parameters)
-
-    @property
-    def parameters(self) -> Array:
-        """What `adapt` has learned. It may be copied to another target of the same posterior."""
-        return self._given if self.adaptive else np.zeros(0)
 
     def adapt(self, points: Array) -> Array:
         """Fit the coordinates to rows of recent draws, and return those in the new coordinates.
@@ -251,7 +252,7 @@ class Target:
 
     def _new_frame(self, kernel: str | Kernel) -> Frame:
         found = self._kernels.method(kernel) if isinstance(kernel, str) else kernel
-        return Frame(found, self._given, self._nans, self.vectorise)
+        return Frame(found, self._state, self._nans, self.vectorise, self.parameters)
 
     def _slot_frame(self, slot: int) -> Frame:
         kernels: list[str | Kernel] = [*METHODS, *self._extra]
@@ -281,7 +282,10 @@ class Target:
         return target_type
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Target, (self.model, *self._recipe), {"_given": self._given}
+        return Target, (self.model, *self._recipe), self.parameters
+
+    def __setstate__(self, parameters: Array) -> None:
+        self.parameters[:] = parameters
 
     def __repr__(self) -> str:
         return f"Target({self.model.name}, dim={self.dim}, transform={self.transform})"

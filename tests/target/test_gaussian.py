@@ -259,3 +259,59 @@ def test_a_model_with_no_effects_is_left_alone():
         observe("y", ppl.Logistic(eta, scale()), Y)
 
     assert not regression().compile(centring=True).posterior.plan
+
+
+@pytest.mark.parametrize("prior_of", [Normal, lambda *both: ppl.StudentT(5, *both)])
+def test_rounding_makes_no_mass_where_the_noise_vanishes(prior_of):
+    @ppl.model
+    def saturated():
+        level = prior("level", ppl.RandomWalk(scale(), start=Normal(0, 9)), shape=N)
+        season = prior("season", prior_of(0, scale("t")), shape=9)
+        observe("y", Normal(level + season[A], prior("noise", ppl.HalfNormal(1))), Y)
+
+    target = saturated().compile(centring=True)
+    points = np.zeros((40, target.dim))
+    points[:, target.slices["noise"]] = -np.arange(5, 85, 2)[:, None]
+    logp = target.logp(points)
+    known = np.isfinite(logp)
+    np.testing.assert_allclose(np.diff(logp[known]), -2, atol=0.3)  # the Jacobian of the log
+    assert known[:5].all() and not known[15:].any()
+
+
+def test_collinear_coefficients_stay_out():
+    years = np.vander(1950.0 + TIME, 5)
+
+    @ppl.model
+    def trend():
+        a = prior("a", Normal(0, scale()), shape=5)
+        observe("y", Normal(a[B] + years @ prior("beta", ppl.Flat(), shape=5), 1), Y)
+
+    assert trend().compile(centring=True).names == ("s", "beta")
+
+
+def test_a_large_field_follows_its_scale():
+    side, rng = 30, np.random.default_rng(2)
+    line = sparse.diags_array([np.ones(side - 1)] * 2, offsets=[1, -1])
+    grid = sparse.kronsum(line, line)
+    counts = rng.poisson(10 * np.exp(ppl.ICAR(grid, 0.4).sample(rng)))
+
+    @ppl.model
+    def field():
+        x = prior("x", ppl.ICAR(grid, scale()))
+        observe("y", ppl.Poisson(10 * np.exp(prior("mu", Normal(0, 2)) + x)), counts)
+
+    trace = ppl.sample(field(), tune=400, thin=1, seed=0)
+    assert "diagonal" in trace.attrs["plan"]
+    draws = trace.posterior["s"].values
+    assert array_stats.ess(draws) > 1000  # and about 300 without the shear
+    assert abs(draws.mean() - 0.4) < 4 * draws.std()
+
+
+def test_effects_under_a_black_box_with_no_gradient():
+    @ppl.model
+    def opaque():
+        a = prior("a", Normal(0, scale()), shape=5)
+        observe("y", Normal(ppl.blackbox(np.tanh, shape=5)(a)[B], 1), Y)
+
+    trace = ppl.sample(opaque(), draws=5, tune=5, chains=1, seed=0)
+    assert (trace.attrs["sampler"], trace.attrs["plan"]) == ("mh", "Non-centred a.")

@@ -32,8 +32,8 @@ class Row:
     step: Callable[..., ppl.Update | str]
     why: str = ""
 
-    def update(self, chain: ppl.Chain, standardise: bool = False) -> ppl.Update:
-        found = self.step(ppl.Block(chain, self.names, standardise))
+    def update(self, chain: ppl.Chain) -> ppl.Update:
+        found = self.step(ppl.Block(chain, self.names, standardise=self.label == "nuts"))
         subject = f"The step {self.label!r} cannot update {', '.join(self.names)}"
         if isinstance(found, str):
             raise ppl.SamplingError(f"{subject}: {found}.")
@@ -47,7 +47,13 @@ def describe(plan: Sequence[Row], updates: Sequence[ppl.Update]) -> str:
     lines = [("block", "step", "reason")]
     for row, update in zip(plan, updates, strict=True):
         names = ", ".join(row.names[:8]) + f" and {len(row.names) - 8} more" * (len(row.names) > 8)
-        lines.append((names, row.label, "; ".join(filter(None, (row.why, update.reason)))))
+        lines.append(
+            (
+                names,
+                row.label,
+                "; ".join(filter(None, (row.why, update.reason, *update.target.posterior.plan))),
+            )
+        )
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 

@@ -13,7 +13,7 @@ from ppl.graph.arrays import scatter, take, total
 from ppl.graph.data import Array
 from ppl.graph.expr import Expr, Op, Routine, const, linear_in, make
 
-STEP = 8  # the cost of one multiplication here, which is scalar and indirect
+STEP = 6  # the cost of one multiplication here, which is scalar and indirect
 PER_COLUMN = 60  # and of starting on a column
 
 
@@ -37,7 +37,7 @@ class SparsePattern:
     position: Array
     rows: Array
     columns: Array
-    table: Expr
+    table: Expr  # of 32-bit indices, as a node so that the ops share one copy
     sizes: _Sizes
 
     @classmethod
@@ -57,18 +57,11 @@ class SparsePattern:
         order = np.argsort(columns, kind="stable")
         rows, columns = rows[order], columns[order]
         starts = np.searchsorted(columns, np.arange(n + 1))
-        left = np.flatnonzero(rows != columns)
-        left = left[np.argsort(rows[left], kind="stable")]
-        row_starts, ends = np.searchsorted(rows[left], np.arange(n + 1)), starts[columns[left] + 1]
-        flat = np.concatenate([starts, rows, row_starts, left, ends, np.zeros(rows.size % 2, int)])
-        table = const(flat.astype(np.uint32).view(np.float64))  # so the ops share one copy
-        return cls(
-            position,
-            rows,
-            columns,
-            table,
-            _Sizes(n, rows.size, table.size, int((ends - left).sum())),
-        )
+        by_rows = _by_rows(rows, columns, starts)
+        flat = np.concatenate([starts, rows, *by_rows])
+        table = const(np.append(flat, [0] * (flat.size % 2)).astype(np.uint32).view(np.float64))
+        sizes = _Sizes(n, rows.size, table.size, int((by_rows[-1] - by_rows[-2]).sum()))
+        return cls(position, rows, columns, table, sizes)
 
     def place(self, i: Array, j: Array) -> Array:
         """Where the matrix's entries (i, j), or their mirror images, are stored."""
@@ -95,6 +88,25 @@ class SparsePattern:
     def half_log_determinant(self, factor: Expr) -> Expr:
         """Of the matrix; NaN unless that is positive definite."""
         return total(ops.log(self.diagonal(factor)))
+
+
+def _by_rows(rows: Array, columns: Array, starts: Array) -> list[Array]:
+    """The entries left of the diagonal, row by row, each with the end of its column.
+
+    Four whose columns have the same rows from there down are used together, and come first. Before
+    those two lists is one of where each row starts, and where its groups of four end, in turn.
+    """
+    (left,) = np.nonzero(rows != columns)
+    ends = starts[columns[left] + 1]
+    marks = np.random.default_rng(0).integers(2**63, size=starts.size, dtype=np.uint64)
+    sums = np.cumsum(np.append(np.uint64(0), marks[rows]))
+    _, kind, counts = np.unique(sums[ends] - sums[left], return_inverse=True, return_counts=True)
+    rank = np.empty_like(kind)
+    rank[np.argsort(kind, kind="stable")] = np.arange(kind.size)
+    alone = rank - (np.cumsum(counts) - counts)[kind] >= counts[kind] // 4 * 4
+    part = 2 * rows[left] + alone
+    order = np.lexsort([np.where(alone, 0, kind), part])
+    return [np.searchsorted(part[order], np.arange(2 * starts.size - 1)), left[order], ends[order]]
 
 
 def _fill_reducing(rows: Array, columns: Array, n: int) -> Array:

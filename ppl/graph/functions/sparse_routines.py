@@ -48,10 +48,10 @@ def factor_pattern(starts: Array, columns: Array, most_work: float) -> tuple[Arr
 
 @jit(inner=True)
 def _unpacked(table: Any, sizes: Any) -> Any:
-    """Where each column starts, and each entry's row; where each row starts, and its entries."""
+    """Where each column starts, and each entry's row; then the three lists of `_by_rows`."""
     n, count = sizes[0], sizes[1]
     flat = carray(table, sizes[2]).view(np.uint32)
-    by_row, left = n + 1 + count, 2 * (n + 1) + count
+    by_row, left = n + 1 + count, 3 * n + 2 + count
     entries, ends = flat[left : left + count - n], flat[left + count - n :]
     return flat[: n + 1], flat[n + 1 : by_row], flat[by_row:left], entries, ends
 
@@ -64,7 +64,13 @@ def cholesky(buffers: Any, sizes: Any) -> None:
     for j in range(sizes[0]):
         for p in range(starts[j], starts[j + 1]):
             column[rows[p]] = matrix[p]
-        for k in range(row_starts[j], row_starts[j + 1]):
+        for k in range(row_starts[2 * j], row_starts[2 * j + 1], 4):
+            a, b, c, d = entries[k], entries[k + 1], entries[k + 2], entries[k + 3]
+            wa, wb, wc, wd = factor[a], factor[b], factor[c], factor[d]
+            for p in range(ends[k] - a):
+                pair = wa * factor[a + p] + wb * factor[b + p]
+                column[rows[a + p]] -= pair + (wc * factor[c + p] + wd * factor[d + p])
+        for k in range(row_starts[2 * j + 1], row_starts[2 * j + 2]):
             weight = factor[entries[k]]
             for p in range(entries[k], ends[k]):
                 column[rows[p]] -= weight * factor[p]
@@ -86,7 +92,21 @@ def cholesky_adjoint(buffers: Any, sizes: Any) -> None:
             column[rows[p]] = adjoint[p] = adjoint[p] * scale
             pivot -= adjoint[p] * factor[p]
         column[j] = adjoint[starts[j]] = 0.5 * pivot * scale
-        for k in range(row_starts[j], row_starts[j + 1]):
+        for k in range(row_starts[2 * j], row_starts[2 * j + 1], 4):
+            a, b, c, d = entries[k], entries[k + 1], entries[k + 2], entries[k + 3]
+            wa, wb, wc, wd = factor[a], factor[b], factor[c], factor[d]
+            ta = tb = tc = td = 0.0
+            for p in range(ends[k] - a):
+                below = column[rows[a + p]]
+                ta, tb = ta + below * factor[a + p], tb + below * factor[b + p]
+                tc, td = tc + below * factor[c + p], td + below * factor[d + p]
+                adjoint[a + p] -= below * wa
+                adjoint[b + p] -= below * wb
+                adjoint[c + p] -= below * wc
+                adjoint[d + p] -= below * wd
+            for entry, total in (a, ta), (b, tb), (c, tc), (d, td):
+                adjoint[entry] -= total
+        for k in range(row_starts[2 * j + 1], row_starts[2 * j + 2]):
             weight, total = factor[entries[k]], 0.0
             for p in range(entries[k], ends[k]):
                 below = column[rows[p]]

@@ -17,7 +17,6 @@ from ppl.target.gaussian.choice import Choice, choose
 from ppl.target.gaussian.effects import hierarchical, select
 from ppl.target.gaussian.shear import sheared
 from ppl.target.gaussian.states import in_states
-from ppl.target.gaussian.transport import Transport
 from ppl.target.gaussian.walls import with_soft_walls
 from ppl.target.posterior import Posterior
 from ppl.target.transforms import rounded, unconstrained
@@ -42,7 +41,8 @@ def gaussian_coordinates(posterior: Posterior) -> Posterior:
             break
         if choice := choose(likeness, names, coefficients):
             names, exact = choice.names, choice.exact and likeness is posterior
-            rewrite = _integrated_out if exact and len(names) < len(posterior.free) else _whitened
+            removable = len(names) < len(posterior.free) and not posterior.state
+            rewrite = _integrated_out if exact and removable else _whitened
             posterior = likeness = rewrite(posterior, choice)
         waiting = [name for name in waiting if name not in names]
         standardised = [name for name in standardised if not (choice and name in names)]
@@ -51,13 +51,13 @@ def gaussian_coordinates(posterior: Posterior) -> Posterior:
 
 
 def _whitened(posterior: Posterior, choice: Choice) -> Posterior:
-    names, transport = choice.names, Transport(choice.plan, [*posterior.free.values()])
+    names, transport = choice.names, choice.transport
     new = [variable(("gaussian", name), posterior.free[name].shape) for name in names]
     result = posterior.changed(
         dict(zip(names, new, strict=True)),
         dict(zip(transport.variables, transport.to_variables(joined(new)), strict=True)),
         lambda: dict(zip(new, parted(transport.to_coordinates(), new), strict=True)),
-        prior={names[0]: posterior.prior[names[0]] + transport.log_jacobian},
+        prior={names[0]: posterior.prior[names[0]] + transport.log_volume(integrated=False)},
         learner=transport.learner,
         plan=f"Gaussian coordinates for {listed(names, 8)} ({choice.plan.layout.name}).",
     )
@@ -67,11 +67,11 @@ def _whitened(posterior: Posterior, choice: Choice) -> Posterior:
 
 def _integrated_out(posterior: Posterior, choice: Choice) -> Posterior:
     """The density is taken at the mean, and the way back adds the noise."""
-    names, transport = choice.names, Transport(choice.plan, [*posterior.free.values()])
+    names, transport = choice.names, choice.transport
     noise = variable(("noise", *names), (transport.linear.size,))
     # The mean maximises the density, so that its own derivative adds nothing to the gradient.
     means = map(ops.fixed, transport.to_variables(broadcast(0.0, noise.shape)))
-    log_volume = transport.log_jacobian + noise.size / 2 * math.log(2 * math.pi)
+    log_volume = transport.log_volume(integrated=True) + noise.size / 2 * math.log(2 * math.pi)
     result = posterior.changed(
         dict.fromkeys(names),
         dict(zip(transport.variables, means, strict=True)),

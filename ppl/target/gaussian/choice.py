@@ -19,20 +19,21 @@ from ppl.statements import Observed, Unknown
 from ppl.target.centring import location_scale
 from ppl.target.gaussian.approximation import Approximation, Plan
 from ppl.target.gaussian.factors import LARGEST_BLOCK
+from ppl.target.gaussian.transport import RESOLUTION, Transport
 from ppl.target.posterior import Posterior
 
 FEW_GROUPS = 8  # with fewer, the coefficients are in the effects' funnel too
 LEAPFROG = 12  # the cost of a step for each number, beside the gradient
 
-# A factor may cost the most of these three.
-GAIN = 8  # steps, if groups are few or rows long: it then saves at least as many
-THIN = 2000  # for each effect, which allows a narrow band or a tree
-SLIGHT = 150_000  # in all, which is some microseconds
+GAIN = 8  # the steps that a factor may cost, if groups are few or rows long: it saves as many
+LEAST_STEP = 100_000  # a cheaper step counts as this, some microseconds, as the run is short anyway
+THIN = 1000  # for each effect, that any factor may cost: enough for a narrow band or a tree
 
 
 class Choice(NamedTuple):
     names: list[str]
     plan: Plan
+    transport: Transport
     exact: bool  # whether the unknowns are exactly Gaussian, with this Q
 
 
@@ -43,26 +44,42 @@ def choose(posterior: Posterior, effects: list[str], coefficients: list[str]) ->
         form, exact = _form(posterior, names, lumped)
         return Approximation(form, [posterior.free[name] for name in names]), exact
 
+    def chosen(names: list[str], plan: Plan, exact: bool) -> Choice:
+        transport = Transport(plan, [*posterior.free.values()])
+        return Choice(names, plan, transport, exact and not plan.approximation.linear.sums)
+
     (own, exact), sizes = approximate(effects), [posterior.free[name].size for name in effects]
+    if not own.predictors.differentiable:
+        return None
     size, longest = sum(sizes), own.longest_row(np.zeros(sum(sizes), np.intp))
     alone = longest <= LARGEST_BLOCK and (size >= FEW_GROUPS or not coefficients)
     if alone and (plan := own.plan(None, most=0)):
-        return Choice(effects, plan, exact)
+        return chosen(effects, plan, exact)
 
     step = 3 * cost([posterior.log_density]) + LEAPFROG * size
     gain = GAIN if min(sizes) < 2 * FEW_GROUPS or longest > LARGEST_BLOCK * len(effects) else 1
     gain *= size**0.25 if exact else 1  # as the steps of a draw grow with the dimension
-    most = max(gain * step, THIN * size, SLIGHT)
+    most = max(gain * max(step, LEAST_STEP), THIN * size)
     whole, exact = approximate(effects + coefficients) if coefficients else (own, exact)
     if plan := whole.plan(None, most):
-        return Choice(effects + coefficients, plan, exact and not whole.linear.sums)
+        found = chosen(effects + coefficients, plan, exact)
+        return choose(posterior, effects, []) if coefficients and _is_collinear(found) else found
 
     own = approximate(effects, lumped=True)[0]
     if longest > sum(part.value.size for part in own.learned) > 0:
         return None  # with more effects than rows, each alone seems far better known than it is
     by_unknown = np.repeat(np.arange(len(sizes)), sizes)
     plan = own.plan(by_unknown, most) or own.plan(np.arange(size), most)
-    return Choice(effects, plan, False) if plan else None
+    return chosen(effects, plan, False) if plan else None
+
+
+def _is_collinear(choice: Choice) -> bool:
+    """Whether the factor loses most of its digits at the origin, as on raw powers of years."""
+    cancellation, learner = choice.transport.factor.cancellation, choice.transport.learner
+    point = {x: np.zeros(x.shape) for x in variables([cancellation])}
+    if learner:
+        point[learner.parameters[0]] = learner.assembly.values(np.ones(learner.size))
+    return not evaluate([cancellation], point)[0] < RESOLUTION / 1000
 
 
 def _form(posterior: Posterior, names: list[str], lumped: bool) -> tuple[QuadraticForm, bool]:

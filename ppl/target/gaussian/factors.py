@@ -8,7 +8,7 @@ a map Lᵀ C⁻¹ that is triangular too. Otherwise it would rotate as C changes
 would rotate with it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,12 +24,13 @@ MOST_KINDS = 8  # of block, each of which gets loops of its own
 
 
 class Factor(NamedTuple):
-    """Functions of a vector, and log det L."""
+    """Functions of a vector, and some sums over the diagonal of L."""
 
     solve: Callable[[Expr], Expr]  # L⁻¹ v
     solve_transposed: Callable[[Expr], Expr]  # L⁻ᵀ v
     times_transposed: Callable[[Expr], Expr]  # Lᵀ v
     log_determinant: Expr
+    cancellation: Expr  # Σ Qᵢᵢ / Lᵢᵢ², by which rounding errors have grown
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,14 @@ def dense(n: int, extra: Expr | None = None) -> Layout:
     def factor(entries: Expr) -> Factor:
         index = positions((n, n))
         matrix = take(entries, np.maximum(index, index.T))
-        lower = linalg.cholesky(matrix if extra is None else matrix + extra[::-1, ::-1])
+        matrix = matrix if extra is None else matrix + extra[::-1, ::-1]
+        lower = linalg.cholesky(matrix)
 
         def solve(vector: Expr, transposed: bool = False) -> Expr:
             return linalg.solve_rows(lower, vector[None], lower=True, transposed=transposed)[0]
 
-        logs = ops.log(take(lower, np.diag(index)))
-        return Factor(solve, lambda v: solve(v, True), lambda v: v @ lower, total(logs))
+        sums = _sums([tuple(take(x, np.diag(index)) for x in (matrix, lower))])
+        return Factor(solve, lambda v: solve(v, True), lambda v: v @ lower, *sums)
 
     return Layout("dense", np.arange(n)[::-1], n * n, lambda i, j: n * n - 1 - (j * n + i), factor)
 
@@ -69,7 +71,7 @@ def sparse(pattern: SparsePattern) -> Layout:
             lambda v: pattern.solve(lower, v),
             lambda v: pattern.solve(lower, v, transposed=True),
             lambda v: pattern.times_transposed(lower, v),
-            pattern.half_log_determinant(lower),
+            *_sums([(pattern.diagonal(entries), pattern.diagonal(lower))]),
         )
 
     name = f"sparse, {pattern.rows.size:,} entries"
@@ -103,10 +105,11 @@ def blocks(labels: Array, owners: Array) -> Layout:
         def runs_of(flat: Expr, start: Any, count: Any, length: Any) -> list[Expr]:
             return [take(flat, at) for at in start + positions((count, length))]
 
-        lowers = [
-            _cholesky(runs_of(entries, runs[run], k * (k + 1) // 2, count), k)
+        matrices = [
+            runs_of(entries, runs[run], k * (k + 1) // 2, count)
             for run, k, count in zip(first_runs, orders, counts, strict=True)
         ]
+        lowers = list(map(_cholesky, matrices, orders))
 
         def by_kind(function: Callable[..., list[Expr]]) -> Callable[[Expr], Expr]:
             return lambda vector: joined(
@@ -115,14 +118,24 @@ def blocks(labels: Array, owners: Array) -> Layout:
                 for part in function(lower, runs_of(vector, first, len(lower), count))
             )
 
-        logs = [total(ops.log(row[-1])) for lower in lowers for row in lower]
-        return Factor(
-            by_kind(_forwards), by_kind(_backwards), by_kind(_times_transposed), add_all(logs)
+        sums = _sums(
+            (matrix[i * (i + 3) // 2], row[i])
+            for matrix, lower in zip(matrices, lowers, strict=True)
+            for i, row in enumerate(lower)
         )
+        return Factor(by_kind(_forwards), by_kind(_backwards), by_kind(_times_transposed), *sums)
 
     name = "diagonal" if orders.max() == 1 else f"blocks of {orders.max()}"
     vector_runs = np.cumsum(np.repeat(counts, orders))
     return Layout(name, position, int(run_lengths.sum()), place, factor, runs, vector_runs)
+
+
+def _sums(diagonals: Iterable[Sequence[Expr]]) -> tuple[Expr, Expr]:
+    """A factor's last two fields, from some parts of the diagonals of Q and of L."""
+    pairs = list(diagonals)
+    reduced = [(q, pivot) for q, pivot in pairs if pivot is not ops.sqrt(q)]
+    logs = add_all(total(ops.log(pivot)) for _, pivot in pairs)
+    return logs, add_all(total(q / ops.square(pivot)) for q, pivot in reduced)
 
 
 type Triangle = list[list[Expr]]  # the rows of a lower triangle, with an array for each entry

@@ -6,10 +6,10 @@ matches the term's average gradient and curvature over some draws.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
+from ppl.errors import ModelError
 from ppl.graph import Array, Expr, add_all, broadcast, dependants, gradient, variable, walk
 from ppl.graph.analysis.affine import OFFSET, Linearisation, affine_nodes
 from ppl.graph.analysis.pieces import numbered
@@ -43,11 +43,10 @@ class Predictors:
                 new[node] = node + self.shifts[node]
             else:
                 new[node] = with_args(node, [new[x] for x in node.args]) if below(node) else node
-        self.shifted = new[term]
-
-    @cached_property
-    def gradients(self) -> list[Expr]:
-        return gradient(self.shifted, [*self.shifts.values()])
+        try:
+            self.gradients, self.differentiable = gradient(new[term], [*self.shifts.values()]), True
+        except ModelError:  # a black box
+            self.gradients, self.differentiable = [], False
 
 
 def rows_of(predictor: Expr, linear: Linearisation) -> Rows:

@@ -23,6 +23,7 @@ from ppl.target.gaussian.precision import Assembly
 from ppl.target.gaussian.pseudo_data import PseudoData
 
 SLACK = 1e-8  # added to a long sum's precision, since only its constraint may pin it down
+RESOLUTION = 1e14  # past this ratio of magnitudes, a float has too few digits left
 
 
 class Transport:
@@ -38,7 +39,7 @@ class Transport:
         self.position, n, size = layout.position, layout.position.size, self.linear.size
         exact = Assembly(plan.exact, self.linear.factors, layout)
         parts = [exact.expressions(const(exact.values(plan.exact.rows.value)))]
-        self.learner = None
+        self.learner, self.has_exact_data = None, bool(plan.exact.offsets.i.size)
         if approximation.learned:
             self.learner = PseudoData(
                 free, approximation.predictors, self.linear, plan.learned, plan.labels, layout
@@ -64,6 +65,17 @@ class Transport:
         self.log_jacobian = -self.factor.log_determinant
         for j in range(n - size):
             self._forbid(j)
+
+    def log_volume(self, integrated: bool) -> Expr:
+        """The log Jacobian, or -inf where rounding would decide the density.
+
+        That is where a scale is some 10⁷ times smaller than the spread of what it acts on. There,
+        z can be lost beside the mean, and an optimiser would take that for endless mass.
+        """
+        resolved = self.factor.cancellation < RESOLUTION
+        if not integrated and self.has_exact_data:
+            resolved &= total(ops.square(self.white_mean)) < RESOLUTION**2
+        return ops.where(resolved, self.log_jacobian, -np.inf)
 
     def _forbid(self, j: int) -> None:
         """Add the Householder reflection for the j-th constraint: a sum less its terms is 0."""
