@@ -27,6 +27,8 @@ _BATCHES = 10  # in each half of each chain
 
 def problems(model: Model, trace: xr.DataTree) -> list[str]:
     """A sentence or two for each fault found."""
+    if trace.attrs.get("sampler") == "exact":
+        return []
     if (count := trace["posterior"].sizes["draw"]) < 4 * _BATCHES:
         return [f"{count} draws a chain are too few to judge convergence. Use more draws."]
     with np.errstate(all="ignore"):

@@ -54,6 +54,11 @@ def test_only_discrete_unknowns_get_exact_independent_draws():
     assert_mean(lung[:, 1:] * lung[:, :-1], (joint[1] / joint.sum()) ** 2)
 
 
+def test_exact_draws_need_no_check(recwarn):
+    run(asia, draws=5)
+    assert not recwarn
+
+
 def test_gibbs_moves_a_logical_node_with_its_parents():
     assert_mean(run(asia, sampler="gibbs").posterior.lung, asia_by_lung()[1] / asia_by_lung().sum())
 
