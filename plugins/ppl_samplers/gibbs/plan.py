@@ -127,7 +127,7 @@ def _for_discrete(chain: ppl.Chain, blocks: Sequence[ppl.Block]) -> list[Row]:
     for block in blocks:
         if not any(block.names[0] in row.names for row in rows):
             tied = with_consequences(block, finite)
-            rows += (len(tied) > 1 and jointly(tied)) or _by_elements(block)
+            rows += jointly(tied) or _by_elements(block)
     return rows
 
 
