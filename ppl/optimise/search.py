@@ -4,6 +4,7 @@ Its work is counted in evaluations, so that one seed always gives one result. Wi
 small share of a run. Each further peak is a sign that there may be more, and buys more work.
 """
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -55,7 +56,8 @@ def find_mass(
 
     This is the quick search that starts every chain. It fits the coordinates of an adaptive target.
     """
-    return heavy(Search(target, rng, [init], True).run())
+    # A copy shares the coordinates, but not the count of NaNs, which far-flung starts would raise.
+    return heavy(Search(copy.copy(target), rng, [init], True).run())
 
 
 def climb(target: Target, start: Array, widths: Array, steps: int) -> Array:

@@ -15,7 +15,7 @@ def resample(log_weights: Array, count: int, rng: np.random.Generator) -> Array:
 
     This is systematic resampling, which adds the least noise.
     """
-    ends = np.cumsum(softmax(log_weights))
+    ends = np.cumsum(np.exp(log_weights - np.max(log_weights)))
     return np.asarray(np.searchsorted(ends, (np.arange(count) + rng.random()) / count * ends[-1]))
 
 

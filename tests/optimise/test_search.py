@@ -1,6 +1,7 @@
 """Starts and modes under default settings, against quadrature and closed forms."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -58,9 +59,11 @@ def test_two_modes_under_a_flat_prior_are_not_called_improper():
     assert (sample(model, "mh", chains=2).posterior.x > 0).mean() == pytest.approx(0.7, abs=0.045)
 
 
-def test_jumps_resume_exactly_and_ignore_cores():
+def test_jumps_resume_exactly_and_ignore_cores_and_executors():
     run = functools.partial(sample, model_of(signs), tune=50, check=False)
     whole = run(draws=40, cores=3).posterior
+    with ThreadPoolExecutor(2) as pool:
+        assert whole.equals(run(draws=40, executor=pool).posterior)
     assert whole.equals(run(draws=25, resume=run(draws=15, cores=1)).posterior)
 
 
@@ -141,6 +144,38 @@ def test_unscaled_predictors_that_overflow_the_link():
         ppl.observe("y", ppl.Beta(300 * mu, 300 * (1 - mu)), y)
 
     assert abs(sample(model_of(body)).posterior.mu.mean(("chain", "draw")) - mean).max() < 0.03
+
+
+def test_a_continuous_change_point_is_sliced():
+    y = np.random.default_rng(3).normal(np.repeat([0, 1.5], [35, 25]), 1)
+
+    def body():
+        at, mu = ppl.prior("at", ppl.Uniform(0, 59)), ppl.prior("mu", ppl.Normal(0, 2))
+        ppl.observe("y", ppl.Normal(np.where(np.arange(60) < at, 0, mu), 1), y)
+
+    first = np.arange(1, 60)  # after the change; mu integrates out
+    precision, total = 60 - first + 1 / 4, np.array([y[k:].sum() for k in first])
+    mean = special.softmax(total**2 / precision / 2 - np.log(precision) / 2) @ (first - 0.5)
+    trace = sample(model_of(body))
+    assert "by jumps" in trace.attrs["plan"]
+    assert trace.posterior["at"].mean() == pytest.approx(mean, abs=0.25)
+
+
+def test_effects_that_multiply_do_not_start_at_their_empty_mode():
+    """The density keeps rising as abilities shrink and discriminations grow."""
+    rng = np.random.default_rng(0)
+    y = rng.random((15, 60)) < special.expit(
+        rng.lognormal(0, 0.4, (15, 1)) * rng.normal(0, 1.5, 60)
+    )
+
+    def body():
+        spread, range_ = (ppl.prior(name, ppl.HalfCauchy(2)) for name in ("spread", "range"))
+        ability = ppl.prior("ability", ppl.Normal(0, spread), shape=60)
+        sharpness = ppl.prior("sharpness", ppl.LogNormal(0, range_), shape=(15, 1))
+        ppl.observe("y", ppl.Bernoulli(logits=sharpness * ability), y)
+
+    first = sample(model_of(body), tune=0, draws=1, check=False).posterior
+    assert first["spread"].median() > 0.05
 
 
 def test_a_start_in_a_narrow_feasible_region():

@@ -87,6 +87,16 @@ def test_a_poor_approximation_says_so(sampler):
         sample(model, sampler)
 
 
+@pytest.mark.parametrize("sampler", ["laplace", "pathfinder"])
+def test_nans_that_only_the_search_meets_are_not_reported(sampler):
+    def body():
+        ppl.observe("y", ppl.Normal(np.sqrt(ppl.prior("x", ppl.Normal(0, 100))), 0.01), 3.0)
+
+    trace = sample(model_of(body), sampler)
+    assert trace.attrs["nan_count"] == 0
+    assert trace.posterior.x.mean() == pytest.approx(9, abs=0.01)
+
+
 def test_smc_without_a_gradient_and_with_impossible_prior_draws():
     box = ppl.blackbox(lambda x: -(abs(x - 1) ** 3))
 

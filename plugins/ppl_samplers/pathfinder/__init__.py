@@ -1,5 +1,6 @@
 """Pathfinder: the best Gaussian approximation along each of several climbs."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -25,7 +26,8 @@ def pathfinder(
     """
     ppl.require_count("paths", paths, 1)
     ppl.require_count("history", history, 1)
-    target, basins = run.target, ppl.find_mass(run.target, run.rng, run.init)
+    basins = ppl.find_mass(run.target, run.rng, run.init)
+    target = copy.copy(run.target)  # so that the NaNs of discarded trials go unreported
 
     def best_along_path(task: tuple[int, np.random.Generator]) -> tuple[float, Approximation]:
         index, rng = task
