@@ -17,6 +17,7 @@ from ppl.graph.blackbox import raise_pending
 MEMORY = 8  # pairs of steps and changes of gradient
 DOUBLINGS = 9  # a climb that is still rising after 2^9 steps is left to warm-up
 QUICK = 64  # steps: the top of a shorter climb is a safe place to start a chain
+SLACK = 3  # of log density for each slot: warm-up makes that up safely, where a climb may not
 STALL_STEPS, STALL_GAIN = 30, 0.02  # so slow a rise no longer matters to a sampler
 FEW_SLOTS = 20  # up to here, a slow climb is followed to its top
 HOPELESS = 1e10  # a start so far below another is as good as invalid
@@ -287,12 +288,12 @@ def climb_to_new_basin(
             _copy(path[k], x)
             _copy(other_widths, widths)
             end, logp, log_mass, filled = RISING, height, other_mass, k
-    # A long climb may have slid far along a ridge since it came as high as a typical draw.
+    # A long climb may have slid far along a ridge since it came within a sampler's reach.
     _copy(x, work[2])
-    for k in range(filled - 1, 1, -1):
-        if (end == AT_PEAK and marks[filled - 1] < QUICK) or not _evaluate(
-            target, climber, path[k], widths, gradient
-        ) > logp - x.size / 2:
+    for k in range(
+        filled - 1 if end == RISING or (filled and marks[filled - 1] >= QUICK) else -1, -1, -1
+    ):
+        if not _evaluate(target, climber, path[k], widths, gradient) > logp - SLACK * x.size:
             break
         _copy(path[k], work[2])
     return used, end == AT_PEAK, log_mass, logp, work

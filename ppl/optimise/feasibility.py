@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ppl.dsl import Model, Observed, Unknown
+from ppl.dsl import Model, Observed, Term, Unknown
+from ppl.errors import listed
 from ppl.graph import Array, Expr, add_all, evaluate, ops, total, walk
 from ppl.target.pipeline import UNCONSTRAINED
 from ppl.target.posterior import Posterior
 
 STEEP = 1e6  # so that a climb, which ignores tiny gains, does not stop just outside
 STEPS = 200
+JITTER = "Add jitter, such as 1e-6 * np.eye(n)"
 
 
 def repaired(model: Model, point: dict[str, Any], fixed: Collection[str]) -> dict[str, Any]:
@@ -36,18 +38,25 @@ def cause(model: Model, point: Mapping[str, Any]) -> str:
         values = dict(zip(nodes, evaluate(nodes, inputs), strict=True))
         if np.isfinite(values[term.log_density]).all():
             continue
-        given = term.dist.parameters if isinstance(term, Unknown | Observed) else {}
-        matrices = [node.args[0] for node in nodes if node.op.name == "cholesky"]
-        matrices += [given[name] for name in given if name.endswith("cov")]
-        if any(map(_singular, evaluate(matrices, inputs))):
-            return (
-                ", as its covariance is singular, or not positive definite. Add jitter, such as "
-                "1e-6 * np.eye(n)"
-            )
+        if any(map(_singular, evaluate(_covariances(term), inputs))):
+            return f", as its covariance is singular, or not positive definite. {JITTER}"
         for low, high in _inequalities(term.log_density):
             if not (values[low] <= values[high]).all():
                 return f", as `{low} <= {high}` does not hold"
     return ""
+
+
+def covariance_advice(model: Model) -> str:
+    """What to add to a message about NaN, if a Cholesky factor may be the cause."""
+    names = [term.name for term in model.terms if _covariances(term)]
+    return f" The covariance of {listed(names)} may be singular there. {JITTER}." * bool(names)
+
+
+def _covariances(term: Term) -> list[Expr]:
+    given = term.dist.parameters if isinstance(term, Unknown | Observed) else {}
+    found = [node.args[0] for node in walk([term.log_density]) if node.op.name == "cholesky"]
+    found += [given[name] for name in given if name.endswith("cov")]
+    return [matrix for matrix in found if matrix.value is None]
 
 
 def _singular(matrix: Array) -> bool:

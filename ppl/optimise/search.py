@@ -149,17 +149,17 @@ class Search:
         self._climb(self._screened(starts), shares, FEWEST_CLIMBS)
 
     def _fitted(self, x: Array) -> Array:
-        """Climb and adapt the coordinates in turn, until x is as high as a typical draw.
+        """Climb and adapt the coordinates in turn, until x is within a sampler's reach.
 
         Climbing further could only mislead where effects multiply, as their mode has no mass.
         """
-        from ppl.optimise.ascent import path_of
+        from ppl.optimise.ascent import SLACK, path_of
 
         for fit in range(MOST_FITS):
             path = path_of(self.target, self.climber, x, self.widths, FIT_STEPS)
             heights = self._heights(path)
             settled = heights[-1] < heights[len(path) // 2] + 1
-            entry = (heights > heights[-1] - (1 if settled else x.size / 2)).argmax()
+            entry = (heights > heights[-1] - (1 if settled else SLACK * x.size)).argmax()
             if fit and not entry:
                 break
             x = self.target.adapt(path[[entry]])[0]

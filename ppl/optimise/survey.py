@@ -36,8 +36,11 @@ class Survey:
 
     def holds(self, basin: Basin, x: Array) -> bool:
         """Whether x is as high as chance explains: a typical draw lies dim / 2 below the top."""
-        logp, slopes = self.target.logp_and_grad(x) if self.gradient else (self.target.logp(x), x)
-        return bool(basin.logp - 1.5 * x.size - 5 < logp < np.inf and np.isfinite(slopes).all())
+        rows = np.array([basin.entry, x])
+        logp, slopes = (
+            self.target.logp_and_grad(rows) if self.gradient else (self.target(rows), rows)
+        )
+        return bool(logp[0] - x.size - 5 < logp[1] < np.inf and np.isfinite(slopes[1]).all())
 
     def nearest(self, x: Array) -> Basin:
         return min(self.basins, key=lambda basin: np.sum(((x - basin.x) / basin.widths) ** 2))

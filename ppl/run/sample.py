@@ -16,6 +16,7 @@ from ppl.dsl import Model
 from ppl.dsl.models import require_model
 from ppl.errors import ConvergenceWarning, ModelError, listed, require_count, say
 from ppl.ode import failure_advice
+from ppl.optimise.feasibility import covariance_advice
 from ppl.run.groups import groups_of
 from ppl.run.independent import run_independent
 from ppl.run.job import Job, as_seed
@@ -108,6 +109,7 @@ def sample(
         warnings.warn(
             f"The density was NaN at {nan_count:,} points, which were rejected. If they are "
             "not meant to be impossible, look for a log, root or ratio outside its range."
+            + covariance_advice(model)
             + failure_advice(item.log_density for item in model.terms),
             RuntimeWarning,
             stacklevel=2,

@@ -178,6 +178,29 @@ def test_effects_that_multiply_do_not_start_at_their_empty_mode():
     assert first["spread"].median() > 0.05
 
 
+def test_no_chain_starts_in_the_neck_of_a_funnel():
+    def body():
+        effects = ppl.prior("a", ppl.Normal(0, ppl.prior("tau", ppl.HalfNormal(1))), shape=30)
+        ppl.observe("y", ppl.Normal(effects, 1), np.linspace(-1.5, 1.5, 30))
+
+    def still(chain):
+        while True:
+            yield chain.start
+
+    for seed in range(5):
+        trace = sample(model_of(body), still, tune=0, draws=1, check=False, seed=seed)
+        assert trace.posterior.tau.min() > 1e-3  # the posterior has 0.3% of its mass below that
+
+
+def test_a_covariance_that_is_singular_in_places_is_named():
+    def body():
+        rho = ppl.prior("rho", ppl.Normal(0.9, 0.3))
+        ppl.prior("x", ppl.MvNormal(np.zeros(2), cov=np.where(np.eye(2), 1, rho)))
+
+    with pytest.warns(RuntimeWarning, match="covariance of x may be singular"):
+        sample(model_of(body), "mh", draws=200, check=False)
+
+
 def test_a_start_in_a_narrow_feasible_region():
     rng = np.random.default_rng(0)
     x = rng.normal(size=60)
