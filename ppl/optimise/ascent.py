@@ -277,22 +277,26 @@ def climb_to_new_basin(
     log_mass = _measure(target, climber, x, widths)
     logp = _evaluate(target, climber, x, widths, gradient)
     # A climb into the neck of a funnel passes the mass on its way, so look back along the path.
-    noise = 2 + math.sqrt(x.size)
+    noise, top, at_top = 2 + math.sqrt(x.size), logp, log_mass
     for k in range(filled - 1, -1, -1):
         height = _evaluate(target, climber, path[k], widths, gradient)
-        if height < logp - noise:
-            _copy(widths, other_widths)
+        if height < top - noise:
+            _copy(anchor[1], other_widths)
             other_mass = _measure(target, climber, path[k], other_widths)
-            if not other_mass > log_mass + noise:
-                break
-            _copy(path[k], x)
-            _copy(other_widths, widths)
-            end, logp, log_mass, filled = RISING, height, other_mass, k
+            _add(
+                work[2], path[k], 0.5, other_widths
+            )  # widths that were never pinned down fail here
+            held = (
+                _evaluate(target, climber, work[2], widths, gradient) > height - SLACK * x.size - 10
+            )
+            if held and other_mass > max(at_top + noise, log_mass):
+                _copy(path[k], x)
+                _copy(other_widths, widths)
+                end, logp, log_mass, filled = RISING, height, other_mass, k
     # A long climb may have slid far along a ridge since it came within a sampler's reach.
     _copy(x, work[2])
-    for k in range(
-        filled - 1 if end == RISING or (filled and marks[filled - 1] >= QUICK) else -1, -1, -1
-    ):
+    quick = end == AT_PEAK and (not filled or marks[filled - 1] < QUICK)
+    for k in range(-1 if quick else filled - 1, -1, -1):
         if not _evaluate(target, climber, path[k], widths, gradient) > logp - SLACK * x.size:
             break
         _copy(path[k], work[2])

@@ -38,12 +38,18 @@ def cause(model: Model, point: Mapping[str, Any]) -> str:
         values = dict(zip(nodes, evaluate(nodes, inputs), strict=True))
         if np.isfinite(values[term.log_density]).all():
             continue
-        if any(map(_singular, evaluate(_covariances(term), inputs))):
+        if term.name in singular_terms(model, point):
             return f", as its covariance is singular, or not positive definite. {JITTER}"
         for low, high in _inequalities(term.log_density):
             if not (values[low] <= values[high]).all():
                 return f", as `{low} <= {high}` does not hold"
     return ""
+
+
+def singular_terms(model: Model, point: Mapping[str, Any]) -> list[str]:
+    """The terms whose covariance is singular at a point, to within rounding."""
+    inputs = {unknown.value: point[name] for name, unknown in model.unknowns.items()}
+    return [t.name for t in model.terms if any(map(_singular, evaluate(_covariances(t), inputs)))]
 
 
 def covariance_advice(model: Model) -> str:

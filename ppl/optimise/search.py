@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl import Target, Unknown
-from ppl.graph import Array, as_expr
+from ppl.graph import Array, as_expr, variables
 from ppl.graph.blackbox import raise_pending
 from ppl.optimise.starts import find_start, scattered
 
@@ -25,6 +25,7 @@ MOST_SHARES = 192  # a few default runs
 FEWEST_CLIMBS = 4  # from scattered starts, however long each one is
 HELD, HELD_STEPS = 8.0, 20  # a scale of e^-8 makes the data outweigh any prior
 MOST_FITS, FIT_STEPS = 8, 20  # turns of climbing and adapting, and the steps of each climb
+NECK = 14  # a spread that has changed by six decades may have stopped only for want of digits
 REFITS = 2  # of the coordinates, when a much heavier basin turns up
 MOST_NEW = 32  # basins in a round: where every climb finds another, sweeps do better
 SWEPT_SLOTS, SWEPT_PEAKS = 4, 6  # in a round, and climbs from each sweep
@@ -89,6 +90,19 @@ def _positive(unknown: Unknown) -> bool:
     )
 
 
+def _spreads(target: Target) -> Array:
+    """Which slots set the spread of effects that no pass has standardised, and so make a funnel."""
+    found, unknowns = np.zeros(target.dim, bool), target.posterior.unknowns
+    for effects in unknowns.values():
+        if effects.name in target.posterior.standardised or len(effects.inputs) < 2:
+            continue
+        form = effects.dist.location_scale()
+        parents = set(variables([form.scale])) if form else effects.inputs - {effects.value}
+        for name, unknown in unknowns.items():
+            found[target.slices[name]] |= unknown.value in parents
+    return found
+
+
 class Search:
     """A search in progress."""
 
@@ -99,6 +113,7 @@ class Search:
 
         self.target, self.rng, self.climber = target, rng, ascent.new_climber(target, rng, gradient)
         self.inits, self.widths = inits, np.where(target.discrete, 0, target.home[1])
+        self.spreads = _spreads(target)
         self.unfinished = False  # whether it was still finding much of the mass when it had to stop
 
     @property
@@ -147,6 +162,9 @@ class Search:
         chosen = np.array([first, *given, *self._near_data(starts[::4])])
         self._climb(chosen, 0, len(chosen))
         self._climb(self._screened(starts), shares, FEWEST_CLIMBS)
+        if self.spreads.any():  # there may be no peak outside the neck, so climb with them held too
+            rows = np.where(self.spreads, first, starts[:FEWEST_CLIMBS])
+            self._climb(rows, 0, FEWEST_CLIMBS, held=True)
 
     def _fitted(self, x: Array) -> Array:
         """Climb and adapt the coordinates in turn, until x is within a sampler's reach.
@@ -156,7 +174,7 @@ class Search:
         from ppl.optimise.ascent import SLACK, path_of
 
         for fit in range(MOST_FITS):
-            path = path_of(self.target, self.climber, x, self.widths, FIT_STEPS)
+            path = path_of(self.target, self.climber, x, self.widths * ~self.spreads, FIT_STEPS)
             heights = self._heights(path)
             settled = heights[-1] < heights[len(path) // 2] + 1
             entry = (heights > heights[-1] - (1 if settled else SLACK * x.size)).argmax()
@@ -221,10 +239,12 @@ class Search:
                 start[slots] = end
                 yield path_of(target, self.climber, start, widths, HELD_STEPS)[-1]
 
-    def _climb(self, starts: Array, shares: int, fewest: int = 1) -> None:
+    def _climb(self, starts: Array, shares: int, fewest: int = 1, held: bool = False) -> None:
         from ppl.optimise import ascent
 
         stop, done, most = self.spent + shares * SHARE, 0, len(self.basins) + MOST_NEW
+        anchor = self.anchor.copy()
+        anchor[1, self.spreads & held] = 0
         while (
             done < len(starts) and len(self.basins) < most and (done < fewest or self.spent < stop)
         ):
@@ -236,10 +256,16 @@ class Search:
                 self.visits,
             )
             used, peak, log_mass, logp, rows = ascent.climb_to_new_basin(
-                self.target, self.climber, known, starts[done:], self.anchor, stop
+                self.target, self.climber, known, starts[done:], anchor, stop
             )
             raise_pending()
             done, (x, widths, entry) = done + used, rows[:3].copy()
+            if held:
+                peak, widths = False, np.where(self.spreads, self.widths, widths)
+            elif self.spreads.any() and not (
+                peak and abs(x - anchor[0])[self.spreads].max() < NECK
+            ):
+                continue  # the density grows without limit in the neck of a funnel
             if np.isfinite(log_mass) and not (peak and self._joins(x, logp, known)):
                 self.basins.append(Basin(x, logp, widths, log_mass, peak, entry))
                 self.visits = np.append(self.visits, [1] * peak)

@@ -9,6 +9,7 @@ import numpy as np
 from ppl.dsl import Target
 from ppl.errors import listed
 from ppl.graph import Array
+from ppl.optimise.feasibility import JITTER, singular_terms
 from ppl.optimise.jumps import Jumps
 from ppl.optimise.search import Basin, Search, heavy
 
@@ -57,7 +58,12 @@ def survey(
     swapped = _relabelled(target, peaks[:MOST_MODES])
     if len(peaks) > 1 and not (swapped and inits):  # the user's start picks a labelling
         jumps = Jumps.between(target, peaks[:MOST_MODES], gradient)
-    if swapped and not inits:
+    if len(peaks) > 1 and (names := singular_terms(target.model, target.constrain(peaks[0].x))):
+        problems.append(
+            f"The covariance of {listed(names)} is singular where the posterior is highest, so the "
+            f"density there is only rounding error. {JITTER}."
+        )
+    elif swapped and not inits:
         problems.append(
             f"The labels switch: the posterior has modes that only swap the values of "
             f"{listed(swapped)}, so a summary of one component mixes them all. Make one such "

@@ -178,27 +178,41 @@ def test_effects_that_multiply_do_not_start_at_their_empty_mode():
     assert first["spread"].median() > 0.05
 
 
-def test_no_chain_starts_in_the_neck_of_a_funnel():
-    def body():
-        effects = ppl.prior("a", ppl.Normal(0, ppl.prior("tau", ppl.HalfNormal(1))), shape=30)
-        ppl.observe("y", ppl.Normal(effects, 1), np.linspace(-1.5, 1.5, 30))
+def normal_funnel():
+    effects = ppl.prior("a", ppl.Normal(0, ppl.prior("spread", ppl.HalfNormal(1))), shape=300)
+    ppl.observe("y", ppl.Normal(effects, 1), np.linspace(-2, 2, 300))
 
+
+def beta_funnel():
+    k, rng = ppl.prior("spread", ppl.HalfCauchy(5)), np.random.default_rng(0)
+    chances = ppl.prior("p", ppl.Beta(k, 2 * k), shape=200)
+    ppl.observe("y", ppl.Binomial(10, chances), rng.binomial(10, rng.beta(4, 8, 200)))
+
+
+def funnel_in_a_factor():
+    spread, x = ppl.prior("spread", ppl.LogNormal(0, 1.5)), ppl.prior("x", ppl.Flat(), shape=9)
+    ppl.factor("f", ppl.Normal(0, spread).logp(x))
+
+
+@pytest.mark.parametrize("body", [normal_funnel, beta_funnel, funnel_in_a_factor])
+def test_no_chain_starts_in_the_neck_of_a_funnel(body):
     def still(chain):
         while True:
             yield chain.start
 
     for seed in range(5):
         trace = sample(model_of(body), still, tune=0, draws=1, check=False, seed=seed)
-        assert trace.posterior.tau.min() > 1e-3  # the posterior has 0.3% of its mass below that
+        assert abs(np.log10(trace.posterior["spread"])).max() < 3
 
 
 def test_a_covariance_that_is_singular_in_places_is_named():
     def body():
-        rho = ppl.prior("rho", ppl.Normal(0.9, 0.3))
-        ppl.prior("x", ppl.MvNormal(np.zeros(2), cov=np.where(np.eye(2), 1, rho)))
+        t = np.linspace(0, 4, 15)
+        cov = np.exp(-(((t[:, None] - t) / ppl.prior("length", ppl.LogNormal(0, 0.5))) ** 2))
+        ppl.observe("x", ppl.MvNormal(np.zeros(15), cov=cov), np.sin(t))
 
-    with pytest.warns(RuntimeWarning, match="covariance of x may be singular"):
-        sample(model_of(body), "mh", draws=200, check=False)
+    with pytest.warns(ppl.ConvergenceWarning, match=r"covariance of x is singular.*jitter"):
+        sample(model_of(body), tune=50, draws=50)
 
 
 def test_a_start_in_a_narrow_feasible_region():
