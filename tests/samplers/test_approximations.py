@@ -110,6 +110,21 @@ def test_smc_without_a_gradient_and_with_impossible_prior_draws():
     assert_evidence(trace, np.log(area))
 
 
+def test_smc_sums_out_latent_indicators():
+    y = np.array([0, 0, 3, 1, 0, 2, 0, 4])
+
+    def body():
+        psi, p = (ppl.prior(name, ppl.Uniform(0, 1)) for name in ("psi", "p"))
+        ppl.observe("y", ppl.Binomial(4, ppl.prior("z", ppl.Bernoulli(psi), shape=8) * p), y)
+
+    cells = (np.arange(200) + 0.5) / 200
+    psi, p = cells[:, None, None], cells[:, None]
+    evidence = (psi * stats.binom.pmf(y, 4, p) + (1 - psi) * (y == 0)).prod(-1).mean()
+    trace = sample(model_of(body), "smc")
+    assert_evidence(trace, np.log(evidence), most=0.04)
+    assert trace.posterior.z[..., y > 0].min() == 1
+
+
 def test_smc_counts_a_prior_factor():
     def body():
         x = ppl.prior("x", ppl.Normal(0, 1))

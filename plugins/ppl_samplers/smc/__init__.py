@@ -1,12 +1,14 @@
 """Sequential Monte Carlo: carry particles from the prior to the posterior, by tempering."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 import ppl
 from ppl.graph import Array
+from ppl.target import Summed
 from ppl_samplers import independent
 from ppl_samplers.smc.moves import Mover
 from ppl_samplers.smc.tempering import Tempered
@@ -72,6 +74,14 @@ def _next_beta(log_likelihood: Array, beta: float) -> float:
     return beta + math.exp(low)
 
 
+def _needs(model: ppl.Model, options: Mapping[str, Any]) -> list[str]:
+    """Have the discrete unknowns summed out, if that can be done and leaves the others' priors."""
+    discrete = {u.value for u in model.unknowns.values() if u.support.discrete}
+    others = [u for u in model.unknowns.values() if not u.support.discrete]
+    apart = discrete and others and all(discrete.isdisjoint(u.inputs) for u in others)
+    return ["continuous"] if apart and not model.compile(passes=[Summed()]).discrete.any() else []
+
+
 @ppl.hookimpl
 def register_samplers(register: Callable[..., None]) -> None:
-    register("smc", smc)
+    register("smc", smc, needs=_needs)
