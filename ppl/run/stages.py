@@ -155,4 +155,4 @@ def _restarts(ends: Sequence[Snapshot], found: Mixing) -> list[Snapshot]:
     starts, moving = list(ends), compress(ends, ~found.stuck)
     for i, other in zip(np.flatnonzero(found.stuck).tolist(), cycle(moving), strict=False):
         starts[i] = replace(other, rng=ends[i].rng, recovery_rng=ends[i].recovery_rng)
-    return [replace(start, state={}) for start in starts]
+    return starts

@@ -115,7 +115,8 @@ def sweep(chain: Chain, updates: Sequence[Update]) -> Batches:
         slots = np.concatenate([np.arange(place.start, place.stop) for place in places])
         x = chain.state.setdefault(f"x_{i}", np.full(target.dim, np.nan))
         state = np.require(update.state, float, ["C", "W"])
-        if (saved := chain.state.get(f"state_{i}")) is not None:
+        saved = chain.state.get(f"state_{i}")
+        if saved is not None and not chain.tune:  # a further warm-up starts afresh
             state = np.concatenate([saved, state[saved.size :]])
         if state.ndim != 1 or state.size < len(update.stats):
             raise SamplingError(
