@@ -57,8 +57,8 @@ def _fit_metric(state: State) -> None:
             lanes.copy(state.draws[(first + t) % size], draws[t])
             lanes.copy(state.gradients[(first + t) % size], gradients[t])
         header.warp_count = fit_warps(metric.warps, draws, gradients)
-        divergence = fit_scale(metric.scale, draws, gradients)
-        header.metric_rank = fit_directions(header, metric, draws, gradients, divergence)
+        varied = fit_scale(metric.scale, draws, gradients)
+        header.metric_rank = fit_directions(header, metric, draws, gradients) if varied else 0
 
 
 @ppl.jit(allocate=False, inner=True)

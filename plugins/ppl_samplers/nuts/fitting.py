@@ -18,17 +18,16 @@ from ppl_samplers.nuts.state import AUTOMATIC
 
 TINY, ROUNDING = 1e-100, 1e-11  # a floor for sums of squares; the share of one that is only error
 FEWEST_DRAWS = 5  # one is held out, and a direction needs a few
-HELD_OUT = 0.25
+HELD_OUT = 0.25  # the share of draws that judge the directions: a variance needs far fewer
 LEAST_RESIDUAL = 0.3  # a direction in which the diagonal is less wrong than this cannot pay
 ALWAYS_AFFORDABLE = 24  # draws whose linear algebra takes only microseconds
-FIT_OVERHEAD = 4e5  # operations for each draw or dimension: small LAPACK calls are far from peak
 
 
 @ppl.jit(inner=True)
-def fit_scale(scale: Array, draws: Array, gradients: Array) -> float:
+def fit_scale(scale: Array, draws: Array, gradients: Array) -> bool:
     """Set scale^2 = sd(draws) / sd(gradients), then centre and scale both in place.
 
-    Returns the Fisher divergence that is left, or NaN if the draws say nothing.
+    Returns whether the draws vary enough to say anything.
     """
     lanes.compact()
     count, dim = draws.shape
@@ -44,7 +43,7 @@ def fit_scale(scale: Array, draws: Array, gradients: Array) -> float:
             gradients[t, i] -= gradients[0, i] + gradient_sum[i] / count
             draw_squares[i] += draws[t, i] ** 2
             gradient_squares[i] += gradients[t, i] ** 2
-    squares = divergence = 0.0
+    squares = 0.0
     for i in range(dim):
         ratio = draw_squares[i] / gradient_squares[i]
         if TINY**2 < ratio < TINY**-2:
@@ -54,8 +53,7 @@ def fit_scale(scale: Array, draws: Array, gradients: Array) -> float:
         for i in range(dim):
             draws[t, i] /= scale[i]
             gradients[t, i] *= scale[i]
-            divergence += (draws[t, i] + gradients[t, i]) ** 2 / count
-    return divergence if 0 < squares < 1 / TINY else math.nan
+    return 0 < squares < 1 / TINY
 
 
 @ppl.jit(allocate=False, inner=True)
@@ -166,19 +164,15 @@ def _fit_cost(count: int, dim: int) -> float:
 
 
 @ppl.jit(inner=True)
-def fit_directions(
-    header: Any, metric: Metric, draws: Array, gradients: Array, divergence: float
-) -> int:
+def fit_directions(header: Any, metric: Metric, draws: Array, gradients: Array) -> int:
     """Set the directions from what `fit_scale` left, oldest first. Returns their number."""
     lanes.compact()
     (count, dim), automatic = draws.shape, header.wanted_rank == AUTOMATIC
-    if header.wanted_rank == 0 or dim == 1 or count < FEWEST_DRAWS or math.isnan(divergence):
+    if header.wanted_rank == 0 or dim == 1 or count < FEWEST_DRAWS:
         return 0
     used = split = count - int(HELD_OUT * count)
     if automatic:  # spend no more on linear algebra than on the sampling so far
-        budget, last = header.gradients * _step_cost(header, dim, 0), header.next_fit < 0
-        if not last and divergence * budget < FIT_OVERHEAD * min(count, dim):
-            return 0  # the diagonal is so nearly right that directions can wait for a later fit
+        budget = header.gradients * _step_cost(header, dim, 0)
         while used > ALWAYS_AFFORDABLE and _fit_cost(used, dim) > budget:
             used -= 1
     seen = draws[split - used : split], gradients[split - used : split]
