@@ -25,6 +25,7 @@ from ppl.trace.snapshots import Snapshot
 
 DRAWS = 1000  # a chain, that should pass the check, however many this run keeps
 MOST_WARM_UPS, MOST_THIN = 4, 64  # so a default NUTS chain makes at most 70,000 transitions
+HOPELESS = 4 * MOST_THIN  # an autocorrelation time that no thinning allowed would make pass
 LEAST_STRETCH = 4  # any run may grow to this many times its plain length
 WORK = 5e11  # and a cheap one to this many operations, about 20 s of one core
 STEP_OVERHEAD = 1000  # operations that a sampler spends around each evaluation
@@ -142,9 +143,9 @@ def _affordable(job: Job, pilots: Sequence[Pilot]) -> float:
 def _thinning(found: Mixing, allowed: float, unnoticed: float) -> int:
     """A whole autocorrelation time: more than a check needs, as a pilot misses rare excursions.
 
-    None will bring together chains that are still far apart.
+    None will bring together chains that are still far apart, or stop ones that run away.
     """
-    if found.quick or found.apart:
+    if found.quick or found.apart or found.time > HOPELESS:
         return 1
     wanted = np.clip(unnoticed / DRAWS, found.time, CAUTION * found.time)
     return int(min(math.ceil(wanted), MOST_THIN, allowed // DRAWS))

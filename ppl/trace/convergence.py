@@ -40,7 +40,7 @@ def problems(model: Model, trace: xr.DataTree) -> list[str]:
     improper = list(_improper(survey, bool(stuck) or (apart and not modes)))
     causes = [*stuck, *modes, *improper]
     remedy = causes or ([_by_hand(survey) or _longer_run(survey)] if unmixed else [])
-    return [*unmixed, *remedy, *_diverged(survey), *_saturated(survey)]
+    return [*unmixed, *remedy, *_diverged(survey), *(() if causes else _saturated(survey))]
 
 
 class _Survey:

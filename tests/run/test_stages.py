@@ -84,6 +84,17 @@ def test_chains_in_separate_modes_are_not_run_for_long():
     assert chosen(run(normal(), autoregression(1, shift=20), draws=5)) == (3000, 1)
 
 
+def test_chains_that_run_away_are_not_thinned():
+    def sampler(chain):
+        while True:
+            points = chain.start + 1.0 + np.arange(chain.room)[:, None]
+            chain.start[:] = points[-1]
+            yield points
+
+    sampler.needs = ["stages"]
+    assert chosen(run(normal(), sampler, draws=5)) == (15_000, 1)
+
+
 def test_a_costly_run_grows_only_fourfold(monkeypatch):
     monkeypatch.setattr(stages, "WORK", 0)
     tune, thin = chosen(run(normal(), autoregression(30), draws=5))

@@ -73,7 +73,7 @@ def test_a_wall_is_cured_by_putting_it_in_the_prior():
     def walled():
         ppl.factor("wall", np.where(ppl.prior("x", ppl.Normal(0, 1)) > -1, 0.0, -np.inf))
 
-    found = warned(walled())
+    found = warned(walled(), "nuts")
     assert "diverged" in found and "ppl.Truncated" in found and "target_accept" not in found
     cured = ppl.model(lambda: ppl.prior("x", ppl.Truncated(ppl.Normal(0, 1), lower=-1)))
     assert warned(cured()) == ""
