@@ -176,9 +176,11 @@ class Posterior:
         noise: Mapping[Expr, Noise],
         plan: str,
     ) -> Self:
-        """The posterior of fewer unknowns, from new statements, for a pass that runs first.
+        """The posterior of fewer unknowns, from new statements, before any change of variables.
 
         `back` draws the values of the others, from these unknowns, the `noise` and earlier entries.
         """
-        smaller = replace(self.of(unknowns, children, self.state), outputs=self.outputs)
+        kept = ("outputs", "changes", "noise", "neglected", "plan")
+        written = self.of(unknowns, children, self.state)
+        smaller = replace(written, **{name: getattr(self, name) for name in kept})
         return smaller.changed({}, back, dict, noise=noise, plan=plan)
