@@ -4,7 +4,7 @@ import copy
 import ctypes
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from ppl.graph import ops
 from ppl.graph.arrays import end_to_end, reshape, take, total
 from ppl.graph.data import Array, Shape, as_array, element, subscript
 from ppl.graph.expr import Expr, Op, Routine, as_expr, holds_expr, make
+from ppl.graph.loops.body import walk_inside
 
 _one_at_a_time = threading.RLock()  # users' solvers are rarely thread-safe
 _DOUBLES = ctypes.POINTER(ctypes.c_double)
@@ -33,6 +34,11 @@ def raise_pending() -> None:
     if (error := pending.error) is not None:
         pending.error = None
         raise error
+
+
+def has_blackbox(roots: Iterable[Expr]) -> bool:
+    """Whether computing these calls Python, be it only inside a scan or a differential equation."""
+    return any(node.op is BLACKBOX for node in walk_inside(roots))
 
 
 @dataclass(eq=False)

@@ -9,8 +9,8 @@ import numpy as np
 
 from ppl.dsl import Model, Target, Unknown
 from ppl.errors import ModelError, SamplingError, listed, require_count
-from ppl.graph import Array, Expr, walk
-from ppl.graph.blackbox import BLACKBOX
+from ppl.graph import Array, Expr
+from ppl.graph.blackbox import has_blackbox
 from ppl.optimise.starts import find_start
 from ppl.optimise.survey import Survey, survey
 from ppl.process import one_blas_thread
@@ -81,7 +81,7 @@ class Job:
     @property
     def calls_python(self) -> bool:
         roots = [term.log_density for term in self.model.terms] + [x.value for x in self.recorded]
-        return any(node.op is BLACKBOX for node in walk(roots))
+        return has_blackbox(roots)
 
     def target(self) -> Target:
         """A new target on the scale that the sampler asks for."""

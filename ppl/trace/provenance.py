@@ -11,8 +11,8 @@ import numpy as np
 
 from ppl.distributions import Distribution
 from ppl.dsl import Model
-from ppl.graph import Array, walk
-from ppl.graph.blackbox import BLACKBOX
+from ppl.graph import Array
+from ppl.graph.blackbox import has_blackbox
 from ppl.trace.arguments import leaves
 
 
@@ -44,7 +44,8 @@ def provenance(model: Model) -> dict[str, Any]:
 
 def is_opaque(model: Model) -> bool:
     """Whether the model has a black box, into which its fingerprint cannot see."""
-    return any(node.op is BLACKBOX for node in walk(term.log_density for term in model.terms))
+    values = [item.value for item in model.deterministics.values()]
+    return has_blackbox([term.log_density for term in model.terms] + values)
 
 
 def python_version() -> str:

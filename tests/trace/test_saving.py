@@ -206,6 +206,27 @@ def test_data_that_only_a_black_box_sees_cannot_change():
         ppl.sample(boxed([1.0, 3.0]), resume=trace)
 
 
+@pytest.mark.parametrize("place", ["scan", "deterministic"])
+def test_a_black_box_cannot_change_wherever_it_is(place):
+    settings = {"gain": 1.0}
+    squash = ppl.blackbox(lambda x: settings["gain"] * np.tanh(x))
+
+    @ppl.model
+    def boxed(y):
+        mu = ppl.prior("mu", ppl.Normal(0, 1))
+        if place == "scan":
+            mu = ppl.scan(lambda carry, _: (squash(carry) + mu, carry), 0.1, y)[1]
+        else:
+            ppl.deterministic("squashed", squash(mu))
+        ppl.observe("y", ppl.Normal(mu, 1), y)
+
+    trace = short("mh", boxed(np.ones(3)))
+    assert ppl.sample(boxed(np.ones(3)), resume=trace, draws=1, **QUIET).posterior.draw.size == 21
+    settings["gain"] = -5.0
+    with pytest.raises(ppl.ModelError, match="at the first draw has changed"):
+        ppl.sample(boxed(np.ones(3)), resume=trace)
+
+
 def test_a_steps_state_keeps_its_length_when_only_part_is_saved():
     seen = []
 
