@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ppl.graph import Array
+from ppl.native.shards import assistants
 from ppl.process import one_blas_thread
 from ppl.run.contract import Shared
 from ppl.run.job import Job
@@ -52,6 +53,7 @@ class Chains:
         count = min(cores, len(self.walkers))
         parts = 1 if self.calls_python else count  # a pool that it starts would inherit a part
         threads = [threading.Thread(target=self._work, args=(i, parts)) for i in range(count)]
+        spare: list[threading.Thread] = []
         try:
             with one_blas_thread():
                 for thread in threads:
@@ -59,6 +61,8 @@ class Chains:
                 for thread in threads:
                     while thread.is_alive() and not self.errors:
                         thread.join(0.1)
+                        if thread.is_alive() and not spare:
+                            spare = assistants(cores - count, self.stop)
                         watch(self.done)
         finally:
             self.stop.set()

@@ -8,6 +8,7 @@ from ppl.errors import ModelError
 from ppl.graph import Array, Expr, broadcast, cost, gradient, substitute
 from ppl.graph.rewrites.roll import rolled
 from ppl.native import Kernel
+from ppl.native.shards import sharded
 from ppl.process import no_collection
 from ppl.target.posterior import Posterior
 
@@ -37,7 +38,8 @@ class Kernels:
             return self.compiled[name]
 
     def logp(self) -> Kernel:
-        return self._kernel(self.free, log_density=self.posterior.log_density)
+        [logp] = sharded([self.posterior.log_density])
+        return self._kernel(self.free, log_density=logp)
 
     def log_prior(self) -> Kernel:
         return self._kernel(self.free, log_density=self.posterior.log_prior)
@@ -49,6 +51,7 @@ class Kernels:
         if isinstance(self.differentiated, str):
             raise ModelError(self.differentiated)
         logp, gradients, free, state, parameters = self.differentiated
+        logp, *gradients = sharded([logp, *gradients])
         return Kernel(free, gradients, log_density=logp, given=state, parameters=parameters)
 
     def constrain(self) -> Kernel:
