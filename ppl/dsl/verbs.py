@@ -1,24 +1,22 @@
 """The statements of the model language."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ppl.distributions import Distribution
-from ppl.distributions.conditioning import Completion, marginal_logp
+from ppl.dsl.densities import log_density_of, unknown_of
+from ppl.dsl.gaps import density_of_the_rest, filled, offer_gaps, variable_for_gaps
 from ppl.dsl.labels import Labels, distinct
 from ppl.dsl.outcomes import censored_density, checked_ends, checked_weights, stand_ins
 from ppl.dsl.tracing import Draft, current
 from ppl.errors import ModelError, TooFewEntries
-from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, pick, scatter, variable
-from ppl.graph.arrays import BROADCAST, broadcast
-from ppl.graph.data import element, subscript
-from ppl.graph.expr import holds_expr, named
+from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, variable
+from ppl.graph.expr import holds_expr
 from ppl.graph.loops.body import in_body
 from ppl.graph.traversal import substitute
-from ppl.statements import Between, Deterministic, Observed, Term, Unknown
+from ppl.statements import Between, Deterministic, Observed, Term
 
 type Dims = str | Sequence[str] | None
 
@@ -59,49 +57,11 @@ def prior(
         )
     if ordered and not shape:
         raise ModelError(f"{name} is a scalar, but ordered=True needs a vector: give it a shape.")
-    unknown = _unknown(name, dist, shape, draft.dims_for(name, shape, dims), ordered)
+    unknown = unknown_of(name, dist, shape, draft.dims_for(name, shape, dims), ordered)
     draft.depend(name, [*dist.parameters.values()])
     draft.add([unknown.log_density])
     draft.statements[name] = unknown
     return unknown.value
-
-
-def _unknown(
-    name: str, dist: Distribution, shape: Shape, dims: tuple[str, ...], ordered: bool = False
-) -> Unknown:
-    value = named(name, shape)
-    support, density, normalised = dist.support, _log_density(name, dist, value), dist.proper
-    if ordered:
-        support = support.ordered()
-        alike = not dist.event_ndim and all(map(_same_along_last_axis, dist.parameters.values()))
-        # With identical elements this is the law of the sorted vector, and each order counts.
-        density += math.lgamma(shape[-1] + 1) / shape[-1] if alike and dist.proper else 0.0
-        density = ops.where(support.contains(value)[..., None], density, -np.inf)
-        normalised &= alike
-    return Unknown(name, density, dist, value, dims, support, ordered, normalised)
-
-
-def _same_along_last_axis(parameter: Expr) -> bool:
-    node = parameter.args[0] if parameter.op is BROADCAST else parameter
-    if node.shape[-1:] in ((), (1,)):
-        return True
-    return node.value is not None and bool((node.value == node.value[..., :1]).all())
-
-
-def _log_density(name: str, dist: Distribution, value: Expr) -> Expr:
-    """The density of each element. A user's own `logp` need not look after its support."""
-    density = as_expr(dist.logp(value))
-    batch = value.shape[: value.ndim - dist.event_ndim]
-    if density.shape != batch and (density.value is None or density.shape):
-        raise ModelError(
-            f"{name}: {type(dist).__name__}.logp gave shape {density.shape}, not one value for "
-            f"each element, {batch}. Leave it unsummed, or set event_ndim on the class."
-        )
-    if not type(dist).logp.__module__.startswith("ppl."):
-        for condition in dist.support.conditions(value):
-            inside = condition.all(tuple(range(len(batch), condition.ndim)))
-            density = ops.where(inside, density, -np.inf)
-    return broadcast(density, batch)
 
 
 def observe(
@@ -157,39 +117,20 @@ def observe(
     dist.check(name, np.where(ends.lower == ends.upper, values, np.nan) if ends else values)
     values.flags.writeable = False
 
-    event_axes = tuple(range(-dist.event_ndim, 0))
-    gaps = np.isnan(values)
-    absent = gaps.any(event_axes)
-    partial = absent & ~gaps.all(event_axes)
-    divisible = type(dist).given is not Distribution.given and dist.support.elementwise
-    if partial.any() and (series is not None or not divisible):
-        raise ModelError(
-            f"{subscript(name, element(partial))} is partly missing, and {type(dist).__name__} "
-            "takes it as one value. Mark all of it missing, or model its parts one by one."
-        )
-    absent = gaps if partial.any() else absent
-    holes = named(draft.spare(f"{name}_missing"), (int(absent.sum()), *values.shape[absent.ndim :]))
-    result: Any = values
-    if absent.any():
-        known = (const(values[~gaps]), np.flatnonzero(~gaps))
-        result = scatter([known, (holes, np.flatnonzero(gaps).reshape(holes.shape))], values.shape)
+    holes = variable_for_gaps(draft, name, dist, values, series is not None)
+    result: Any = filled(values, holes) if holes.size else values
     if series is not None:
         dist = dist.map(lambda parameter: substitute([parameter], {series: as_expr(result)})[0])
         draft.add([*dist.parameters.values()])
     if ends:
         density = censored_density(dist, ends)
-        _offer_gaps(draft, holes, dist, absent)
-    elif not absent.any():
-        density = _log_density(name, dist, const(values))
-    elif partial.any():
-        density = _partly_missing(draft, dist, values, holes, result)
+        offer_gaps(draft, holes, dist, np.isnan(values))
+    elif holes.size:
+        density = density_of_the_rest(draft, name, dist, values, holes)
     else:
-        filled = values.copy()
-        filled[absent] = 0 if absent.all() else values[~absent][0]
-        density = pick(_log_density(name, dist, const(filled)), np.flatnonzero(~absent))
-        _offer_gaps(draft, holes, dist, absent)
+        density = log_density_of(name, dist, const(values))
     if weights is not None:
-        present = ~gaps.all(event_axes)
+        present = ~np.isnan(values).all(tuple(range(-dist.event_ndim, 0)))
         weights = checked_weights(name, _numbers(f"{name}'s weights", weights, dims), present)
         density = ops.times(weights[present].reshape(density.shape), density)
     draft.add([density])
@@ -210,58 +151,6 @@ def _numbers(name: str, data: Any, dims: Dims) -> Array:
     order = () if dims is None or isinstance(dims, str) else tuple(dims)
     transposed = order and set(getattr(data, "dims", ())) == set(order)
     return as_array(data.transpose(*order) if transposed else data, name)
-
-
-class _Anywhere(Distribution):
-    """Flat on the support of another distribution."""
-
-    proper = False
-
-    def __init__(self, dist: Distribution) -> None:
-        self.support, self.event_ndim = dist.support, dist.event_ndim
-        self.settings = ("event_ndim",)  # type: ignore[misc]
-
-    def logp(self, x: Any) -> Any:
-        return 0.0
-
-    def __repr__(self) -> str:
-        return "Flat()"
-
-
-def _partly_missing(
-    draft: Draft, dist: Distribution, data: Array, holes: Expr, whole: Expr
-) -> Expr:
-    """The density of the vectors that have any data. Without a closed form, gaps are unknowns."""
-    name, known = holes.params, ~np.isnan(data)
-    law: Distribution = _Anywhere(dist)
-    if (density := marginal_logp(dist, data)) is not None:
-        law = Completion(dist, const(np.nan_to_num(data)), known)
-    else:
-        density = _log_density(name, dist, whole)
-        if (empty := ~known.any(-1)).any():
-            term = Term(f"{name}_prior", pick(density, np.flatnonzero(empty)), prior=True)
-            draft.statements[term.name], density = term, pick(density, np.flatnonzero(~empty))
-    draft.statements[name] = _unknown(
-        name, law, holes.shape, draft.dims_for(name, holes.shape, None)
-    )
-    draft.optional.add(holes)
-    return density
-
-
-def _offer_gaps(draft: Draft, holes: Expr, dist: Distribution, absent: Array) -> None:
-    name = holes.params
-    if not holes.size:
-        return
-    rows = dist.select(absent.shape, np.flatnonzero(absent))
-    if holes in draft.nodes:  # a series: samplers take a prior to be free of its own unknown
-        term = Term(f"{name}_prior", _log_density(name, rows, holes), prior=True)
-        draft.claim(term.name)
-        draft.statements[term.name] = term
-        draft.add([term.log_density])
-        rows = _Anywhere(rows)
-    dims = draft.dims_for(name, holes.shape, None)
-    draft.statements[name] = _unknown(name, rows, holes.shape, dims)
-    draft.optional.add(holes)
 
 
 def deterministic(name: str, value: Any, *, dims: Dims = None) -> Expr:

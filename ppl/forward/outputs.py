@@ -9,9 +9,10 @@ import numpy as np
 
 from ppl.distributions import Normal
 from ppl.dsl import Model, Observed, Unknown
+from ppl.dsl.gaps import filled
 from ppl.errors import ModelError
 from ppl.forward.reading import Reading
-from ppl.forward.simulation import completion, filled, outcome
+from ppl.forward.simulation import completion, outcome
 from ppl.graph import Array, Expr, as_expr, ops, pick, variable
 from ppl.target.summing import reach_past
 from ppl.target.summing.pointwise import integrated_rows

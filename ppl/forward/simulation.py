@@ -11,6 +11,7 @@ from ppl.distributions import Distribution
 from ppl.distributions.conditioning import Completion
 from ppl.distributions.wrapping import guarded
 from ppl.dsl import Model, Observed, Term, Unknown
+from ppl.dsl.gaps import filled
 from ppl.errors import ModelError, SamplingError, say
 from ppl.graph import (
     Array,
@@ -18,7 +19,6 @@ from ppl.graph import (
     add_all,
     as_expr,
     positions,
-    scatter,
     total,
     variable,
     variables,
@@ -235,13 +235,6 @@ def completion(value: Expr, dist: Distribution, x: Expr, known: Array) -> Unknow
     """A variable whose new entries are those of x that are not known, given those that are."""
     law = Completion(dist, x, known)
     return Unknown(str(value.params), as_expr(0.0), law, value, (), law.support)
-
-
-def filled(data: Array, gaps: Expr) -> Expr:
-    """The data, with a flat vector in the places of its NaNs."""
-    holes = np.isnan(data)
-    parts = [(as_expr(data[~holes]), np.flatnonzero(~holes)), (gaps, np.flatnonzero(holes))]
-    return scatter(parts, data.shape)
 
 
 def _given_the_rest(item: Any, node: Expr, fitted: Fitted | None) -> Any:
