@@ -13,6 +13,7 @@ from ppl.errors import listed
 from ppl.graph import Array
 from ppl.target.summing import SUMMED_OUT
 from ppl.trace.building import settings_of
+from ppl.trace.diagnostics import diagnose
 from ppl.trace.unvisited import unvisited
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 R_HAT, ESS_PER_CHAIN = 1.01, 100
 FAR_APART = 1.1  # an R-hat that a run which is only a little short does not reach
-SHORTLIST = 24  # elements that get ArviZ's full diagnostics, for each sign of trouble
+SHORTLIST = 24  # elements that get the full diagnostics, for each sign of trouble
 FROZEN = 1e-6  # a range that is this small, beside the value and beside all chains', is no move
 _BATCHES = 10  # in each half of each chain
 
@@ -44,7 +45,7 @@ def problems(model: Model, trace: xr.DataTree) -> list[str]:
 
 
 class _Survey:
-    """Cheap scores for every element, and ArviZ's diagnostics for the `worst` of them."""
+    """Cheap scores for every element, and the full diagnostics for the `worst` of them."""
 
     def __init__(self, model: Model, trace: xr.DataTree) -> None:
         self.unknowns, self.posterior = model.unknowns, trace["posterior"].dataset
@@ -217,12 +218,7 @@ def _screen(values: Array, diverging: Array) -> Array:
 
 def _diagnose(draws: Array) -> tuple[Array, Array]:
     """Rank R-hat, and the smaller of bulk and tail ESS. One chain is judged by its halves."""
-    from arviz_stats.base import array_stats
-
-    if not draws.size:
-        return draws, draws
     if draws.shape[1] == 1:
-        draws = draws[..., : draws.shape[2] // 2 * 2].reshape(len(draws), 2, -1)
-    bulk = array_stats.ess(draws, method="bulk")
-    tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
-    return np.nan_to_num(array_stats.rhat(draws), nan=1.0, posinf=np.inf), np.fmin(bulk, tail)
+        draws = np.concatenate(np.split(draws[..., : draws.shape[2] // 2 * 2], 2, axis=2), axis=1)
+    r_hat, ess = np.reshape([diagnose(element) for element in draws], (-1, 2)).T
+    return np.nan_to_num(r_hat, nan=1.0, posinf=np.inf), ess
