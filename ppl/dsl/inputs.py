@@ -112,7 +112,8 @@ def containers_defer() -> Iterator[None]:
     wanted = [(owner, method, _deferring) for owner in classes for method in methods]
     if sparse := loaded("scipy.sparse"):
         kinds = [*sparse.sparray.__subclasses__(), *sparse.spmatrix.__subclasses__()]
-        wanted += [(owner, method, _sparse_deferring) for owner in kinds for method in _SPARSE]
+        bases = {base for kind in kinds for base in kind.__mro__ if "scipy" in base.__module__}
+        wanted += [(x, name, _sparse_deferring) for x in bases for name in _SPARSE & vars(x).keys()]
     with _patching:
         wanted = [row for row in wanted if getattr(row[0], row[1], None)]
         saved = [(owner, method, vars(owner).get(method)) for owner, method, _ in wanted]
