@@ -48,7 +48,8 @@ def _autocovariances(centred: Array) -> Array:
     """From (series, chain, draw) to (series, lag), averaged over the chains."""
     count = centred.shape[2]
     spectra = np.fft.rfft(centred, 1 << (2 * count - 1).bit_length())
-    return np.fft.irfft((spectra * spectra.conj()).real.mean(1))[:, :count] / count
+    power: Array = (spectra * spectra.conj()).real.mean(1) / count
+    return np.fft.irfft(power)[:, :count]
 
 
 def _autocorrelation_time(correlations: Array) -> float:
