@@ -296,6 +296,8 @@ CASES = {
     "solve": [(lambda x, b: np.linalg.solve(definite(x), b), SQUARE, M)],
     "inv": [(lambda x: np.linalg.inv(definite(x)), SQUARE)],
     "slogdet": [(lambda x: np.linalg.slogdet(x)[1], SQUARE)],
+    "eigh": [(lambda x: np.linalg.eigh(definite(x))[1] ** 2, SQUARE)],  # signs are arbitrary
+    "eigvalsh": [(lambda x: np.linalg.eigvalsh(definite(x)), SQUARE)],
     "det": [(np.linalg.det, SQUARE)],
 }
 for _name in ("sum", "mean", "max", "amax", "min", "amin", "prod", "var", "std"):

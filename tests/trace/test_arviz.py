@@ -53,8 +53,9 @@ def test_the_tables(sampler, tmp_path):
     assert not az.diagnose(trace)
     loo = az.loo(trace)
     assert loo.n_data_points == len(SEEN)
-    # The summed log likelihood of two parameters has an sd near 1; LOO's weights double that.
-    assert abs(loo.elpd - exact_loo()) < 4 * 2 / row["ess_bulk"] ** 0.5
+    # By the delta method, LOO's Monte Carlo error is that of the sum of the relative weights.
+    weights = np.exp(-trace["log_likelihood"]["y"].values)
+    assert abs(loo.elpd - exact_loo()) < 4 * az.mcse((weights / weights.mean((0, 1))).sum(-1))
     ranks = az.compare({"wide": trace, "wrong": finished("nuts", -2.0, 0.3)})
     assert ranks.index.tolist() == ["wide", "wrong"]
     sensitivity = az.psense_summary(trace)
