@@ -134,6 +134,11 @@ class Deterministic:
 type Variable = Unknown | Observed | Deterministic
 
 
+def default_dims(name: str, count: int) -> tuple[str, ...]:
+    """Names for axes that have none."""
+    return tuple(f"{name}_dim_{axis}" for axis in range(count))
+
+
 def kind_of(item: Variable) -> type:
     """The type in which a variable's values are given to the user."""
     discrete = not isinstance(item, Deterministic) and item.dist.support.discrete

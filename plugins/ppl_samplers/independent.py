@@ -1,4 +1,4 @@
-"""What grid and rejection have in common."""
+"""What the samplers of independent draws have in common."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace

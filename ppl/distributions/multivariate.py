@@ -112,12 +112,9 @@ class MvNormal(Elliptical):
             half_log_det = ops.log(diagonal(linalg.cholesky(self.precision))).sum(-1)
             return -0.5 * (r * product).sum(-1) + half_log_det - n * LOG_ROOT_2PI
         if n <= linalg.TINY:
-            z: list[Expr] = []
-            value = as_expr(-n * LOG_ROOT_2PI)
-            residuals = slices(x - self.loc, -1)
-            for i, row in enumerate(self._entries()):  # forward substitution, written out
-                z.append((residuals[i] - sum(row[j] * z[j] for j in range(i))) * (1 / row[i]))
-                value = -0.5 * ops.square(z[i]) - ops.log(row[i]) + value
+            lower, value = self._entries(), as_expr(-n * LOG_ROOT_2PI)
+            for i, z in enumerate(linalg.solve_entries(lower, slices(x - self.loc, -1))):
+                value = -0.5 * ops.square(z) - ops.log(lower[i][i]) + value
             return value
         factor, residual = self.chol, x - self.loc
         batch = common_shape(residual.shape[:-1], factor.shape[:-2])

@@ -68,9 +68,8 @@ class AR(Family):
                 f"{family}'s start is the distribution of the first value, not {start!r:.60}. To "
                 "step away from a known value c, give start=ppl.Normal(c, scale)."
             )
-        ends = (as_expr(end).value for end in (start.support.lower, start.support.upper))
-        unbounded = all(end is not None and np.isinf(end).all() for end in ends)
-        if not unbounded or start.support.discrete or start.mixed or not start.support.elementwise:
+        support = start.support
+        if support.bounded or support.discrete or start.mixed or not support.elementwise:
             raise ModelError(
                 f"{family}'s start must have a density on the whole real line, as ppl.Normal has. "
                 f"{start} does not."

@@ -45,6 +45,11 @@ class Support:
     discrete: bool = False
     elementwise: ClassVar[bool] = True
 
+    @property
+    def bounded(self) -> bool:
+        """Whether any element has a bound that is, or may be, finite."""
+        return _is_bound(as_expr(self.lower)) or _is_bound(as_expr(self.upper))
+
     def free_shape(self, shape: Shape) -> Shape:
         """The shape of the unconstrained numbers behind a value of this shape."""
         return shape

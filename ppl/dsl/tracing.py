@@ -19,7 +19,7 @@ from ppl.errors import ModelError, TooFewEntries, say
 from ppl.graph import Array, Expr, Shape, as_array, walk
 from ppl.graph.data import label_watcher
 from ppl.graph.expr import method_watcher
-from ppl.statements import Deterministic, Observed, Term, Unknown
+from ppl.statements import Deterministic, Observed, Term, Unknown, default_dims
 
 MAX_NODES = 500_000
 RESERVED = ("chain", "draw", "sample")  # ArviZ's own dimensions
@@ -122,7 +122,7 @@ class Draft:
         """Check a variable's dimensions against its shape, and declare any that are new."""
         names = _names(dims)
         if dims is None:
-            return tuple(f"{name}_dim_{axis}" for axis in range(len(shape)))
+            return default_dims(name, len(shape))
         if len(names) > len(shape) and (early := [x for x in names if x not in self.coords]):
             raise ModelError(
                 f"{name} uses the dimension {early[0]!r} before it is declared. Call ppl.index or "

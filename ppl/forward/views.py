@@ -9,7 +9,7 @@ from ppl.dsl import Model, Observed, Unknown
 from ppl.forward.simulation import Fitted
 from ppl.graph import Array, Expr, Shape, as_expr, evaluate, positions
 from ppl.graph.loops.body import error_of
-from ppl.statements import Deterministic
+from ppl.statements import Deterministic, default_dims
 
 type Key = tuple[str, str]  # a statement's name, and that of a parameter, or "value" or "data"
 
@@ -101,7 +101,7 @@ def axes_of(model: Model, name: str) -> tuple[tuple[str, ...], Shape]:
     if name in model.variables:
         return model.variables[name].dims, model.variables[name].shape
     shape = model.factors[name].log_density.shape
-    return tuple(f"{name}_dim_{axis}" for axis in range(len(shape))), shape
+    return default_dims(name, len(shape)), shape
 
 
 def sizes_of(model: Model) -> dict[str, int]:

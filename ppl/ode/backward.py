@@ -1,4 +1,4 @@
-"""The gradient of a by a reverse pass over its recorded steps. This loads Numba.
+"""The gradient of a solution, by a reverse pass over its recorded steps. This loads Numba.
 
 It is the exact gradient of those steps with their lengths held fixed (the discrete adjoint), and
 its cost does not grow with the number of parameters.

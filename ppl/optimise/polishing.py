@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl import Target
-from ppl.graph import Array, as_expr
+from ppl.graph import Array
 from ppl.optimise.curvature import STEPS, principal_axes, reach
 
 ROUNDS = 40
@@ -40,9 +40,7 @@ def polish(target: Target, start: Array) -> Summit:
     bounded = np.zeros(target.dim, bool)
     for name, own in target.slices.items():
         support = target.posterior.unknowns[name].support
-        ends = (as_expr(end).value for end in (support.lower, support.upper))
-        finite = any(end is None or np.isfinite(end).any() for end in ends)
-        bounded[own] = finite and support.elementwise and not support.discrete
+        bounded[own] = support.bounded and support.elementwise and not support.discrete
     for round_ in range(ROUNDS):
         before, logp = x.copy(), target.logp(x)
         # The others settle first, or a discrete value would be judged where it does not belong.

@@ -9,9 +9,9 @@ import numpy as np
 from ppl.graph import Array
 from ppl.run.job import Job
 from ppl.run.records import Result
-from ppl.statements import kind_of, unpacked
+from ppl.statements import default_dims, kind_of, unpacked
 from ppl.trace import fitted_data
-from ppl.trace.building import DRAWS, Variables, data_groups, dataset, default_dims
+from ppl.trace.building import DRAWS, Variables, data_groups, dataset
 from ppl.trace.snapshots import to_group
 
 if TYPE_CHECKING:

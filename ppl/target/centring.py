@@ -12,6 +12,7 @@ import numpy as np
 
 from ppl.distributions import MvNormal, Normal
 from ppl.distributions.base import LocationScale
+from ppl.distributions.supports import diagonal
 from ppl.errors import ModelError
 from ppl.graph import Expr, as_expr, broadcast, ops, total, variable
 from ppl.graph.functions import linalg
@@ -121,15 +122,15 @@ class _Site:
 
     def _diagonal(self) -> Expr:
         scale = self.form.scale
-        return as_expr(np.diagonal(scale, 0, -2, -1)) if self.joint else scale
+        return diagonal(scale) if self.joint else scale
 
     def _spread(self, weight: Expr) -> tuple[Expr, Expr]:
         """What takes e to z - c m, and the log of its diagonal."""
         logs = weight * ops.log(self._diagonal())
         if not self.joint:
             return ops.exp(logs), logs
-        diagonal, below = np.eye(logs.shape[-1]), weight[..., None] * self.form.scale
-        return ops.where(diagonal, ops.exp(logs)[..., None], below), logs
+        identity, below = np.eye(logs.shape[-1]), weight[..., None] * self.form.scale
+        return ops.where(identity, ops.exp(logs)[..., None], below), logs
 
     def _scaled(self, x: Expr, scale: Expr) -> Expr:
         if not self.joint:

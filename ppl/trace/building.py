@@ -19,6 +19,7 @@ from ppl.dsl.labels import Labels
 from ppl.errors import ModelError
 from ppl.graph import Array
 from ppl.process import loaded
+from ppl.statements import default_dims
 from ppl.trace.dimensions import dimensions
 
 if TYPE_CHECKING:
@@ -55,11 +56,6 @@ def dataset(model: Model, variables: Variables, own: Mapping[str, Array] = {}) -
     return xr.Dataset(variables, xr.Coordinates(coords, indexes))
 
 
-def default_dims(name: str, count: int) -> list[str]:
-    """Names for axes that have none."""
-    return [f"{name}_dim_{axis}" for axis in range(count)]
-
-
 def data_groups(model: Model) -> dict[str, xr.Dataset]:
     """`observed_data` and `constant_data`. A predictor shares the rows of its only outcome."""
     observed = {}
@@ -71,7 +67,7 @@ def data_groups(model: Model) -> dict[str, xr.Dataset]:
     for name, values in model.constant_data.items():
         if name in named.labels:
             continue
-        dims = default_dims(name, values.ndim)
+        dims = list(default_dims(name, values.ndim))
         alike = (o for o in model.observed.values() if o.dims and o.shape[:1] == values.shape[:1])
         rows = {named.of(item.dims)[0] for item in alike}
         constant[name] = [*rows, *dims[1:]] if len(rows) == 1 else dims, values.copy()

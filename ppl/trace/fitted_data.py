@@ -16,6 +16,7 @@ from ppl.dsl.labels import counts_from
 from ppl.dsl.tracing import sampled
 from ppl.graph import Array, walk
 from ppl.graph.arrays import SCATTER, TAKE
+from ppl.statements import default_dims
 from ppl.trace.arguments import Arguments, Table, arguments_of, called, is_sparse
 from ppl.trace.provenance import digest, is_opaque, provenance, words_of
 
@@ -194,7 +195,7 @@ def to_group(model: Model, var_names: Collection[str]) -> xr.Dataset:
             columns[key] = {"shape": column.shape, "dtype": str(column.dtype)}
             if whole and (path, key) in used:
                 name, (values, about) = f"column_{len(arrays)}", _encoded(column)
-                arrays[name] = [f"{name}_dim_{axis}" for axis in range(values.ndim)], values
+                arrays[name] = default_dims(name, values.ndim), values
                 columns[key] = about | {"variable": name}
         layout[path] = {"kind": table.kind, "about": table.about, "columns": columns}
     text = json.dumps({"whole": whole, "arguments": layout}, default=str)

@@ -97,6 +97,14 @@ def cholesky_entries(a: Expr) -> list[list[Expr]]:
     return factor
 
 
+def solve_entries(lower: list[list[Expr]], vector: list[Expr]) -> list[Expr]:
+    """The entries of L⁻¹ v, by forward substitution, from the rows of L."""
+    x: list[Expr] = []
+    for i, (row, given) in enumerate(zip(lower, vector, strict=True)):
+        x.append((given - sum(row[j] * x[j] for j in range(i))) * (1 / row[i]))
+    return x
+
+
 def cholesky(a: Any, *, upper: bool = False) -> Expr:
     """The lower triangular L with L Lᵀ = a; NaN unless a is symmetric and positive definite."""
     a = square(a)

@@ -1,7 +1,7 @@
 """Sum a pointwise term over its data ahead of time.
 
 Known weights flow down the graph through everything linear. Where they stop, at an atom, the rows
-are replaced by sufficient statistics (`affine`) or merged with their equals (`rows`).
+are replaced by sufficient statistics (`sufficient`) or merged with their equals (`rows`).
 """
 
 import functools

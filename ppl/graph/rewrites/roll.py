@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.graph.analysis.pieces import parted
 from ppl.graph.arrays import SCATTER, TAKE, end_to_end, parts_of, scatter, take
 from ppl.graph.expr import Expr, const, variable
 from ppl.graph.traversal import substitute, walk, with_args
@@ -28,8 +29,7 @@ def rolled(
     pieces: dict[Expr, Expr] = {}
     flats = [variable(("flat", i), (sum(x.size for x in xs),)) for i, xs in enumerate(inputs)]
     for flat, nodes in reversed(list(zip(flats, inputs, strict=True))):  # so the first list wins
-        places = end_to_end(node.shape for node in nodes)
-        pieces |= {node: take(flat, index) for node, index in zip(nodes, places, strict=True)}
+        pieces.update(zip(nodes, parted(flat, nodes), strict=True))
     places = end_to_end(x.shape for x in outputs)
     joined = scatter(zip(outputs, places, strict=True), (sum(x.size for x in outputs),))
     *roots, joined = _Roller().run(substitute([*roots, joined], pieces))

@@ -117,10 +117,15 @@ def _hash(columns: Sequence[Array]) -> Array:
     state = np.zeros(columns[0].size, np.uint64)
     for column in columns:
         state ^= column
-        for _ in range(2):
-            state ^= state >> 32
-            state *= 0x9E3779B97F4A7C15
+        stir(state)
     return state
+
+
+def stir(words: Array) -> None:
+    """Mix the bits of each 64-bit word, in place."""
+    for _ in range(2):
+        words ^= words >> 32
+        words *= 0x9E3779B97F4A7C15
 
 
 def weighted_total(atom: Expr, weights: Array) -> Expr:

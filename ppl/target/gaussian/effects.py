@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.distributions import Flat, MvNormal, Normal
 from ppl.distributions.supports import ZeroSum
-from ppl.graph import Expr, as_expr, dependants, ops, variables, walk
+from ppl.graph import Expr, dependants, ops, variables, walk
 from ppl.graph.analysis.affine import affine_nodes
 from ppl.graph.analysis.quadratic import quadratic_form
 from ppl.graph.functions.linalg import PRODUCT
@@ -37,9 +37,8 @@ def hierarchical(posterior: Posterior) -> list[str]:
 def is_real(unknown: Unknown) -> bool:
     """Whether the unknown is a linear function of its unconstrained numbers."""
     support = unknown.support
-    ends = (as_expr(end).value for end in (support.lower, support.upper))
-    unbounded = all(end is not None and np.isinf(end).all() for end in ends)
-    return unbounded and not support.discrete and (support.elementwise or type(support) is ZeroSum)
+    linear = support.elementwise or type(support) is ZeroSum
+    return linear and not (support.bounded or support.discrete)
 
 
 def select(

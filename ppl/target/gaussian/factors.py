@@ -123,7 +123,8 @@ def blocks(labels: Array, owners: Array) -> Layout:
             for matrix, lower in zip(matrices, lowers, strict=True)
             for i, row in enumerate(lower)
         )
-        return Factor(by_kind(_forwards), by_kind(_backwards), by_kind(_times_transposed), *sums)
+        forwards = by_kind(linalg.solve_entries)
+        return Factor(forwards, by_kind(_backwards), by_kind(_times_transposed), *sums)
 
     name = "diagonal" if orders.max() == 1 else f"blocks of {orders.max()}"
     vector_runs = np.cumsum(np.repeat(counts, orders))
@@ -149,13 +150,6 @@ def _cholesky(entries: list[Expr], order: int) -> Triangle:
             rest = next(given) - sum(row[k] * lower[j][k] for k in range(j))
             row.append(ops.sqrt(rest) if i == j else rest * (1 / lower[j][j]))
     return lower
-
-
-def _forwards(lower: Triangle, vector: list[Expr]) -> list[Expr]:
-    x: list[Expr] = []
-    for row, given in zip(lower, vector, strict=True):
-        x.append((given - sum(a * b for a, b in zip(row, x, strict=False))) * (1 / row[-1]))
-    return x
 
 
 def _backwards(lower: Triangle, vector: list[Expr]) -> list[Expr]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl.graph import Array, Expr, add_all, gradient, variable
-from ppl.graph.analysis.pieces import joined
+from ppl.graph.analysis.pieces import Pieces, joined
 from ppl.target.posterior import Compile, Posterior
 
 FEWEST_EFFECTS = 500  # with fewer, the metric learns the direction, and t is too wide for a line
@@ -54,8 +54,7 @@ def sheared(posterior: Posterior, names: Sequence[str]) -> Posterior:
 
 
 def _slots(posterior: Posterior, variables: Sequence[Expr]) -> Array:
-    free = posterior.free.values()
-    starts = dict(zip(free, np.cumsum([0, *(x.size for x in free)]), strict=False))
+    starts = Pieces(posterior.free.values()).starts
     return np.concatenate([starts[x] + np.arange(x.size) for x in variables])
 
 

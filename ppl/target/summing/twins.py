@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl.graph import Array, Expr, positions, walk
 from ppl.graph.arrays import SCATTER, SUM, TAKE
+from ppl.graph.rewrites.rows import stir
 
 
 def copies(own: Expr, links: Expr, linked: Array) -> Array:
@@ -47,6 +48,5 @@ def _columns(table: Expr) -> Array:
 
 def _mixed(x: Array) -> Array:
     x = np.array(x, ndmin=1)  # arrays wrap round in silence, where scalars warn
-    for _ in range(2):
-        x = (x ^ (x >> 32)) * np.uint64(0x9E3779B97F4A7C15)
+    stir(x)
     return np.asarray(x ^ (x >> 32))
