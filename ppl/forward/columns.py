@@ -9,7 +9,7 @@ import numpy as np
 from ppl.dsl.labels import counts_from
 from ppl.errors import ModelError, listed
 from ppl.trace.arguments import Arguments, Table, is_sparse
-from ppl.trace.fitted_data import blank
+from ppl.trace.usage import blank
 
 
 def counts(values: Any) -> bool:

@@ -10,7 +10,7 @@ from ppl.dsl.labels import Labels
 from ppl.errors import ModelError
 from ppl.forward.simulation import Fitted
 from ppl.graph import Expr, positions
-from ppl.trace import fitted_data, format_1, provenance
+from ppl.trace import fitted_data, format_1, provenance, usage
 from ppl.trace.arguments import Arguments, arguments_of, called
 from ppl.trace.building import DRAWS, same_release, settings_of
 from ppl.trace.sameness import changed_value
@@ -66,15 +66,15 @@ class Fit:
                 f"that was fitted. {UNCHECKED}"
             )
 
-    def unused(self, model: Model) -> set[fitted_data.Place]:
+    def unused(self, model: Model) -> set[usage.Place]:
         """The columns among a model's arguments that are not known to matter."""
         arguments = arguments_of(model)
-        places = fitted_data.places_of(arguments)
+        places = usage.places_of(arguments)
         if "fitted_data" in self.trace:
-            kept = {x for x in places if fitted_data.name_of(x) in self.record["columns"]}
+            kept = {x for x in places if usage.name_of(x) in self.record["columns"]}
         else:
-            kept = fitted_data.named(model, places)
-        return places - kept - fitted_data.evident(model, arguments) if places - kept else set()
+            kept = usage.named(model, places)
+        return places - kept - usage.evident(model, arguments) if places - kept else set()
 
     def is_of(self, model: Model) -> bool:
         """Whether this is the very model that was fitted."""

@@ -14,7 +14,7 @@ from ppl.errors import ModelError, listed, say
 from ppl.forward.columns import aligned, concatenated, state, with_one_index
 from ppl.graph import Array
 from ppl.trace.arguments import Arguments, Table, called
-from ppl.trace.fitted_data import Place, name_of
+from ppl.trace.usage import Place, name_of
 
 NONE = Table("value", {"value": None})
 

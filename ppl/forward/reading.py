@@ -20,7 +20,7 @@ from ppl.forward.fit import Fit
 from ppl.forward.joining import Join
 from ppl.forward.views import Alignment, Key, View
 from ppl.trace.arguments import arguments_of
-from ppl.trace.fitted_data import normalised
+from ppl.trace.encoding import normalised
 
 UNPAIRED = (
     "{} has an entry for each row or group, and these are not the fitted ones. To match entries by "

@@ -11,8 +11,8 @@ from ppl.dsl import Model
 from ppl.errors import ModelError, listed, say
 from ppl.graph import Array
 from ppl.trace.arguments import Arguments, Table, arguments_of
-from ppl.trace.fitted_data import Place, blank
 from ppl.trace.provenance import digest, provenance, words_of
+from ppl.trace.usage import Place, blank
 
 if TYPE_CHECKING:
     import xarray as xr
