@@ -12,7 +12,8 @@ import numpy as np
 
 from ppl.dsl import checks
 from ppl.dsl.ambiguity import Ambiguities
-from ppl.dsl.inputs import containers_defer, owned
+from ppl.dsl.deferring import containers_defer
+from ppl.dsl.inputs import owned
 from ppl.dsl.labels import Labels
 from ppl.dsl.models import Model
 from ppl.errors import ModelError, TooFewEntries, say

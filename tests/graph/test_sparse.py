@@ -6,7 +6,7 @@ from helpers import assert_like_numpy
 from scipy import sparse, stats
 
 import ppl
-from ppl.dsl.inputs import containers_defer
+from ppl.dsl.deferring import containers_defer
 from ppl.graph import const, scatter
 from ppl.graph.functions.sparse_cholesky import SparsePattern
 

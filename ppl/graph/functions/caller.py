@@ -12,7 +12,7 @@ def users_frame() -> FrameType | None:
     frame = inspect.currentframe()
     while frame and _module(frame) != "ppl.graph.expr":  # the handler
         frame = frame.f_back
-    while frame and _module(frame) in ("ppl.graph.expr", "ppl.dsl.inputs"):  # the way to it
+    while frame and _module(frame) in ("ppl.graph.expr", "ppl.dsl.deferring"):  # the way to it
         frame = frame.f_back
     return None if frame is None or _module(frame).startswith(("ppl.", "ppl_samplers.")) else frame
 
