@@ -103,7 +103,7 @@ def sample(
                 job, settings, earlier, saver, cores, executor, progress
             )
             break
-        except TooNarrow:
+        except TooNarrow:  # a sum over an unbounded count stopped too soon, so start again
             job, settings = _settle(model, sampler, given, earlier, 2 * job.widening)
     if nan_count:
         warnings.warn(
@@ -178,6 +178,7 @@ def _checked(model: Model, tree: xr.DataTree, known: Sequence[str] = ()) -> xr.D
 
 
 def _automatic(model: Model, options: Mapping[str, Any], widening: int) -> str:
+    """The default sampler: NUTS if a gradient can guide all that is left after summing out."""
     if stepwise(model):
         return "gibbs"
     if not any(unknown.support.discrete for unknown in model.unknowns.values()):

@@ -28,7 +28,7 @@ class Kernels:
         self.compiled: dict[str, Kernel] = {}
         self.first_parameters: Array | None = None
         self.lock = threading.RLock()
-        self._custom: dict[tuple[int, ...], tuple[Kernel, object]] = {}
+        self._custom: dict[tuple[object, ...], tuple[Kernel, object]] = {}
 
     def method(self, name: str) -> Kernel:
         with self.lock:
@@ -88,29 +88,29 @@ class Kernels:
             checked = None if check is None else found.pop()
             return self._kernel(self.free, found, log_density=checked)
 
-        return self._kept((*outputs, check, None), build)
+        return self._kept("typical noise", [*outputs, check], build)
 
     def of_point_and_noise(self, outputs: Sequence[Expr]) -> Kernel:
         if not self.posterior.noise:
             return self.of_point(outputs)
         inputs = [*self.free, *self.posterior.noise]
         return self._kept(
-            (*outputs, None, ...),
-            lambda: self._kernel(inputs, self.posterior.express(outputs)),
+            "any noise", [*outputs], lambda: self._kernel(inputs, self.posterior.express(outputs))
         )
 
     def of_inputs(
         self, outputs: Sequence[Expr], inputs: Sequence[Expr], check: Expr | None = None
     ) -> Kernel:
         return self._kept(
-            (*outputs, check, False, *inputs),
+            f"{len(inputs)} inputs",
+            [*inputs, *outputs, check],
             lambda: self._kernel(inputs, outputs, log_density=check),
         )
 
-    def _kept(self, nodes: tuple[object, ...], build: Callable[[], Kernel]) -> Kernel:
+    def _kept(self, kind: str, nodes: list[Expr | None], build: Callable[[], Kernel]) -> Kernel:
         """Each chain asks for the same kernels, so they are kept, with the nodes that key them."""
         with self.lock:
-            if (key := tuple(map(id, nodes))) not in self._custom:
+            if (key := (kind, *map(id, nodes))) not in self._custom:
                 with no_collection():
                     self._custom[key] = build(), nodes
             return self._custom[key][0]

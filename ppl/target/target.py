@@ -20,7 +20,7 @@ from ppl.target import adaptation
 from ppl.target.kernels import Kernels
 from ppl.target.pipeline import AUTOMATIC, NATURAL, UNCONSTRAINED, Passes
 from ppl.target.posterior import Posterior
-from ppl.target.rounding import as_stored
+from ppl.target.stored import as_stored
 
 
 class Target:
