@@ -229,3 +229,30 @@ def fixed_total():
 )
 def test_each_structure_agrees_with_enumeration(function):
     assert_exact(ppl.model(function)())
+
+
+def test_rows_that_read_no_label_beside_rows_that_do():
+    rng = np.random.default_rng(0)
+    x, k, y = rng.normal(size=40), 1.0 * rng.integers(2, size=40), rng.normal(size=40)
+    x[1] = k[[1, 2, 5]] = y[3] = np.nan
+
+    @ppl.model
+    def gappy():
+        t = two()
+        mean = t[0] * ppl.observe("x", ppl.Normal(0, 1), x)
+        mean = mean + t[1] * ppl.observe("k", ppl.Bernoulli(0.4), k)
+        ppl.observe("y", ppl.Normal(mean, 1), y)
+
+    assert_exact(gappy(), x=(0.3, -0.6, 0.8))
+
+
+def test_a_discrete_change_point_in_a_differential_equation():
+    times, y = np.arange(1.0, 5), np.array([0.9, 0.6, 0.5, 0.2])
+
+    @ppl.model
+    def decay():
+        t, switch = two(), ppl.prior("switch", ppl.DiscreteUniform(0, 3))
+        path = ppl.solve_ode(lambda at, y: np.where(at < switch, t[0], t[1]) * y, 0, 1, times)
+        ppl.observe("y", ppl.Normal(path, 0.5), y)
+
+    assert_exact(decay())

@@ -47,8 +47,8 @@ def sources(expr: Expr, value: Expr) -> Array | Expr | None:
 
 
 def _sources_of(node: Expr, found: dict[Expr, Array | Expr]) -> Array | Expr | None:
-    if node.op.expand and not node.op.elementwise:  # an argument, with a gradient of its own
-        return found.get(node.op.expand(*node.args))
+    if node.op.expand and not node.op.elementwise and node.params is None:
+        return found.get(node.op.expand(*node.args))  # an argument, with a gradient of its own
     parts = {i: found[arg] for i, arg in enumerate(node.args) if arg in found}
     first = next(iter(parts.values()))
     if node.op.elementwise and all(part is first for part in parts.values()):

@@ -23,6 +23,7 @@ from ppl.graph import (
     pick,
     positions,
     scatter,
+    substitute,
     take,
 )
 from ppl.graph.simplify import number
@@ -56,7 +57,11 @@ class Elimination:
             (step.elements, self._group(step) if isinstance(step, Group) else self._chains(step))
             for step in steps
         ]
-        self.totals += [(f.scopes[:, 0], pick(f.log_weight, f.rows)) for f in self._factors]
+        # The rows that are left read no element, but may be cut from an array in which others do.
+        left = substitute(
+            [pick(f.log_weight, f.rows) for f in self._factors], {state: const(lower)}
+        )
+        self.totals += [(f.scopes[:, 0], x) for f, x in zip(self._factors, left, strict=True)]
 
     def draw(self, uniforms: Expr) -> Expr:
         """An exact draw of the state, from one uniform number for each element."""

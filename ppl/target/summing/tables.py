@@ -70,7 +70,7 @@ class Table:
         if node.op is SCATTER and all(index.value is not None for index in node.args[1::2]):
             parts = range(0, len(node.args), 2)
             return reduce(ops.add, (self._combined(node, i, at, rank) for i in parts))
-        if node.op.expand:
+        if node.op.expand and node.params is None:
             return self._entries(node.op.expand(*node.args), at, rank)
         return self._case_by_case(node, at)
 
