@@ -13,6 +13,7 @@ from ppl.optimise.polishing import Mode, Summit, polish
 from ppl.optimise.search import Search
 from ppl.optimise.starts import find_start
 from ppl.process import one_blas_thread
+from ppl.target.summing import Summed
 from ppl.target.transforms import unconstrained_without_jacobian, without_priors
 
 __all__ = ["Mode", "find_map", "find_mle", "find_modes"]
@@ -28,6 +29,7 @@ def find_map(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str
 
     This is the highest peak found from many starts, or with `init`, the peak above that point.
     A maximum may lie on a bound. If none is finite, or the search fails, that is a SamplingError.
+    Discrete unknowns are summed out, and left out of the result.
     """
     return _maximum(model, "map", init)
 
@@ -42,17 +44,23 @@ def find_mle(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str
 def _maximum(model: Model, form: str, init: Mapping[str, Any] | None) -> dict[str, Any]:
     require_model(model, f"find_{form}")
     target = model.compile(
-        passes=[*[without_priors] * (form == "mle"), unconstrained_without_jacobian]
+        passes=[Summed(), *[without_priors] * (form == "mle"), unconstrained_without_jacobian]
     )
+    names = [name for name, u in model.unknowns.items() if u.support.discrete]
+    if (
+        target.discrete.any()
+        or target.posterior.neglected is not None
+        or (names and not target.dim)
+    ):
+        raise ModelError(
+            f"find_{form} cannot maximise over the discrete {', '.join(names)}. Use ppl.sample."
+        )
     if not target.dim:
         raise ModelError("The model has no unknowns to estimate. Declare one with ppl.prior.")
-    if names := [name for name, u in model.unknowns.items() if u.support.discrete]:
-        raise ModelError(
-            f"find_{form} cannot maximise over the discrete {', '.join(names)}. Sum it out with "
-            "ppl.Mixture, or find its probabilities with the sampler 'grid' or 'gibbs'."
-        )
     used = {value for term in target.children for value in term.inputs}
-    if form == "mle" and (names := [n for n, u in model.unknowns.items() if u.value not in used]):
+    if form == "mle" and (
+        names := [n for n in target.names if model.unknowns[n].value not in used]
+    ):
         raise ModelError(
             f"The likelihood does not depend on {', '.join(names)}, so it has no maximum there. "
             "Use ppl.find_map or ppl.sample, or leave it out of the model."
@@ -64,7 +72,7 @@ def _maximum(model: Model, form: str, init: Mapping[str, Any] | None) -> dict[st
     for slot in np.flatnonzero(abs(x) > 10):  # a bound is infinitely far away: try the bound itself
         moved = np.where(np.arange(len(x)) == slot, 800 * np.sign(x), x)
         x = moved if target.logp(moved) >= target.logp(x) - 1e-13 and abs(x[slot]) < 800 else x
-    return dict(target.constrain(x))
+    return {name: value for name, value in target.constrain(x).items() if name in target.names}
 
 
 def find_modes(

@@ -171,3 +171,16 @@ def test_refusals_by_name():
         ppl.find_map(model_of(lambda: ppl.prior("n", ppl.Poisson(3))))
     with pytest.raises(ppl.ModelError, match="does not depend on tau"):
         ppl.find_mle(model_of(funnel))
+
+
+def test_discrete_unknowns_are_summed_out():
+    seen = np.array([0, 0, 3, 1, 0, 2, 0, 4, 2, 0, 0, 1])
+
+    def occupancy():
+        psi, p = ppl.prior("psi", ppl.Beta(9, 1)), ppl.prior("p", ppl.Beta(1, 9))
+        present = ppl.prior("present", ppl.Bernoulli(psi), shape=len(seen))
+        ppl.observe("seen", ppl.Binomial(4, present * p), seen)
+
+    p = optimize.brentq(lambda p: 4 * p / (1 - (1 - p) ** 4) - seen[seen > 0].mean(), 0.01, 0.99)
+    exact = {"psi": seen.mean() / (4 * p), "p": p}
+    assert ppl.find_mle(model_of(occupancy)) == pytest.approx(exact, rel=1e-5)
