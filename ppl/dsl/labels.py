@@ -53,7 +53,9 @@ class Labels:
         return pd.Index(self.values)
 
     def __str__(self) -> str:
-        return np.array2string(self.values, threshold=6, separator=", ")
+        dates = self.values.dtype.kind == "M"
+        shown = np.array(self.index.astype(str), str) if dates else self.values
+        return np.array2string(shown, 200, threshold=6, separator=", ")
 
     def find(self, other: Labels, last: bool = False) -> Array:
         """The position here of each of the other labels, or -1. Only joined rows repeat a label."""

@@ -381,3 +381,14 @@ def test_a_forecast_may_take_a_horizon_or_add_columns():
     wider = ppl.predict(horizon(np.c_[panel, np.full((2, 4), NAN)]), trace, seed=1)
     for y in (later, wider["posterior_predictive"]["y"][:, :, 1]):
         assert follows((flat(y)[:, -1] - last) / 4.25**0.5)
+
+
+def test_new_dates_are_named_as_dates(caplog):
+    @ppl.model
+    def daily(day, y=None):
+        day = ppl.index("day", day)
+        ppl.observe("y", ppl.Normal(ppl.prior("a", ppl.Normal(0, 1), dims="day")[day], 1), y)
+
+    days = np.arange("2020-01-01", "2020-01-05", dtype="M8[D]").astype("M8[us]")
+    ppl.predict(daily(days[2:]), fit(daily(days[:2], [1, 2]), 20))
+    assert "['2020-01-03', '2020-01-04']" in caplog.text
