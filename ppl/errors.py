@@ -2,9 +2,12 @@
 
 import logging
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+
+quiet = ContextVar("quiet", default=False)  # while a model is called on data that no user gave
 
 
 class ModelError(ValueError):
@@ -27,7 +30,8 @@ class ConvergenceWarning(UserWarning):
 
 def say(message: str) -> None:
     """Tell the user something that is worth knowing, but is no fault."""
-    logging.getLogger("ppl").warning(message)
+    if not quiet.get():
+        logging.getLogger("ppl").warning(message)
 
 
 def listed(names: Iterable[Any], most: int = 12) -> str:

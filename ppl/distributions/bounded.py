@@ -14,7 +14,7 @@ from ppl.distributions.special import LOG_2, log_difference
 from ppl.distributions.supports import Support
 from ppl.distributions.variates import TINY
 from ppl.distributions.wrapping import Wrapper, highest, lowest
-from ppl.errors import ModelError
+from ppl.errors import ModelError, quiet
 from ppl.graph import Array, Expr, Shape, as_expr, ops
 
 
@@ -193,7 +193,7 @@ class Censored(Bounded):
         lower, upper = self._ends()
         x = as_expr(data)
         censored = ((x == lower) | (x == upper) | (x != x)).value
-        if censored is not None and censored.all() and not np.isnan(data).all():
+        if censored is not None and censored.all() and not (np.isnan(data).all() or quiet.get()):
             warnings.warn(
                 f"Every value of {name} is censored. A value counts as censored when it equals its "
                 "bound, so give the others an infinite one: upper=np.where(event, np.inf, time).",

@@ -81,8 +81,8 @@ def log_likelihood(
     """A new trace, with the pointwise `log_likelihood` and `log_prior` of each posterior draw.
 
     The densities of group effects and other latent unknowns go to `log_latent`, apart from the
-    priors that `az.psense` is to vary. Missing outcomes are left out. The model may have new data,
-    as in `ppl.predict`; `seed` fixes the draws of unseen groups.
+    priors that `az.psense` is to vary. Missing outcomes, and those of weight 0, are left out. The
+    model may have new data, as in `ppl.predict`; `seed` fixes the draws of unseen groups.
     """
     require_model(model, "log_likelihood")
     fit = Fit(trace)
@@ -103,6 +103,9 @@ def log_likelihood(
     coords, hidden = {}, latent(model)
     for term, present, values in zip(terms, masks, results, strict=False):
         dims = named.of(axes_of(shown, term.name)[0])[: values.ndim - len(DRAWS)]
+        weights = shown.observed[term.name].weights if isinstance(term, Observed) else None
+        if weights is not None and not (counted := weights[present] > 0).all():
+            values, present = values.reshape(*values.shape[:2], -1)[..., counted], weights > 0
         if not present.all():
             own = present.ndim == 1 and shared.count(dims[0]) == 1
             dim, places = dims[0] if own else f"{term.name}_present", np.flatnonzero(present)
@@ -183,4 +186,5 @@ def _with_groups(trace: Any, model: Model, fit: Fit, new: dict[str, xr.Dataset])
         if "constant_data" in data:
             kept["predictions_constant_data"] = data["constant_data"]
     kept |= {name: group.assign_coords(fit.coords) for name, group in new.items()}
-    return tree(paired(kept), trace.attrs)
+    events = {name: item.dist.event_ndim for name, item in model.observed.items()}
+    return tree(paired(kept, events), trace.attrs)

@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ import numpy as np
 
 from ppl.dsl import Model
 from ppl.dsl.tracing import Replay, trace
+from ppl.errors import quiet
 from ppl.process import loaded
 
 type Arguments = dict[str, Table]  # by path: `x`, or `data.x` inside a dict or a dataclass
@@ -114,8 +116,10 @@ def called(model: Model, arguments: Arguments, replay: Replay | None = None) -> 
         return value if table.kind == "opaque" else _container(table)
 
     bound = with_arguments(model, change, arguments)
-    with np.errstate(all="ignore"):
-        return trace(model.function, bound.args, bound.kwargs, replay)
+    (context := copy_context()).run(quiet.set, True)
+    return context.run(
+        np.errstate(all="ignore")(trace), model.function, bound.args, bound.kwargs, replay
+    )
 
 
 def is_sparse(value: Any) -> bool:

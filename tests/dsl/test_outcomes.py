@@ -179,3 +179,26 @@ def test_mistakes(law, data, weights, message):
 def test_censored_data_is_no_predictor():
     with pytest.raises(ppl.ModelError, match="censored predictor"):
         one(lambda a: ppl.Normal(a * ppl.observe("x", ppl.Normal(0, 1), ppl.Between(0, 1)), 1), 0)
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 3)])
+def test_rows_of_weight_zero_are_left_out_of_cross_validation(shape):
+    y, weights = np.array([0.1, NAN, 0.7, -0.4, 9, 0.3]), np.array([1, 1, 0, 2, 0, 1])
+    model = one(lambda a: ppl.Normal(a, 1), y.reshape(shape), weights.reshape(shape), ppl.Flat())
+    trace = ppl.predict(model, ppl.log_likelihood(model, ppl.sample(model, seed=0)), seed=0)
+    kept, a = [0, 3, 5], trace.posterior.a.values[..., None]
+    exact = weights[kept] * stats.norm(a).logpdf(y[kept])
+    np.testing.assert_allclose(trace.log_likelihood.y, exact)
+    assert trace.observed_data.y.values.tolist() == y[kept].tolist()
+    assert trace.posterior_predictive.y.shape == exact.shape
+    assert az.loo(trace).n_data_points == 3
+
+
+def test_blank_columns_that_no_user_gave_draw_no_warning(recwarn):
+    @ppl.model
+    def tobit(df):
+        dist = ppl.Censored(ppl.Normal(ppl.prior("a", ppl.Normal(0, 1)), 1), lower=1)
+        ppl.observe("y", dist, df.y.clip(lower=1))
+
+    ppl.sample(tobit(pd.DataFrame({"y": [0.2, 1.5, 3]})), draws=10, check=False, seed=0)
+    assert [str(warning.message) for warning in recwarn] == []
