@@ -127,6 +127,11 @@ def counts_from(first: int, labels: Array) -> bool:
     return labels.dtype.kind in "iu" and np.array_equal(labels, np.arange(len(labels)) + first)
 
 
+def counts(values: Any) -> bool:
+    """Whether some values only number their places, from 0 or from 1."""
+    return counts_from(0, values) or counts_from(1, values)
+
+
 def flat_index(dim: str, labels: Any) -> Any:
     """Any collection of labels as a flat pandas Index, with none missing."""
     import pandas as pd

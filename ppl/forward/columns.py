@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.dsl.labels import counts_from
+from ppl.dsl.labels import counts
 from ppl.errors import ModelError, listed
-from ppl.trace.arguments import Arguments, Table, is_sparse
+from ppl.graph.expr import is_sparse
+from ppl.trace.arguments import Arguments, Table
 from ppl.trace.usage import blank
-
-
-def counts(values: Any) -> bool:
-    """Whether some values only number their places, from 0 or from 1."""
-    return counts_from(0, values) or counts_from(1, values)
 
 
 def state(fitted: Any, new: Any) -> str:

@@ -7,9 +7,8 @@ import numpy as np
 
 from ppl.distributions import Distribution, MvNormal
 from ppl.dsl import Model, Unknown
-from ppl.dsl.labels import Labels
+from ppl.dsl.labels import Labels, counts
 from ppl.errors import ModelError, say
-from ppl.forward.columns import counts
 from ppl.forward.fit import Fit
 from ppl.forward.simulation import SINGULAR, factors, parameters
 from ppl.graph import Array, Expr, evaluate, walk

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ppl.dsl import Model
-from ppl.dsl.labels import Labels
+from ppl.dsl.labels import Labels, counts
 from ppl.dsl.tracing import Replay, Unfinished, trace
 from ppl.errors import ModelError, listed, say
 from ppl.forward import entries, series, views
-from ppl.forward.columns import counts
 from ppl.forward.entries import DECLARE, HISTORY
 from ppl.forward.fit import Fit
 from ppl.forward.joining import Join

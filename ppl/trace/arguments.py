@@ -17,7 +17,7 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.dsl.tracing import Replay, trace
 from ppl.errors import quiet
-from ppl.process import loaded
+from ppl.graph.expr import is_sparse
 
 type Arguments = dict[str, Table]  # by path: `x`, or `data.x` inside a dict or a dataclass
 
@@ -120,10 +120,6 @@ def called(model: Model, arguments: Arguments, replay: Replay | None = None) -> 
     return context.run(
         np.errstate(all="ignore")(trace), model.function, bound.args, bound.kwargs, replay
     )
-
-
-def is_sparse(value: Any) -> bool:
-    return bool((sparse := loaded("scipy.sparse")) and sparse.issparse(value))
 
 
 def _is_array(value: Any) -> bool:

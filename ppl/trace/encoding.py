@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ppl.graph import Array
-from ppl.trace.arguments import Arguments, Table, is_sparse
+from ppl.graph.expr import is_sparse
+from ppl.trace.arguments import Arguments, Table
 
 
 def normalised(arguments: Arguments) -> Arguments:

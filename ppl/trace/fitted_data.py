@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.dsl import Model
-from ppl.dsl.labels import counts_from
+from ppl.dsl.labels import counts
 from ppl.dsl.tracing import sampled
 from ppl.statements import default_dims
 from ppl.trace.arguments import Arguments, Table
@@ -53,7 +53,7 @@ def withheld(model: Model, var_names: Collection[str]) -> set[Place]:
     hidden = {dim for item in model.variables.values() for dim in item.dims if dim in model.coords}
     hidden -= {dim for item in kept for dim in item.dims}
     labels = [model.coords[dim].values for dim in hidden]
-    labels = [x.astype(str) for x in labels if not (counts_from(0, x) or counts_from(1, x))]
+    labels = [x.astype(str) for x in labels if not counts(x)]
     arguments, used, _ = usage(model)
     columns = {(path, key): arguments[path].columns[key] for path, key in used if labels}
     texts = {place: np.asarray(x).astype(str) for place, x in columns.items() if x.ndim == 1}
