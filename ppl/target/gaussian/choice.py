@@ -57,8 +57,12 @@ def choose(posterior: Posterior, effects: list[str], coefficients: list[str]) ->
         return chosen(effects, plan, exact)
 
     step = 3 * cost([posterior.log_density]) + LEAPFROG * size
-    gain = GAIN if min(sizes) < 2 * FEW_GROUPS or longest > LARGEST_BLOCK * len(effects) else 1
-    gain *= size**0.25 if exact else 1  # as the steps of a draw grow with the dimension
+    few, long = min(sizes) < FEW_GROUPS * (1 + exact), longest > LARGEST_BLOCK * len(effects)
+    gain = GAIN if few or long else 1
+    if exact:
+        gain *= size**0.25  # as the steps of a draw grow with the dimension
+    elif all(_is_heavy_tailed(posterior, name) for name in effects) and not few:
+        gain = 1  # Q is then too rough to save steps
     most = max(gain * max(step, LEAST_STEP), THIN * size)
     whole, exact = approximate(effects + coefficients) if coefficients else (own, exact)
     if plan := whole.plan(None, most):
