@@ -7,7 +7,9 @@ keeps volume, as plain leapfrog steps do, and the posterior stays exactly invari
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import ppl
 from ppl.graph import Array
@@ -112,9 +114,11 @@ def refine(system: System, start: Point, end: Point, step: float) -> bool:
 
     Where no halving helps, as at a jump in the density, the plain step stands.
     """
-    halvings = _fewest_halvings(system, start.row, step, 1, MOST_HALVINGS)
+    one: Any = np.int64(1)  # Numba would compile the search anew for each literal
+    most = one * MOST_HALVINGS
+    halvings = _fewest_halvings(system, start.row, step, one, most)
     if halvings < 0:
         lost = not math.isfinite(end.energy[0])
-        return lost or _fewest_halvings(system, end.row, -step, 1, MOST_HALVINGS) < 0
+        return lost or _fewest_halvings(system, end.row, -step, one, most) < 0
     lanes.copy(system.scratch, end.row)
-    return _fewest_halvings(system, end.row, -step, 0, halvings - 1) == NONE
+    return _fewest_halvings(system, end.row, -step, one - 1, halvings - 1) == NONE

@@ -82,10 +82,17 @@ class _Whole(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _Part(JITCodeLibrary):  # type: ignore[misc]
-    """An inner function. It is optimised once, as part of its caller, and not at every level."""
+    """An inner function. It is optimised and made into machine code only as part of its caller."""
 
     def _optimize_final_module(self) -> None:
         pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # which keeps a copy for the callers
+        for function in self.get_defined_functions():
+            function.linkage = Linkage.available_externally
+        super()._finalize_final_module()
 
 
 class _WholeCompiler(Compiler):  # type: ignore[misc]
