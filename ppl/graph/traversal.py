@@ -3,7 +3,7 @@
 import copyreg
 import hashlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
@@ -23,15 +23,19 @@ def walk(
     """
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen and node not in skip:
-            seen.add(node)
-            stack.append((node, True))
-            stack += [(arg, False) for arg in reversed(below(node)) if arg not in seen]
+    path: list[Expr] = []
+    unvisited = [iter(roots)]  # of the roots, and of the arguments of each node on the path
+    while unvisited:
+        for node in unvisited[-1]:
+            if node not in seen and node not in skip:
+                seen.add(node)
+                path.append(node)
+                unvisited.append(iter(below(node)))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 
@@ -51,7 +55,7 @@ def variables(roots: Iterable[Expr]) -> list[Expr]:
 
 def with_args(node: Expr, args: Sequence[Expr]) -> Expr:
     """The same operation on other arguments of the same shapes."""
-    same = all(new is old for new, old in zip(args, node.args, strict=True))
+    same = all(map(is_, args, node.args))
     return node if same else make(node.op, args, node.shape, node.params)
 
 

@@ -139,6 +139,7 @@ def tree(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataT
     names = (str(name) for group in groups.values() for name in group.variables)
     usual = all(map(_NETCDF_NAME.fullmatch, names)) or not importlib.util.find_spec("netCDF4")
     kind = xr.DataTree if usual else AnyNames
-    root = kind(children={name: kind(group) for name, group in groups.items()})
+    root = kind()  # given its children here, it would copy them
+    root.children = {name: kind(group) for name, group in groups.items()}
     root.attrs = dict(attrs)
     return root
