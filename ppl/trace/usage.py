@@ -66,9 +66,10 @@ def named(model: Model, places: Collection[Place]) -> set[Place]:
 
 def evident(model: Model, arguments: Arguments) -> set[Place]:
     """The columns whose values are in the graph: as they are, or scaled as part of a matrix."""
-    nodes = walk(
-        [*(t.log_density for t in model.terms), *(d.value for d in model.deterministics.values())]
-    )
+    roots = [t.log_density for t in model.terms] + [d.value for d in model.deterministics.values()]
+    # A density holds a known scale only as its inverse and its log.
+    roots += [x for item in model.observed.values() for x in item.dist.parameters.values()]
+    nodes = walk(roots)
     indices = {x for node in nodes if node.op in (TAKE, SCATTER) for x in node.args[1::2]}
     arrays = [x.value for x in nodes if not x.args and x.value is not None and x not in indices]
     arrays += [item.data for item in model.observed.values()]

@@ -127,6 +127,19 @@ def test_columns_of_every_type_come_back_from_a_file(column, feature, tmp_path, 
     assert not caplog.text
 
 
+def test_a_known_scale_costs_no_further_call():
+    calls = []
+
+    @ppl.model
+    def measured(y, errors):
+        calls.append(1)
+        ppl.observe("y", ppl.Normal(ppl.prior("mu", ppl.Normal(0, 1)), errors), y)
+
+    trace = fit(measured(COLUMNS["y"], COLUMNS["dose"]))
+    assert len(calls) == 1
+    np.testing.assert_array_equal(trace["constant_data"]["errors"], COLUMNS["dose"])
+
+
 def test_a_wide_frame_costs_few_calls():
     calls = []
 
