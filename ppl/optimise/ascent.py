@@ -245,18 +245,25 @@ def ascend(
 
 @jit
 def climb_to_new_basin(
-    target: Target, climber: Climber, peaks: Peaks, starts: Array, anchor: Array, stop: int
-) -> tuple[int, bool, float, float, Array]:
+    target: Target,
+    climber: Climber,
+    peaks: Peaks,
+    starts: Array,
+    anchor: Array,
+    stop: int,
+    work: Array,
+) -> tuple[int, bool, float, float]:
     """Climb from the starts in turn, until one leads to no known peak or `stop` is reached.
 
     `anchor` has a valid point, towards which an invalid start is drawn, and the first widths.
     Returns the number of starts used, whether the point found is a peak, and its log mass (-inf if
-    there is none), log density, and rows for its place, widths and entry.
+    there is none) and log density. The first three of the five rows of `work` get its place, widths
+    and entry: Numba turns Ctrl-C into a SystemError if it has an array to return.
     """
     marks = np.empty(DOUBLINGS, np.int64)
     for k in range(marks.size):
         marks[k] = 2 << k
-    path, work = np.empty((marks.size, anchor.shape[1])), np.empty((5, anchor.shape[1]))
+    path = np.empty((marks.size, anchor.shape[1]))
     x, widths, other_widths, gradient = work[0], work[1], work[3], work[4]
     used, end, filled = 0, AT_KNOWN_PEAK, 0
     floor = _evaluate(target, climber, anchor[0], anchor[1], gradient) - HOPELESS
@@ -273,7 +280,7 @@ def climb_to_new_basin(
         end, filled = ascend(target, climber, peaks, x, widths, marks, path)
         used += 1
     if end == AT_KNOWN_PEAK:
-        return used, False, -np.inf, -np.inf, work
+        return used, False, -np.inf, -np.inf
     log_mass = _measure(target, climber, x, widths)
     logp = _evaluate(target, climber, x, widths, gradient)
     # A climb into the neck of a funnel passes the mass on its way, so look back along the path.
@@ -300,7 +307,7 @@ def climb_to_new_basin(
         if not _evaluate(target, climber, path[k], widths, gradient) > logp - SLACK * x.size:
             break
         _copy(path[k], work[2])
-    return used, end == AT_PEAK, log_mass, logp, work
+    return used, end == AT_PEAK, log_mass, logp
 
 
 def new_climber(target: Target, rng: np.random.Generator, gradient: bool) -> Climber:

@@ -255,8 +255,9 @@ class Search:
                 np.reshape([peak.widths for peak in peaks], shape),
                 self.visits,
             )
-            used, peak, log_mass, logp, rows = ascent.climb_to_new_basin(
-                self.target, self.climber, known, starts[done:], anchor, stop
+            rows = np.empty((5, self.target.dim))
+            used, peak, log_mass, logp = ascent.climb_to_new_basin(
+                self.target, self.climber, known, starts[done:], anchor, stop, rows
             )
             raise_pending()
             done, (x, widths, entry) = done + used, rows[:3].copy()

@@ -173,7 +173,11 @@ def registry() -> Registry:
     with _lock:
         if not _current:
             _current.append(Registry())
-            _current[0].load_installed()
+            try:
+                _current[0].load_installed()
+            except BaseException:  # after Ctrl-C, the next call must load the rest
+                _current.clear()
+                raise
         return _current[0]
 
 

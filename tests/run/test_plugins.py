@@ -50,6 +50,15 @@ def register_samplers(register):
 """
 
 
+def test_ctrl_c_while_plugins_load_loses_none(install, monkeypatch):
+    monkeypatch.setenv("INTERRUPT", "yes")
+    stop = "import os\nif os.environ.pop('INTERRUPT', None): raise KeyboardInterrupt\n"
+    install("slow", stop + OFFER.format("patient"))
+    with pytest.raises(KeyboardInterrupt):
+        ppl.samplers()
+    assert "patient" in ppl.samplers()
+
+
 def test_a_broken_plugin_is_reported_and_the_others_work(install):
     install("a_broken", "import no_such_module")
     install("a_usurper", OFFER.format("nuts"))
