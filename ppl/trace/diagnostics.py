@@ -15,8 +15,7 @@ def diagnose(draws: Array) -> tuple[float, float]:
     half, ordered = draws.shape[1] // 2, np.sort(draws, axis=None)
     split = np.concatenate([draws[:, :half], draws[:, -half:]])
     tails = np.interp(np.array([0.05, 0.95]) * (draws.size - 1), np.arange(draws.size), ordered)
-    folded = _normal_scores(abs(split - np.median(split)))
-    series = np.array([folded, _normal_scores(split), *(split <= tail for tail in tails)])
+    series = np.array([*_folded_and_bulk(split), *(split <= tail for tail in tails)])
     means = series.mean(2, keepdims=True)
     series -= means
     within = np.einsum("ijk,ijk->i", series, series) / (len(split) * (half - 1))
@@ -31,10 +30,21 @@ def diagnose(draws: Array) -> tuple[float, float]:
     return r_hat, split.size / max(*times, 1 / np.log10(split.size))
 
 
-def _normal_scores(x: Array) -> Array:
+def _folded_and_bulk(x: Array) -> Array:
+    """The normal scores of the distances from the median, and of the draws. They share a sort."""
+    order = x.argsort(axis=None)
+    ordered, scores = x.take(order), np.empty((2, x.size))
+    distances = abs(ordered - (ordered[x.size // 2 - 1] + ordered[x.size // 2]) / 2)
+    merged = distances.argsort(kind="stable")
+    scores[0][order[merged]] = _normal_scores(distances[merged])
+    scores[1][order] = _normal_scores(ordered)
+    return scores.reshape(2, *x.shape)
+
+
+def _normal_scores(ordered: Array) -> Array:
     """Tied draws share the mean of their ranks."""
-    _, places, counts = np.unique(x, return_inverse=True, return_counts=True)
-    return _by_twice_the_rank(x.size)[2 * counts.cumsum() - counts + 1][places]
+    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+    return _by_twice_the_rank(ordered.size)[edges[:-1] + edges[1:] + 1].repeat(np.diff(edges))
 
 
 @functools.lru_cache(maxsize=1)
@@ -47,8 +57,9 @@ def _by_twice_the_rank(size: int) -> Array:
 def _autocovariances(centred: Array) -> Array:
     """From (series, chain, draw) to (series, lag), averaged over the chains."""
     count = centred.shape[2]
-    spectra = np.fft.rfft(centred, 1 << (2 * count - 1).bit_length())
-    power: Array = (spectra * spectra.conj()).real.mean(1) / count
+    spectra = np.fft.rfft(centred, 1 << (2 * count - 1).bit_length()).view(float)
+    squares = np.einsum("ijk,ijk->ik", spectra, spectra) / centred[0].size
+    power: Array = squares[:, ::2] + squares[:, 1::2]
     return np.fft.irfft(power)[:, :count]
 
 
