@@ -104,14 +104,19 @@ def test_an_outcome_may_be_indexed_by_pairs(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "column"), [("(Intercept)", "x"), ("a", "% change"), ("a ", "x")])
-def test_any_name_survives_netcdf(name, column, tmp_path):
+def test_any_name_survives_netcdf(name, column, tmp_path, monkeypatch):
+    """With a netCDF4 that xarray prefers, and that cannot write these names."""
+    (tmp_path / "netCDF4.py").write_text("raise RuntimeError('Name contains illegal characters')")
+    monkeypatch.syspath_prepend(tmp_path)
+
     @ppl.model
     def named(table):
-        ppl.observe("y", ppl.Normal(ppl.prior(name, ppl.Normal(0, 1)), 1), table["y"])
+        ppl.observe("y", ppl.Normal(ppl.prior(name, ppl.Normal(0, 1)), table[column]), table["y"])
 
     model = named(pd.DataFrame({"y": [1.0, 2.0], column: [3.0, 4.0]}))
     trace = ppl.predict(model, short(model=model)).isel(chain=[0, 1]).copy()
-    assert saved(trace, tmp_path).identical(trace)
+    trace.to_netcdf(path := tmp_path / "trace.nc")
+    assert xr.load_datatree(path, engine="h5netcdf").identical(trace)
 
 
 def test_the_metadata_says_how_the_run_was_made(tmp_path):
