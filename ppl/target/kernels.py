@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, broadcast, cost, gradient, substitute
+from ppl.graph import Array, Expr, broadcast, const, cost, gradient, substitute
 from ppl.graph.rewrites.roll import rolled
 from ppl.native import Kernel
 from ppl.native.shards import sharded
@@ -91,12 +91,18 @@ class Kernels:
         return self._kept("typical noise", [*outputs, check], build)
 
     def of_point_and_noise(self, outputs: Sequence[Expr]) -> Kernel:
+        """The same at any noise. It counts a point at which a sum passed over a NaN."""
         if not self.posterior.noise:
             return self.of_point(outputs)
-        inputs = [*self.free, *self.posterior.noise]
-        return self._kept(
-            "any noise", [*outputs], lambda: self._kernel(inputs, self.posterior.express(outputs))
-        )
+
+        def build() -> Kernel:
+            check = self.posterior.undefined
+            *found, checked = self.posterior.express(
+                [*outputs, const(0) if check is None else check]
+            )
+            return self._kernel([*self.free, *self.posterior.noise], found, log_density=checked)
+
+        return self._kept("any noise", [*outputs], build)
 
     def of_inputs(
         self, outputs: Sequence[Expr], inputs: Sequence[Expr], check: Expr | None = None

@@ -77,6 +77,7 @@ class Posterior:
     unbounded: bool = False  # whether every continuous variable ranges over the real line
     standardised: frozenset[str] = frozenset()  # the unknowns that are now nearly standard normal
     neglected: Expr | None = None  # a bound on the log of the mass that a truncated sum leaves out
+    undefined: Expr | None = None  # NaN if a sum took a value with a NaN density as impossible
     plan: Sequence[str] = ()  # what was done, in words
 
     @classmethod
@@ -180,7 +181,7 @@ class Posterior:
 
         `back` draws the values of the others, from these unknowns, the `noise` and earlier entries.
         """
-        kept = ("outputs", "changes", "noise", "neglected", "plan")
+        kept = ("outputs", "changes", "noise", "neglected", "undefined", "plan")
         written = self.of(unknowns, children, self.state)
         smaller = replace(written, **{name: getattr(self, name) for name in kept})
         return smaller.changed({}, back, dict, noise=noise, plan=plan)

@@ -175,3 +175,19 @@ def test_calibration():
         observe("y", ppl.Normal(gap * z, 1), y, dims="time")
 
     ppl.testing.calibrate(ppl.model(model), replications=60, tune=150, draws=200)
+
+
+@pytest.mark.parametrize("states", [2, 12, "chain"])
+@pytest.mark.parametrize("free", [True, False])
+def test_a_nan_at_one_summed_value_is_impossible_and_reported(states, free):
+    def model():
+        if states == "chain":
+            z = prior("z", ppl.MarkovChain([0.5, 0.5], [[0.7, 0.3], [0.3, 0.7]]), shape=12)
+        else:
+            z = prior("z", ppl.DiscreteUniform(0, states - 1), shape=12)
+        variance = prior("v", ppl.Uniform(0.2, 0.8)) if free else 0.5
+        observe("y", ppl.Normal(0, np.sqrt(variance - z)), np.linspace(-1, 1, 12))
+
+    with pytest.warns(RuntimeWarning, match="was NaN at"):
+        trace = run(model, draws=20, check=False)
+    assert not trace["posterior"]["z"].any()

@@ -71,7 +71,7 @@ class Summed:
             neglected, last = more - less, max(own[u.value][1].max() for u in cut)
             plan += f" Summed {_names(cut)} up to {last:.0f}, and checked the mass beyond."
         smaller = posterior.marginal(rest, children, back, {noise: "uniform"}, plan)
-        return replace(smaller, neglected=neglected)
+        return replace(smaller, neglected=neglected, undefined=add_all(found.undefined))
 
 
 class TooNarrow(Exception):

@@ -53,6 +53,7 @@ class Elimination:
     ) -> None:
         self.state, self.lower, self.sizes, self._factors = state, lower, sizes, list(factors)
         self.totals: list[tuple[Array, Expr]] = []
+        self.undefined: list[Expr] = []  # NaN for each table that has a NaN, and otherwise 0
         self._draws = [
             (step.elements, self._group(step) if isinstance(step, Group) else self._chains(step))
             for step in steps
@@ -99,6 +100,7 @@ class Elimination:
         if -np.inf in map(number, parts):
             return const(-np.inf)
         joint = reduce(ops.add, sorted(parts, key=lambda part: part.size), const(0.0))
+        self.undefined.append(ops.where(joint == joint, 0, np.nan).sum())
         return ops.where(joint == joint, joint, -np.inf)  # as a sampler rejects a NaN
 
     def _group(self, group: Group) -> Draw:
