@@ -1,7 +1,8 @@
 """Mistakes that show only in a whole statement or a whole model."""
 
+import inspect
 import itertools
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl.labels import Labels, counts_from
-from ppl.errors import ModelError
+from ppl.errors import ModelError, TooFewEntries
 from ppl.graph import Array, Expr, as_expr, const, ops, walk
 from ppl.graph.analysis.intervals import Interval, interval, spread
 from ppl.graph.arrays import MAX, SUM, TAKE
 from ppl.graph.data import element, subscript
-from ppl.graph.expr import CONST, named
+from ppl.graph.expr import CONST, is_sparse, named
 from ppl.graph.loops.body import body_of, walk_inside
-from ppl.statements import Term, Unknown, ranges_of
+from ppl.statements import Observed, Term, Unknown, ranges_of
 
 
 def require_no_nan(name: str, nodes: Sequence[Expr], arguments: Mapping[str, Array]) -> None:
@@ -75,6 +76,42 @@ def require_one_order(
             f"`{node}` pairs the dimensions {one!r} and {other!r}, as unknowns broadcast by "
             "position. Line the data up with xr.broadcast, or pair it by position with .to_numpy()."
         )
+
+
+def require_known_order(draft: Any, function: Any, arguments: Mapping[str, Any]) -> None:
+    """Refuse a matrix with no labels, for groups that it may have in another order than ours."""
+    if not draft.resorted:
+        return
+    sizes = {dim: len(labels.values) for dim, labels in draft.coords.items()}
+    owners = {n for dim, n in sizes.items() if dim not in draft.resorted}  # it may be theirs
+    for x in draft.statements.values():
+        if isinstance(x, Observed) and x.dist.event_ndim and x.dims[-1] not in draft.resorted:
+            owners.add(x.data.shape[-1])
+    outside = inspect.getclosurevars(function)[:2] if inspect.isfunction(function) else ()
+    for name, matrix in ChainMap(arguments, *outside).items():  # type: ignore[arg-type]
+        for dim in sorted(draft.resorted):
+            if sizes[dim] not in owners and _links_by_position(matrix, sizes[dim]):
+                raise TooFewEntries(  # so that it can still predict, with the fitted labels
+                    f"The matrix {name} has no labels, and its rows may not be in the order "
+                    f"{draft.coords[dim]} into which ppl.index sorted {dim!r}. Before ppl.index, "
+                    f"give the labels in the order of those rows: ppl.dim({dim!r}, labels)."
+                )
+
+
+def _links_by_position(matrix: Any, n: int) -> bool:
+    """Whether this is a symmetric n by n matrix with no labels, whose links are not all alike."""
+    if not (is_sparse(matrix) or hasattr(matrix, "__array__")) or isinstance(matrix, type):
+        return False
+    if np.shape(matrix) != (n, n) or any(x is not None for x in Labels.axes_of(matrix)):
+        return False
+    from scipy import sparse
+
+    if not is_sparse(matrix) and (matrix := np.asarray(matrix)).dtype.kind not in "biuf":
+        return False
+    links = sparse.csr_array(matrix, dtype=float)
+    above, below = (sparse.triu(x, 1, "csr") for x in (links, links.T))
+    alike = not above.nnz or (above.nnz == n * (n - 1) // 2 and not np.ptp(above.data))
+    return not alike and bool(abs(above - below).max() <= 1e-9 * abs(above).max())
 
 
 def require_dims_apart(draft: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
@@ -130,6 +131,15 @@ def counts_from(first: int, labels: Array) -> bool:
 def counts(values: Any) -> bool:
     """Whether some values only number their places, from 0 or from 1."""
     return counts_from(0, values) or counts_from(1, values)
+
+
+def has_other_order(labels: Labels, codes: Array) -> bool:
+    """Whether sorted labels first appear in another order, or have one by number, as r2 and r10."""
+    if counts(labels.values) or not labels.index.is_monotonic_increasing:
+        return False
+    texts = labels.values if labels.values.dtype.kind == "U" else ()
+    padded = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), text) for text in texts]
+    return padded != sorted(padded) or bool((np.diff(np.unique(codes, True)[1]) < 0).any())
 
 
 def flat_index(dim: str, labels: Any) -> Any:

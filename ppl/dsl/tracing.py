@@ -70,6 +70,7 @@ class Draft:
     optional: set[Expr] = field(default_factory=set)  # unknowns that exist only if they are used
     coords: dict[str, Labels] = field(default_factory=dict)
     codes: dict[str, Array] = field(default_factory=dict)
+    resorted: set[str] = field(default_factory=set)  # dimensions whose order `ppl.index` chose
     labelled: list[tuple[Any, Array]] = field(default_factory=list)
     nodes: dict[Expr, None] = field(default_factory=dict)
 
@@ -207,6 +208,8 @@ def trace(
         draft = Draft(_numeric(arguments), replay or Replay(), avoid)
         try:
             _record(draft, function, args, options)
+            if replay is None:
+                checks.require_known_order(draft, function, arguments)
         except _NameNeeded as needed:
             avoid.update(needed.args)
         except TooFewEntries as error:

@@ -8,7 +8,7 @@ import numpy as np
 from ppl.distributions import Distribution
 from ppl.dsl.densities import log_density_of, unknown_of
 from ppl.dsl.gaps import density_of_the_rest, filled, offer_gaps, variable_for_gaps
-from ppl.dsl.labels import Labels, distinct
+from ppl.dsl.labels import Labels, distinct, has_other_order
 from ppl.dsl.outcomes import censored_density, checked_ends, checked_weights, stand_ins
 from ppl.dsl.tracing import Draft, current
 from ppl.errors import ModelError, TooFewEntries
@@ -201,12 +201,14 @@ def index(name: str, values: Any) -> Array:
     the labels up.
     """
     draft = current("index")
-    if name not in draft.coords:
+    if new := name not in draft.coords:
         draft.claim(name)
         own = distinct(name, values)
         draft.coords[name] = draft.replay.labels.get(name, own).followed_by(own)
     given = Labels.of(name, values)
     codes = draft.coords[name].find(given)
+    if new and has_other_order(own, codes):
+        draft.resorted.add(name)
     if (codes < 0).any():
         raise TooFewEntries(
             f"{given.index[codes < 0][0]!r} is not a label of dimension {name!r}. Declare all of "

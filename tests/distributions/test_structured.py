@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_like_numpy
 from scipy import linalg, sparse, stats
@@ -243,3 +244,58 @@ def declared(dist, data=None, **options):
 def test_mistakes(build, message):
     with pytest.raises(ppl.ModelError, match=message):
         build()
+
+
+FIELDS = {
+    "adjacency": lambda links: ppl.ICAR(links, 1),
+    "precision": lambda links: ppl.MvNormal(0, precision=3 * sparse.eye_array(N) - links),
+    "covariance": lambda links: ppl.MvNormal(np.zeros(N), cov=3 * np.eye(N) + links),
+}
+LETTERS, NUMBERED = list("abcdefg"), [f"r{i}" for i in range(5, 5 + N)]
+
+
+def on_a_map(field="adjacency", declared=None):
+    @ppl.model
+    def areas(area, links, y):
+        if declared:
+            ppl.dim("area", declared)
+        area = ppl.index("area", area)
+        u = ppl.prior("u", FIELDS[field](links), dims="area")
+        ppl.observe("y", ppl.Normal(ppl.deterministic("mean", u[area]), 1), y)
+
+    return areas
+
+
+@pytest.mark.parametrize("field", FIELDS)
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("labels", [NUMBERED, sorted(NUMBERED), LETTERS[::-1]])
+def test_a_matrix_without_labels_is_not_paired_with_labels_that_were_sorted(field, kind, labels):
+    with pytest.raises(ppl.ModelError, match=r"links has no labels.*ppl.dim\('area', labels\)"):
+        on_a_map(field)(labels, kind(PATH), TIMES)
+    assert list(on_a_map(field, labels)(labels, kind(PATH), TIMES).coords["area"].values) == labels
+
+
+def test_a_matrix_from_outside_the_function_needs_a_known_order_too():
+    with pytest.raises(ppl.ModelError, match="PATH has no labels"):
+        ppl.model(lambda: ppl.prior("u", ppl.ICAR(PATH, 1))[ppl.index("area", NUMBERED)])()
+
+
+@pytest.mark.parametrize(
+    ("labels", "links"),
+    [
+        (LETTERS * 2, PATH),
+        (np.arange(N)[::-1], PATH),
+        (pd.Categorical(NUMBERED[::-1], NUMBERED), PATH),
+        (LETTERS[::-1], pd.DataFrame(PATH, LETTERS, LETTERS)),
+        (NUMBERED, 1 - np.eye(N)),
+    ],
+)
+def test_a_matrix_whose_order_is_plain_is_accepted(labels, links):
+    assert on_a_map()(labels, links, np.zeros(len(labels))).unknowns["u"].shape == (N,)
+
+
+def test_rows_to_predict_on_a_map_may_come_in_any_order():
+    areas = on_a_map()
+    trace = ppl.sample(areas(LETTERS, PATH, TIMES), draws=5, tune=5, seed=1, check=False)
+    found = ppl.predict(areas(LETTERS[::-1], PATH, None), trace, var_names="mean")
+    np.testing.assert_allclose(found["predictions"]["mean"], trace["posterior"]["u"][..., ::-1])
