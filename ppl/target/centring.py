@@ -51,7 +51,8 @@ def centred(posterior: Posterior, weights: Mapping[str, Any]) -> Posterior:
         return dict(zip(free.values(), posterior.express(inverses), strict=True))
 
     result = posterior.changed(free, back, there, prior=dict(zip(free, found[1::2], strict=True)))
-    return replace(result, standardised=result.standardised | set(free))
+    standard = {name for name in free if not np.any(weights[name])}  # the others keep a funnel
+    return replace(result, standardised=result.standardised | standard)
 
 
 @dataclass(frozen=True)

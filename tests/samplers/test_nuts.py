@@ -237,6 +237,14 @@ def test_refined_steps_reach_the_neck_of_a_centred_funnel():
     assert_mean(trace.posterior["v"] < -6, stats.norm.cdf(-2))
 
 
+@pytest.mark.parametrize("centring", [1, 0.5, {"theta": [1, 0] * 4}])
+def test_chains_start_outside_the_neck_of_a_hierarchy_centred_by_hand(centring):
+    model = eight_schools(EFFECTS, ERRORS)
+    for seed in range(4):
+        first = ppl.sample(model, centring=centring, tune=0, thin=1, draws=1, seed=seed)
+        assert first.posterior["tau"].min() > 1e-4  # below that lies 0.002% of the posterior
+
+
 def test_a_saturated_tree_is_reported():
     with pytest.warns(ppl.ConvergenceWarning, match=r"maximum tree depth.*x\["):
         ppl.sample(gaussian(np.eye(2) + 1e4), metric="diagonal", max_treedepth=3, seed=0)
