@@ -19,7 +19,7 @@ SHORT = 0.99  # of a Newton step, so that it closes in from one side
 
 _COMPARISONS = (ops.less, ops.less_equal)
 _ROUNDINGS = (ops.floor, ops.ceil, ops.position, ops.rint)
-_CORNERS = (ops.maximum, ops.minimum, ops.absolute)
+_CORNERS = (ops.maximum, ops.minimum, ops.absolute, ops.square)  # (t - a)² may centre a peak
 _FLAT = (*_COMPARISONS, *_ROUNDINGS, ops.sign, ops.equal, ops.not_equal)
 
 
@@ -39,6 +39,8 @@ def next_jump(t: Expr, y: Expr, rate: Expr) -> tuple[Expr, ...]:
             speed = ops.fixed(_speed(gap, t, y, rate))
             if speed.value is not None and not speed.value.any():
                 continue
+            if node.op is ops.square and not _is_constant(speed, t):
+                continue
             level = ops.where(speed > 0, above, below)
             wait = (level - x) / speed
             size = np.minimum((abs(x) + abs(level)) / abs(speed), 1e4 * (1 + abs(t)))
@@ -52,7 +54,7 @@ def next_jump(t: Expr, y: Expr, rate: Expr) -> tuple[Expr, ...]:
 
 def _switch(node: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
     """The node's switch, if it has one, and the levels that it meets going down and going up."""
-    if node.op in (ops.sign, ops.absolute):
+    if node.op in (ops.sign, ops.absolute, ops.square):
         yield node.args[0], const(0.0), const(0.0)
     elif node.op in (*_COMPARISONS, *_CORNERS):
         yield node.args[0], node.args[1], node.args[1]

@@ -103,3 +103,16 @@ def test_a_guard_that_is_never_reached_does_no_harm():
 def test_a_steep_smooth_change_needs_no_help():
     found = solution(lambda t: expit(1e3 * (t - 27)), 0)
     np.testing.assert_allclose(found, [0, 0, 3, 73], atol=1e-7)
+
+
+@pytest.mark.parametrize("width", [0.3, 1e-3])
+def test_a_narrow_bell_is_found(width):
+    def bell(t, centre):
+        return np.exp(-0.5 * ((t - centre) / width) ** 2) / (width * np.sqrt(2 * np.pi))
+
+    assert_like_numpy(
+        lambda centre, k: solution(lambda t: bell(t, centre), k)[-1],
+        *(37.0, 0.02),
+        oracle=lambda centre, k: np.exp(-k * (100 - centre) + (k * width) ** 2 / 2),
+        rtol=1e-6,
+    )
