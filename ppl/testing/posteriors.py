@@ -48,7 +48,7 @@ def bounded() -> None:
 def hierarchical() -> None:
     tau = ppl.prior("tau", ppl.LogNormal(0, 0.5))
     ppl.prior("x", ppl.Normal(0, tau))
-    ppl.observe("spread", ppl.LogNormal(np.log(tau), 0.5), np.e)
+    ppl.observe("spread", ppl.LogNormal(np.log(tau), 0.5), np.exp(1))
 
 
 @ppl.model

@@ -247,7 +247,8 @@ def test_the_cost_of_a_target_counts_the_work_inside_each_step():
         last, _ = ppl.scan(lambda level, y: (np.sin(level * grid + y).mean(), None), a, Y)
         ppl.observe("y", ppl.Normal(last, 1), 0.3)
 
-    assert steps * width < wide_steps().compile().cost < 100 * steps * width
+    sines = steps * width * ppl.graph.ops.sin.cost
+    assert sines < wide_steps().compile().cost < 10 * sines
 
 
 def test_factors_whose_product_underflows():

@@ -81,3 +81,27 @@ def test_samplers_work_with_numbas_jit_disabled():
     """
     out, _ = output_of(start_python(script, NUMBA_DISABLE_JIT=1))
     np.testing.assert_allclose(list(map(float, out.split())), [3, 3, 3], atol=0.01)
+
+
+def test_ctrl_c_in_the_first_compile_leaves_numba_whole():
+    script = """
+        import signal
+        import numpy as np
+        import ppl
+        from numba.core.typing.context import BaseContext
+
+        def interrupt(self, template):
+            if type(template).__name__ == "ArrayAttribute":
+                BaseContext.insert_attributes = insert
+                signal.raise_signal(signal.SIGINT)
+            insert(self, template)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        size = ppl.jit(lambda x: x.size + x.sum())
+        insert, BaseContext.insert_attributes = BaseContext.insert_attributes, interrupt
+        try:
+            size(np.ones(2))
+        except KeyboardInterrupt:
+            print("stopped", size(np.ones(3)))
+    """
+    assert output_of(start_python(script))[0] == "stopped 6.0\n"

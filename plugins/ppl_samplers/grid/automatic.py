@@ -6,6 +6,7 @@ modes, and grows and is refined until its own sums show that to be enough.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from ppl_samplers.supports import slot_bounds
 FIRST_STEP = {1: 0.04, 2: 0.15, 3: 0.35, 4: 0.5}  # in standard deviations, by number of axes
 EVEN = 3.0  # nodes are evenly spaced for about this many standard deviations from a mode
 COMFORTABLE, MOST_POINTS = 1 << 21, 1 << 24
+AGREEMENT = 1e-4  # of two grids' log evidences, which is the accuracy asked of each
 
 
 @dataclass
@@ -79,7 +81,12 @@ def lattice(run: ppl.Run) -> Lattice:
         return _adapted(run, target, stretches, shear)
 
     targets = independent.scales(run.model, max(FIRST_STEP), "An automatic grid")
-    return independent.on_some_scale(targets, attempt)
+    found = independent.on_some_scale(targets, attempt)
+    with suppress(ppl.SamplingError):
+        for target in targets:  # as written, the neck of a funnel can pass between the nodes
+            if abs((other := attempt(target)).log_evidence - found.log_evidence) > AGREEMENT:
+                return other
+    return found
 
 
 def _stretches(target: ppl.Target, modes: list[ppl.Mode]) -> tuple[list[Stretch], Array | None]:

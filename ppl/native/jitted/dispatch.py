@@ -20,7 +20,7 @@ from numba.cpython import hashing  # noqa: F401
 from numba.extending import register_jitable
 
 from ppl.native.jitted.stamps import Sources
-from ppl.process import no_collection
+from ppl.process import no_collection, uninterrupted
 
 _MATHS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 # A cache file was cut short, or names a class that an upgrade has moved.
@@ -44,7 +44,8 @@ def compiled(function: Any, allocate: bool, inner: bool, inline: bool) -> Any:
 
 def c_callback(function: Any, signature: str) -> Any:
     """The function as C would call it. Its `address` is valid while it is held."""
-    result = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, dict(_MATHS))
+    types = sigutils.normalize_signature(signature)
+    result = ccallback.CFunc(function, types, {}, dict(_MATHS), pipeline_class=_WholeCompiler)
     with _compiling():
         _with_cache(result, function).compile()
     return result
@@ -96,8 +97,15 @@ class _Part(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _WholeCompiler(Compiler):  # type: ignore[misc]
+    """Ctrl-C waits for it, since Numba never recovers from filling its registries only in part."""
+
     library = _Whole
 
+    @uninterrupted()
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+
+    @uninterrupted()
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
