@@ -100,9 +100,10 @@ def require_known_order(draft: Any, function: Any, arguments: Mapping[str, Any])
 
 def _links_by_position(matrix: Any, n: int) -> bool:
     """Whether this is a symmetric n by n matrix with no labels, whose links are not all alike."""
-    if not (is_sparse(matrix) or hasattr(matrix, "__array__")) or isinstance(matrix, type):
+    if not (is_sparse(matrix) or hasattr(matrix, "__array__")):
         return False
-    if np.shape(matrix) != (n, n) or any(x is not None for x in Labels.axes_of(matrix)):
+    shape = getattr(matrix, "shape", None)
+    if shape != (n, n) or any(x is not None for x in Labels.axes_of(matrix)):
         return False
     from scipy import sparse
 

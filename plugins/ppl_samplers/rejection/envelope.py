@@ -80,7 +80,7 @@ class Prober:
             while len(rays):
                 found.append(points := mode.x + rays)
                 lengths = np.linalg.norm(np.linalg.solve(mode.scale, rays.T), axis=0)
-                alive = (self.depth(points) < DEPTH) & (lengths < 1e120)
+                alive = (self.depth(points) < DEPTH) & (lengths > 0) & (lengths < 1e120)
                 rays = (rays * np.maximum(1.3, lengths**0.12)[:, None])[alive]
         return np.concatenate(found)
 
