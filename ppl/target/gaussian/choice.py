@@ -27,7 +27,7 @@ LEAPFROG = 12  # the cost of a step for each number, beside the gradient
 
 GAIN = 8  # the steps that a factor may cost, if groups are few or rows long: it saves as many
 LEAST_STEP = 100_000  # a cheaper step counts as this, some microseconds, as the run is short anyway
-THIN = 1000  # for each effect, that any factor may cost: enough for a narrow band or a tree
+THIN = 650  # for each effect, that any factor may cost: enough for a narrow band, and not for a map
 
 
 class Choice(NamedTuple):
