@@ -157,24 +157,25 @@ class Join:
             labels[dim] = replace(fitted, values=np.append(fitted.values, values))
         return called(self.given, arguments, Replay(labels, later=later))
 
-    def mixed(self) -> Model:
+    def mixed(self, trial: int) -> Model:
         """The model with a random half of the fitted rows replaced by the new ones."""
         arguments = dict(self.new)
         for rows in self.rows + self.tables:
             (n, m), axes = rows.sizes, self._axes(rows)
             if n != m:
                 raise ModelError("The new rows are not as many as the fitted ones.")
-            chosen = np.arange(n) + n * self.replaced(n)
+            chosen = np.arange(n) + n * self.replaced(n, trial)
             for path, table in self._joined(rows, np.arange(m)).items():
                 columns = self.fitted[path].columns | table.taken(chosen, axes[path]).data
                 arguments[path] = replace(table, columns=columns)
         return called(self.given, arguments, Replay(self.old.coords))
 
-    def replaced(self, n: int) -> Array:
+    def replaced(self, n: int, trial: int) -> Array:
         """The half of n rows that `mixed` takes from the new ones. Every fitted category stays."""
         import pandas as pd
 
-        half, changed = np.random.default_rng(0).permutation(n) % 2 == 1, self.columns("changed")
+        half = np.random.default_rng(trial).permutation(n) % 2 == 1
+        changed = self.columns("changed")
         for path, key in (place for place in self.used if name_of(place) in changed):
             if (column := self.fitted[path].columns[key]).shape == (n,):
                 first = ~pd.Series(column).duplicated().to_numpy()

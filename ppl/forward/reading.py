@@ -26,6 +26,8 @@ UNPAIRED = (
     f"label, use ppl.index and dims=. {HISTORY}"
 )
 
+MOST_HALVES, ROWS_TO_MIX = 16, 400  # among few rows, ties can hide a dependence from one half
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -238,21 +240,29 @@ class _Comparison:
         for name, item in self.given.observed.items() if self.join.has_predictors else ():
             if name in self.joint or (entries.has_matrix(item.dist) and item.shape[-1] in rows):
                 raise ModelError(f"{problem} {name} is drawn given its fitted rows. {HISTORY}")
+        shown = self._row_wise(0, problem)
+        for trial in range(1, min(MOST_HALVES, 1 + ROWS_TO_MIX // max([1, *rows]))):
+            self._row_wise(trial, problem, shown)
+        return Reading(shown, shown)
+
+    def _row_wise(self, trial: int, problem: str, shown: Model | None = None) -> Model:
+        """The model to show, if it passes the test with one half."""
         try:
-            mixed = self.join.mixed()
+            mixed = self.join.mixed(trial)
             self._test_at(mixed, {})
         except Exception:  # the sizes differ, or the user's code fails
             raise ModelError(problem) from None
-        shown, half = self._shown(), self._view(mixed)
+        shown = self._shown() if shown is None else shown
+        rows, half = {n for n, _ in self.join.sizes}, self._view(mixed)
         a, b = (self.alignment.matches(half, self._view(x), False) for x in (self.reference, shown))
         for key in a.keys() & b.keys():
             shape, split = half.entries[key].shape, (a[key] | b[key]) & a[key].any() & b[key].any()
             if shape and shape[0] in rows:  # then it is known which model each row comes from
-                new = self.join.replaced(shape[0]).reshape(-1, *[1] * (len(shape) - 1))
+                new = self.join.replaced(shape[0], trial).reshape(-1, *[1] * (len(shape) - 1))
                 split = split & np.where(new, b[key], a[key])
             if self.grown or not split.all():
                 raise ModelError(problem)
-        return Reading(shown, shown)
+        return shown
 
     def _fresh(self, joined: Model) -> dict[str, int]:
         """The dimensions whose new entries no label names, and their fitted sizes."""

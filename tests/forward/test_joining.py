@@ -306,7 +306,7 @@ def random_rows(rng, n):
     return pd.DataFrame(columns | {"g": rng.choice(list("abcd"), n), "y": rng.normal(size=n)})
 
 
-@pytest.mark.parametrize("seed", [*range(24), 97, 161, 226])
+@pytest.mark.parametrize("seed", [*range(24), 97, 161, 226, 5000, 5098, 6445])
 def test_no_random_function_is_silently_wrong(seed, caplog):
     rng = np.random.default_rng(seed)
     pool = [ROW_WISE, ROW_WISE + OF_THE_WHOLE, ROW_WISE + OF_THE_WHOLE + SERIES][seed % 3]
