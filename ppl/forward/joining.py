@@ -174,11 +174,12 @@ class Join:
         """The half of n rows that `mixed` takes from the new ones. Every fitted category stays."""
         import pandas as pd
 
-        half = np.random.default_rng(trial).permutation(n) % 2 == 1
-        changed = self.columns("changed")
+        rng, changed = np.random.default_rng(trial), self.columns("changed")
+        half = rng.permutation(n) % 2 == 1
+        order = rng.permutation(n) if trial else np.arange(n)  # so that each row gets its turn
         for path, key in (place for place in self.used if name_of(place) in changed):
             if (column := self.fitted[path].columns[key]).shape == (n,):
-                first = ~pd.Series(column).duplicated().to_numpy()
+                first = ~pd.Series(column).iloc[order].duplicated().sort_index().to_numpy()
                 half &= ~first | (2 * first.sum() > n)  # so many values are no categories
         return np.asarray(half)
 
