@@ -8,22 +8,9 @@ import threading
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from ppl.graph.analysis.cost import cost
-from ppl.graph.arrays import (
-    MAX,
-    SCATTER,
-    SUM,
-    TAKE,
-    add_all,
-    end_to_end,
-    parts_of,
-    positions,
-    scatter,
-    take,
-    total,
-)
+from ppl.graph.analysis.pieces import joined, parted
+from ppl.graph.arrays import MAX, SCATTER, SUM, TAKE, add_all, parts_of, positions, scatter, total
 from ppl.graph.expr import Expr, Op, const, make, variable
 from ppl.graph.loops.body import Body, Driver
 from ppl.graph.traversal import substitute, walk
@@ -66,10 +53,9 @@ def sharded(roots: Sequence[Expr]) -> Sequence[Expr]:
     if not set(sums).isdisjoint(walk(inputs)) or TRAFFIC * traffic > max(x.size for x in summed):
         return roots
 
-    packed = scatter(zip(inputs, _places(inputs), strict=True), (sum(x.size for x in inputs),))
     bodies = tuple(_shard(k, rows, sums, inputs) for k in range(SHARDS))
-    found = total(make(SHARED, [packed], (SHARDS, bodies[0].outputs[0].size), bodies), [0])
-    whole = dict(zip(sums, (take(found, at) for at in _places(sums)), strict=True))
+    found = total(make(SHARED, [joined(inputs)], (SHARDS, bodies[0].outputs[0].size), bodies), [0])
+    whole = dict(zip(sums, parted(found, sums), strict=True))
     for node in walk(sums):  # a scatter's short parts stay outside, and may use the other sums
         if node in whole and node.op is SCATTER:
             short = [part for part in parts_of(node) if part[0].shape[:1] not in lengths]
@@ -85,10 +71,6 @@ def _summed(node: Expr) -> Sequence[Expr]:
     if node.op is SCATTER:
         return node.args[::2]
     return node.args if node.op is SUM and 0 in node.params else ()
-
-
-def _places(nodes: Sequence[Expr]) -> list[np.ndarray]:
-    return end_to_end(node.shape for node in nodes)
 
 
 def _by_row(node: Expr, lengths: Collection[tuple[int, ...]]) -> bool:
@@ -110,7 +92,7 @@ def _by_row(node: Expr, lengths: Collection[tuple[int, ...]]) -> bool:
 def _shard(k: int, rows: Sequence[Expr], sums: Sequence[Expr], inputs: Sequence[Expr]) -> Body:
     """The sums over the k-th stretch of rows, end to end, from the inputs end to end."""
     packed = variable("packed", (sum(x.size for x in inputs),))
-    new = {x: take(packed, at) for x, at in zip(inputs, _places(inputs), strict=True)}
+    new = dict(zip(inputs, parted(packed, inputs), strict=True))
     cut: dict[Expr, Expr] = {}
     for node in rows:
         start, stop = _stretches(len(node))[k]
@@ -127,8 +109,7 @@ def _shard(k: int, rows: Sequence[Expr], sums: Sequence[Expr], inputs: Sequence[
         else total(cut[node.args[0]], node.params)
         for node in sums
     ]
-    joined = scatter(zip(parts, _places(sums), strict=True), (sum(x.size for x in sums),))
-    return Body((packed,), (joined,), runs=1)
+    return Body((packed,), (joined(parts),), runs=1)
 
 
 def _stretches(length: int) -> list[tuple[int, int]]:
