@@ -13,10 +13,11 @@ from ppl.caching import jit
 from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.graph.blackbox import raise_pending
+from ppl.optimise.basins import Basin
 
 MEMORY = 8  # pairs of steps and changes of gradient
-DOUBLINGS = 9  # a climb that is still rising after 2^9 steps is left to warm-up
-QUICK = 64  # steps: the top of a shorter climb is a safe place to start a chain
+MARKS = 2 << np.arange(9)  # steps that are looked back at; after the last, warm-up takes over
+QUICK = 6  # marks, or 64 steps: the top of a shorter climb is a safe place to start a chain
 SLACK = 3  # of log density for each slot: warm-up makes that up safely, where a climb may not
 STALL_STEPS, STALL_GAIN = 30, 0.02  # so slow a rise no longer matters to a sampler
 FEW_SLOTS = 20  # up to here, a slow climb is followed to its top
@@ -187,8 +188,8 @@ def _is_known(x: Array, logp: float, peaks: Peaks) -> bool:
     return False
 
 
-@jit
-def ascend(
+@jit(inner=True)
+def _ascend(
     target: Target,
     climber: Climber,
     peaks: Peaks,
@@ -243,71 +244,76 @@ def ascend(
     return RISING, filled
 
 
+@jit(inner=True)
+def _weigh(
+    target: Target, climber: Climber, first_widths: Array, path: Array, peak: bool, work: Array
+) -> tuple[bool, float, float]:
+    """Whether a climb's useful end is a peak, and its log mass and log density.
+
+    The first two rows of `work` hold the climb's end and widths. They get those of the useful end,
+    and the third gets its entry.
+    """
+    x, widths, entry, other_widths, gradient = work[0], work[1], work[2], work[3], work[4]
+    log_mass = _measure(target, climber, x, widths)
+    logp = _evaluate(target, climber, x, widths, gradient)
+    # A climb into the neck of a funnel passes the mass on its way, so look back along the path.
+    noise, top, at_top, before = 2 + math.sqrt(x.size), logp, log_mass, len(path)
+    for k in range(len(path) - 1, -1, -1):
+        height = _evaluate(target, climber, path[k], widths, gradient)
+        if height < top - noise:
+            _copy(first_widths, other_widths)
+            other_mass = _measure(target, climber, path[k], other_widths)
+            _add(entry, path[k], 0.5, other_widths)  # widths that were never pinned down fail here
+            aside = _evaluate(target, climber, entry, widths, gradient)
+            if aside > height - SLACK * x.size - 10 and other_mass > max(at_top + noise, log_mass):
+                _copy(path[k], x)
+                _copy(other_widths, widths)
+                peak, logp, log_mass, before = False, height, other_mass, k
+    # A long climb may have slid far along a ridge since it came within a sampler's reach.
+    _copy(x, entry)
+    for k in range(-1 if peak and before < QUICK else before - 1, -1, -1):
+        if not _evaluate(target, climber, path[k], widths, gradient) > logp - SLACK * x.size:
+            break
+        _copy(path[k], entry)
+    return peak, log_mass, logp
+
+
 @jit
-def climb_to_new_basin(
+def _climb(
     target: Target,
     climber: Climber,
     peaks: Peaks,
     starts: Array,
     anchor: Array,
     stop: int,
+    marks: Array,
+    path: Array,
     work: Array,
-) -> tuple[int, bool, float, float]:
-    """Climb from the starts in turn, until one leads to no known peak or `stop` is reached.
+    weigh: bool,
+) -> tuple[int, int, bool, float, float]:
+    """The one way in from Python, since each takes milliseconds to load.
 
-    `anchor` has a valid point, towards which an invalid start is drawn, and the first widths.
-    Returns the number of starts used, whether the point found is a peak, and its log mass (-inf if
-    there is none) and log density. The first three of the five rows of `work` get its place, widths
-    and entry: Numba turns Ctrl-C into a SystemError if it has an array to return.
+    Results go to `path` and `work`: Numba turns Ctrl-C into a SystemError if it returns an array.
     """
-    marks = np.empty(DOUBLINGS, np.int64)
-    for k in range(marks.size):
-        marks[k] = 2 << k
-    path = np.empty((marks.size, anchor.shape[1]))
-    x, widths, other_widths, gradient = work[0], work[1], work[3], work[4]
-    used, end, filled = 0, AT_KNOWN_PEAK, 0
+    x, widths, gradient = work[0], work[1], work[4]
     floor = _evaluate(target, climber, anchor[0], anchor[1], gradient) - HOPELESS
+    used, end, filled = 0, AT_KNOWN_PEAK, 0
     while (
         end == AT_KNOWN_PEAK and used < len(starts) and (not used or climber.evaluations[0] < stop)
     ):
         _copy(starts[used], x)
         _copy(anchor[1], widths)
-        for _ in range(20):
+        for _ in range(20 * weigh):
             if _evaluate(target, climber, x, widths, gradient) > floor:
                 break
             for i in range(x.size):
                 x[i] = anchor[0, i] + 0.25 * (x[i] - anchor[0, i]) if widths[i] else anchor[0, i]
-        end, filled = ascend(target, climber, peaks, x, widths, marks, path)
+        end, filled = _ascend(target, climber, peaks, x, widths, marks, path)
         used += 1
-    if end == AT_KNOWN_PEAK:
-        return used, False, -np.inf, -np.inf
-    log_mass = _measure(target, climber, x, widths)
-    logp = _evaluate(target, climber, x, widths, gradient)
-    # A climb into the neck of a funnel passes the mass on its way, so look back along the path.
-    noise, top, at_top = 2 + math.sqrt(x.size), logp, log_mass
-    for k in range(filled - 1, -1, -1):
-        height = _evaluate(target, climber, path[k], widths, gradient)
-        if height < top - noise:
-            _copy(anchor[1], other_widths)
-            other_mass = _measure(target, climber, path[k], other_widths)
-            _add(
-                work[2], path[k], 0.5, other_widths
-            )  # widths that were never pinned down fail here
-            held = (
-                _evaluate(target, climber, work[2], widths, gradient) > height - SLACK * x.size - 10
-            )
-            if held and other_mass > max(at_top + noise, log_mass):
-                _copy(path[k], x)
-                _copy(other_widths, widths)
-                end, logp, log_mass, filled = RISING, height, other_mass, k
-    # A long climb may have slid far along a ridge since it came within a sampler's reach.
-    _copy(x, work[2])
-    quick = end == AT_PEAK and (not filled or marks[filled - 1] < QUICK)
-    for k in range(-1 if quick else filled - 1, -1, -1):
-        if not _evaluate(target, climber, path[k], widths, gradient) > logp - SLACK * x.size:
-            break
-        _copy(path[k], work[2])
-    return used, end == AT_PEAK, log_mass, logp
+    if end == AT_KNOWN_PEAK or not weigh:
+        return used, filled, False, -np.inf, -np.inf
+    peak, log_mass, logp = _weigh(target, climber, anchor[1], path[:filled], end == AT_PEAK, work)
+    return used, filled, peak, log_mass, logp
 
 
 def new_climber(target: Target, rng: np.random.Generator, gradient: bool) -> Climber:
@@ -315,10 +321,29 @@ def new_climber(target: Target, rng: np.random.Generator, gradient: bool) -> Cli
     return Climber(gradient and target.differentiable, signs, np.zeros(1, np.int64))
 
 
+def climb_to_new_basin(
+    target: Target, climber: Climber, peaks: Peaks, starts: Array, anchor: Array, stop: int
+) -> tuple[int, Basin]:
+    """Climb from the starts in turn, until one leads to no known peak or `stop` is reached.
+
+    `anchor` has a valid point, towards which an invalid start is drawn, and the first widths.
+    Returns the number of starts used, and the basin, whose log mass is -inf if there is none.
+    """
+    path, work = np.empty((MARKS.size, target.dim)), np.empty((5, target.dim))
+    used, _, peak, log_mass, logp = _climb(
+        target, climber, peaks, starts, anchor, stop, MARKS, path, work, True
+    )
+    raise_pending()
+    x, widths, entry = work[:3].copy()
+    return used, Basin(x, logp, widths, log_mass, peak, entry)
+
+
 def path_of(target: Target, climber: Climber, start: Array, widths: Array, steps: int) -> Array:
     """The points that one climb passes in at most so many steps, from its start to its end."""
-    x, path = np.array(start, float), np.empty((steps, target.dim))
-    none = Peaks(path[:0], x[:0], path[:0], x[:0])
-    filled = ascend(target, climber, none, x, widths.copy(), np.arange(steps + 1), path)[1]
+    path, work = np.empty((steps + 1, target.dim)), np.empty((5, target.dim))
+    none = Peaks(path[:0], work[0, :0], path[:0], work[0, :0])
+    anchor, marks = np.array([start, widths], float), np.arange(steps + 1)
+    filled = _climb(target, climber, none, anchor[:1], anchor, 0, marks, path, work, False)[1]
     raise_pending()
-    return np.vstack([path[:filled], x])
+    path[filled] = work[0]
+    return path[: filled + 1]

@@ -11,8 +11,8 @@ import numpy as np
 
 from ppl.dsl import Target
 from ppl.graph import Array, softmax
+from ppl.optimise.basins import Basin
 from ppl.optimise.curvature import principal_axes
-from ppl.optimise.search import Basin
 
 MOST_DENSE = 200  # slots; with more, a mode's shape is only its widths
 DEGREES = 7  # of the Student t that says which mode a point belongs to

@@ -6,14 +6,14 @@ small share of a run. Each further peak is a sign that there may be more, and bu
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppl.dsl import Target, Unknown
 from ppl.graph import Array, as_expr, variables
-from ppl.graph.blackbox import raise_pending
+from ppl.optimise.basins import Basin, heavy
 from ppl.optimise.starts import find_start, scattered
 
 SHARE = 400  # evaluations of climbs for each peak: 1% to 2% of a default run on an easy model
@@ -30,22 +30,6 @@ REFITS = 2  # of the coordinates, when a much heavier basin turns up
 MOST_NEW = 32  # basins in a round: where every climb finds another, sweeps do better
 SWEPT_SLOTS, SWEPT_PEAKS = 4, 6  # in a round, and climbs from each sweep
 _CHORD = np.array([[0.15], [0.38], [0.5], [0.8]])  # uneven, so as to miss no valley of a wave
-
-
-@dataclass(frozen=True)
-class Basin:
-    """A place `x` with mass around it. It is a `peak` unless its climb never reached a useful top.
-
-    `widths` has each slot's standard deviation given the others. `log_mass` comes from those, so it
-    is rough, and is only for comparing basins. `entry` is a point that is safe to start from.
-    """
-
-    x: Array
-    logp: float
-    widths: Array
-    log_mass: float
-    peak: bool
-    entry: Array
 
 
 def find_mass(
@@ -71,12 +55,6 @@ def climb(target: Target, start: Array, widths: Array, steps: int) -> Array:
     return path_of(
         target, new_climber(target, np.random.default_rng(0), True), start, widths, steps
     )
-
-
-def heavy(basins: list[Basin]) -> list[Basin]:
-    """Those within e^-10 of the heaviest, or within the error of their masses."""
-    ranked = sorted(basins, key=lambda basin: -basin.log_mass)
-    return [b for b in ranked if b.log_mass >= ranked[0].log_mass - 10 - b.x.size / 2]
 
 
 def _positive(unknown: Unknown) -> bool:
@@ -255,21 +233,22 @@ class Search:
                 np.reshape([peak.widths for peak in peaks], shape),
                 self.visits,
             )
-            rows = np.empty((5, self.target.dim))
-            used, peak, log_mass, logp = ascent.climb_to_new_basin(
-                self.target, self.climber, known, starts[done:], anchor, stop, rows
+            used, basin = ascent.climb_to_new_basin(
+                self.target, self.climber, known, starts[done:], anchor, stop
             )
-            raise_pending()
-            done, (x, widths, entry) = done + used, rows[:3].copy()
+            done += used
+            if not np.isfinite(basin.log_mass):
+                continue
             if held:
-                peak, widths = False, np.where(self.spreads, self.widths, widths)
+                widths = np.where(self.spreads, self.widths, basin.widths)
+                basin = replace(basin, peak=False, widths=widths)
             elif self.spreads.any() and not (
-                peak and abs(x - anchor[0])[self.spreads].max() < NECK
+                basin.peak and abs(basin.x - anchor[0])[self.spreads].max() < NECK
             ):
                 continue  # the density grows without limit in the neck of a funnel
-            if np.isfinite(log_mass) and not (peak and self._joins(x, logp, known)):
-                self.basins.append(Basin(x, logp, widths, log_mass, peak, entry))
-                self.visits = np.append(self.visits, [1] * peak)
+            if not (basin.peak and self._joins(basin.x, basin.logp, known)):
+                self.basins.append(basin)
+                self.visits = np.append(self.visits, [1] * basin.peak)
 
     def _joins(self, x: Array, logp: float, known: Any) -> bool:
         """Whether a level way with no valley leads to a known peak, as along a ridge."""

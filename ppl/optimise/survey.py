@@ -9,9 +9,10 @@ import numpy as np
 from ppl.dsl import Target
 from ppl.errors import listed
 from ppl.graph import Array
+from ppl.optimise.basins import Basin, heavy
 from ppl.optimise.feasibility import JITTER, singular_terms
 from ppl.optimise.jumps import Jumps
-from ppl.optimise.search import Basin, Search, heavy
+from ppl.optimise.search import Search
 
 MOST_MODES = 64
 

@@ -1,0 +1,27 @@
+"""Places with mass around them."""
+
+from dataclasses import dataclass
+
+from ppl.graph import Array
+
+
+@dataclass(frozen=True)
+class Basin:
+    """A place `x` with mass around it. It is a `peak` unless its climb never reached a useful top.
+
+    `widths` has each slot's standard deviation given the others. `log_mass` comes from those, so it
+    is rough, and is only for comparing basins. `entry` is a point that is safe to start from.
+    """
+
+    x: Array
+    logp: float
+    widths: Array
+    log_mass: float
+    peak: bool
+    entry: Array
+
+
+def heavy(basins: list[Basin]) -> list[Basin]:
+    """Those within e^-10 of the heaviest, or within the error of their masses."""
+    ranked = sorted(basins, key=lambda basin: -basin.log_mass)
+    return [b for b in ranked if b.log_mass >= ranked[0].log_mass - 10 - b.x.size / 2]
