@@ -15,6 +15,7 @@ from ppl.ode.layout import SHARED, SOLVED, STATES, TIMES
 from ppl.ode.methods import DIAGONAL, EXPLICIT, IMPLICIT, NODES, STAGES, WEIGHTS
 from ppl.ode.tape import (
     Function,
+    Functions,
     Tape,
     Work,
     apart,
@@ -46,14 +47,14 @@ def routine(buffers: Any, sizes: Any) -> None:
 
 @apart
 def _retrace(
-    functions: tuple[Function, Function, Function],
+    functions: Functions,
     tape: Tape,
     adjoint: Array,
     total: Array,
     work: Work,
 ) -> None:
     """`total` is the adjoint of the state at the time reached, then those of the shared values."""
-    f, explicit_step, wait = functions
+    f, explicit_step, wait, _ = functions
     state, share = total[: adjoint.shape[1]], work.slopes[0]
     for turn in range(len(adjoint) - 1, -1, -1):
         _add(state, adjoint[int(tape.order[turn])])

@@ -12,12 +12,13 @@ from ppl.graph.gradient import pull_back
 from ppl.graph.loops.body import Body, fresh
 from ppl.graph.loops.scalars import is_small, written_out
 from ppl.ode.methods import ERRORS, EXPLICIT, NODES, STAGES, WEIGHTS
+from ppl.ode.pulses import unresolved
 
 _WEIGHTS, _NODES = WEIGHTS[EXPLICIT].tolist(), NODES[EXPLICIT].tolist()
 
 
-def forward(system: Body) -> list[Body]:
-    """The rate, the explicit step, and if there are jumps, the steps that lead to the next."""
+def forward(system: Body) -> list[Body | None]:
+    """The rate, the explicit step, the steps that lead to any jump, and the check for pulses."""
     (t, y, *shared), (rate, *waits) = system.inputs, system.outputs
     h, rtol, atol = fresh(()), fresh(()), fresh(y.shape)
     stages, slopes = [], [fresh(y.shape)]
@@ -31,13 +32,18 @@ def forward(system: Body) -> list[Body]:
     step = _packed(
         [*stages, slopes[-1], result, squared], [t, h], [slopes[0], y], shared, [rtol, atol]
     )
-    rate_body, *rest = (_packed(x, [t], [y], shared, []) for x in ([rate], waits[1:]) if x)
-    return [rate_body, step, *rest]
+    check = unresolved(t, h, y, rate)
+    return [
+        _packed([rate], [t], [y], shared, []),
+        step,
+        _packed(waits[1:], [t], [y], shared, []) if waits else None,
+        None if check is None else _packed([check], [t, h], [y], shared, []),
+    ]
 
 
 @functools.lru_cache(maxsize=8)
 def backward(system: Body, wanted: tuple[bool, ...]) -> list[Body]:
-    """For each of those: what an adjoint of its result adds to those of y and the shared values."""
+    """For all but the last: what its result's adjoint adds to those of y and the shared values."""
     (t, y, *shared), (rate, *waits) = system.inputs, system.outputs
     inputs = [y, *(x for x, want in zip(shared, wanted, strict=True) if want)]
 

@@ -1,7 +1,7 @@
 """Solve a system: choose each step's length and method, and record it. This loads Numba.
 
 Steps are explicit until a trial shows that implicit ones would be cheaper. They end at each output
-time, and just short of each jump, which a tiny Euler step then crosses.
+time, and just short of each jump, which a tiny Euler step then crosses. None may hide a pulse.
 """
 
 import math
@@ -11,11 +11,22 @@ import numpy as np
 from numba import carray
 
 from ppl.graph import Array
-from ppl.ode.layout import BAD_TIME, EXHAUSTED, JUMPS, SOLVED, STALLED, STATES, TIMES, UNDEFINED
+from ppl.ode.layout import (
+    BAD_TIME,
+    EXHAUSTED,
+    JUMPS,
+    PULSES,
+    SOLVED,
+    STALLED,
+    STATES,
+    TIMES,
+    UNDEFINED,
+)
 from ppl.ode.methods import EXPLICIT, IMPLICIT, JUMP, ORDERS
 from ppl.ode.steps import fastest_rate, implicit_step, scale
 from ppl.ode.tape import (
     Function,
+    Functions,
     Tape,
     Work,
     apart,
@@ -34,6 +45,7 @@ PATIENCE = 30  # steps between looks at the other method, each of which costs ab
 # A state at rest shows no error, yet its gradient relaxes or swings. So while any has never left
 # its start, steps are this many of the shortest time scale, and stay explicit for that long.
 RESOLVED, RESTING_PATIENCE = 0.4, 500
+NARROWEST = 1e-12  # share of its time that a pulse must last. The search ends there, as at a pole
 
 
 @as_routine
@@ -44,7 +56,8 @@ def routine(buffers: Any, sizes: Any) -> None:
     times, tolerances = carray(buffers[3], sizes[TIMES]), carray(buffers[4], 1 + n)
     assign(tape.stages[0, 1], carray(buffers[1], n))
     functions, t0 = functions_at(buffers, sizes), buffers[0][0]
-    outcome, t, count = _integrate(functions, sizes[JUMPS], t0, times, tolerances, tape, work)
+    has = sizes[JUMPS], sizes[PULSES]
+    outcome, t, count = _integrate(functions, has, t0, times, tolerances, tape, work)
     tape.header[0], tape.header[1], tape.header[2] = outcome, t, count
     if outcome != SOLVED:
         tape.solution[:] = math.nan
@@ -52,8 +65,8 @@ def routine(buffers: Any, sizes: Any) -> None:
 
 @apart
 def _integrate(
-    functions: tuple[Function, Function, Function],
-    has_jumps: int,
+    functions: Functions,
+    has: tuple[int, int],
     t: float,
     times: Array,
     tolerances: Array,
@@ -61,7 +74,7 @@ def _integrate(
     work: Work,
 ) -> tuple[int, float, int]:
     """The outcome, the time reached, and the number of steps."""
-    f, explicit_step, waits = functions
+    (f, explicit_step, waits, unresolved), (has_jumps, has_pulses) = functions, has
     start, capacity = tape.stages[0, 1], len(tape.steps) - 1
     if not _sort(times, t, tape.order):
         return BAD_TIME, t, 0
@@ -95,9 +108,12 @@ def _integrate(
                     kind, h = EXPLICIT, min(h, room) / cost
             used, step = (IMPLICIT, cost * h) if trial else (kind, h)
             step = room if step >= SAFETY * room else room / 2 if 2 * step > room else step
+            _record(tape.steps[count], t, step, used)
+            if has_pulses:
+                shortest = NARROWEST * max(abs(t), abs(times[row]))
+                step = _resolving(unresolved, tape.steps[count], y, shortest, work.waits)
             if t + step == t:
                 return STALLED if _is_finite(record[0]) else UNDEFINED, t, count
-            _record(tape.steps[count], t, step, used)
             if used == EXPLICIT:  # its outputs run on into the next record, and end with the error
                 call(explicit_step, tape.steps[count], record, tolerances, record[2])
                 error = following[2, 0]
@@ -130,6 +146,16 @@ def _inverse_root(x: float, degree: int) -> float:
     """Within 7%, from a float's bits, which are nearly its log. `**` takes a quarter of a step."""
     one, bits = 1023 << 52, np.float64(x).view(np.int64)
     return np.int64(one + (one - bits) * (1 / degree)).view(np.float64)
+
+
+@inlined
+def _resolving(unresolved: Function, step: Array, y: Array, shortest: float, out: Array) -> Any:
+    """Halve a recorded step until it can hide no pulse, and return its length."""
+    call(unresolved, step, y, y, out)
+    while out[0] and step[1] > shortest:
+        step[1] /= 2
+        call(unresolved, step, y, y, out)
+    return step[1]
 
 
 @inlined

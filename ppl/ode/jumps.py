@@ -6,11 +6,12 @@ time, and otherwise a step of Newton's method.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ppl.graph import Expr, const, dependants, gradient, ops, substitute, total, walk
-from ppl.graph.arrays import broadcast, largest
+from ppl.graph.arrays import add_all, broadcast, largest
 from ppl.graph.gradient import pull_back
 from ppl.graph.loops.body import fresh
 
@@ -19,7 +20,7 @@ SHORT = 0.99  # of a Newton step, so that it closes in from one side
 
 _COMPARISONS = (ops.less, ops.less_equal)
 _ROUNDINGS = (ops.floor, ops.ceil, ops.position, ops.rint)
-_CORNERS = (ops.maximum, ops.minimum, ops.absolute, ops.square)  # (t - a)² may centre a peak
+_CORNERS = (ops.maximum, ops.minimum, ops.absolute)
 _FLAT = (*_COMPARISONS, *_ROUNDINGS, ops.sign, ops.equal, ops.not_equal)
 
 
@@ -34,27 +35,25 @@ def next_jump(t: Expr, y: Expr, rate: Expr) -> tuple[Expr, ...]:
         # A corner in time may be a pulse, which a step could miss. Error control finds the others.
         if node not in varying or (node.op in _CORNERS and node in of_state):
             continue
-        for x, below, above in _switch(node):
+        for x, below, above in switch_of(node):
             gap = x - below
-            speed = ops.fixed(_speed(gap, t, y, rate))
+            speed = ops.fixed(speed_of(gap, {t: 1.0, y: rate}))
             if speed.value is not None and not speed.value.any():
-                continue
-            if node.op is ops.square and not _is_constant(speed, t):
                 continue
             level = ops.where(speed > 0, above, below)
             wait = (level - x) / speed
             size = np.minimum((abs(x) + abs(level)) / abs(speed), 1e4 * (1 + abs(t)))
             blur = BLUR * (abs(t) + wait + size) + 1e-200
-            share = 1.0 if node not in of_state and _is_constant(speed, t) else SHORT
+            share = 1.0 if node not in of_state and is_constant(speed, t) else SHORT
             ahead = (wait >= 0) & (wait < np.inf)
             times = wait, share * wait - blur, wait - 3 * blur, wait + blur
             found.append([-largest(ops.where(ahead, -time, -np.inf)) for time in times])
     return tuple(-largest(-np.stack(each)) for each in zip(*found, strict=True))  # type: ignore[arg-type]
 
 
-def _switch(node: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
+def switch_of(node: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
     """The node's switch, if it has one, and the levels that it meets going down and going up."""
-    if node.op in (ops.sign, ops.absolute, ops.square):
+    if node.op in (ops.sign, ops.absolute):
         yield node.args[0], const(0.0), const(0.0)
     elif node.op in (*_COMPARISONS, *_CORNERS):
         yield node.args[0], node.args[1], node.args[1]
@@ -64,14 +63,14 @@ def _switch(node: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
         yield x, ops.floor(x), ops.ceil(x)
 
 
-def _speed(x: Expr, t: Expr, y: Expr, rate: Expr) -> Expr:
-    """dx/dt along the solution: a reverse pass is linear in its seed, so a second transposes it."""
+def speed_of(x: Expr, rates: dict[Expr, Any]) -> Expr:
+    """dx/dt, from its inputs'. A reverse pass is linear in its seed, so a second transposes it."""
     seed = fresh(x.shape)
-    by_time, by_state = pull_back([(x, seed)], [t, y], masked=True)
-    along = by_time + total(ops.times(by_state, rate))
+    adjoints = pull_back([(x, seed)], list(rates), masked=True)
+    along = add_all(map(total, map(ops.times, adjoints, rates.values())))
     return substitute(gradient(along, [seed]), {seed: broadcast(1.0, x.shape)})[0]
 
 
-def _is_constant(x: Expr, t: Expr) -> bool:
+def is_constant(x: Expr, t: Expr) -> bool:
     """Whether x changes with time only by jumping."""
     return t not in set(walk([x], below=lambda node: () if node.op in _FLAT else node.args))

@@ -2,7 +2,7 @@
 
 from ppl.ode.methods import STAGES
 
-STATES, SHARED, TIMES, CAPACITY, JUMPS = range(5)  # a routine's sizes
+STATES, SHARED, TIMES, CAPACITY, JUMPS, PULSES = range(6)  # a routine's sizes
 HEADER = 3  # a tape starts with the outcome, the time reached, and the number of steps
 SOLVED, BAD_TIME, UNDEFINED, STALLED, EXHAUSTED = range(5)  # the outcomes
 

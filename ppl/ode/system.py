@@ -83,11 +83,12 @@ def _adjoints(*args: Expr, params: tuple[System, tuple[bool, ...]]) -> Expr:
     return make(RETRACE, [record, *record.args[1:4], args[-1]], (size,), params)
 
 
-def _driver(module: str, node: Expr, system: System, called: list[Body]) -> Driver:
+def _driver(module: str, node: Expr, system: System, bodies: Sequence[Body | None]) -> Driver:
     native = importlib.import_module(f"ppl.ode.{module}")  # which loads Numba
     n, shared, times = (x.size for x in node.args[1:4])
-    sizes = [n, shared - 1, times, system.capacity, len(called) > 2]
-    scratch = scratch_size(n, shared)
+    optional = [body is not None for body in (*bodies, None, None)[2:4]]
+    sizes = [n, shared - 1, times, system.capacity, *optional]
+    scratch, called = scratch_size(n, shared), list(filter(None, bodies))
     return Driver(native.routine(), sizes, scratch, bodies=called, has_status=node.op is TAPE)
 
 

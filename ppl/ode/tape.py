@@ -8,7 +8,7 @@ from numba import carray
 from ppl.caching import c_function, jit
 from ppl.graph import Array
 from ppl.native.jitted.blas import fortran
-from ppl.ode.layout import CAPACITY, HEADER, JUMPS, STATES, TIMES
+from ppl.ode.layout import CAPACITY, HEADER, JUMPS, PULSES, STATES, TIMES
 from ppl.ode.methods import STAGES
 
 as_routine = c_function("void(CPointer(CPointer(float64)), CPointer(int64))")
@@ -32,6 +32,9 @@ class Function(NamedTuple):
     address: int
     frame: Array
     shared: Array
+
+
+type Functions = tuple[Function, Function, Function, Function]
 
 
 class Work(NamedTuple):
@@ -74,10 +77,11 @@ def work_at(pointer: Any, sizes: Any, width: int) -> Work:
 
 
 @jit(inner=True)
-def functions_at(buffers: Any, sizes: Any) -> tuple[Function, Function, Function]:
-    """The rate, the explicit step and the waits. Without jumps, the last is never called."""
-    rate, step, waits = buffers[7], buffers[8], buffers[8 + sizes[JUMPS]]
-    return _function(rate, buffers[2]), _function(step, buffers[2]), _function(waits, buffers[2])
+def functions_at(buffers: Any, sizes: Any) -> Functions:
+    """The rate, explicit step, waits and check for pulses. One that is absent is never called."""
+    rate, step = _function(buffers[7], buffers[2]), _function(buffers[8], buffers[2])
+    waits = _function(buffers[8 + sizes[JUMPS]], buffers[2])
+    return rate, step, waits, _function(buffers[8 + sizes[JUMPS] + sizes[PULSES]], buffers[2])
 
 
 @jit(inner=True)
