@@ -55,11 +55,13 @@ def test_sparse_code_means_what_it_does_on_numbers(name):
         assert_like_numpy(function, RNG.uniform(1, 2, 6))
 
 
-def test_the_factor_and_its_solves_with_their_gradients():
-    links = sparse.tril(lattice(4) + sparse.eye_array(16)).tocoo()
-    pattern = SparsePattern.of(links.row, links.col, 16)
+@pytest.mark.parametrize("graph", [lattice(4), lattice(9), 1 - np.eye(19), lattice(2)])
+def test_the_factor_and_its_solves_with_their_gradients(graph):
+    n = graph.shape[0]
+    links = sparse.tril(sparse.coo_array(graph) + sparse.eye_array(n)).tocoo()
+    pattern = SparsePattern.of(links.row, links.col, n)
     order, places = np.argsort(pattern.position), pattern.place(links.row, links.col)
-    values = np.where(links.row == links.col, 5, RNG.uniform(-1, 1, links.nnz))
+    values = np.where(links.row == links.col, n + 1, RNG.uniform(-1, 1, links.nnz))
 
     def ours(values, b):
         factor = pattern.cholesky(scatter([(values, places)], pattern.rows.shape))
@@ -73,8 +75,8 @@ def test_the_factor_and_its_solves_with_their_gradients():
         found = [np.linalg.solve(factor, b), np.linalg.solve(factor.T, b), factor.T @ b]
         return np.concatenate([*found, [np.log(np.diag(factor)).sum()]])
 
-    assert_like_numpy(ours, values, RNG.normal(size=16), oracle=dense)
-    indefinite = pattern.cholesky(scatter([(const(values - 4.5), places)], pattern.rows.shape))
+    assert_like_numpy(ours, values, RNG.normal(size=n), oracle=dense)
+    indefinite = pattern.cholesky(scatter([(const(values - n - 0.5), places)], pattern.rows.shape))
     assert np.isnan(pattern.half_log_determinant(indefinite).value)
 
 

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.graph import ops
+from ppl.graph.analysis.pieces import numbered
 from ppl.graph.arrays import scatter, take, total
 from ppl.graph.data import Array
 from ppl.graph.expr import Expr, Op, Routine, const, linear_in, make
 
 STEP = 6  # the cost of one multiplication here, which is scalar and indirect
 PER_COLUMN = 60  # and of starting on a column
+VECTOR = 8  # the numbers that the routines take at once
 
 
 class _Sizes(NamedTuple):
@@ -57,10 +59,10 @@ class SparsePattern:
         order = np.argsort(columns, kind="stable")
         rows, columns = rows[order], columns[order]
         starts = np.searchsorted(columns, np.arange(n + 1))
-        by_rows = _by_rows(rows, columns, starts)
-        flat = np.concatenate([starts, rows, *by_rows])
+        flat = np.concatenate([starts, rows, *_by_rows(rows, columns, starts)])
         table = const(np.append(flat, [0] * (flat.size % 2)).astype(np.uint32).view(np.float64))
-        sizes = _Sizes(n, rows.size, table.size, int((by_rows[-1] - by_rows[-2]).sum()))
+        lengths = np.diff(starts)
+        sizes = _Sizes(n, rows.size, table.size, int(lengths @ (lengths - 1)) // 2)
         return cls(position, rows, columns, table, sizes)
 
     def place(self, i: Array, j: Array) -> Array:
@@ -91,22 +93,23 @@ class SparsePattern:
 
 
 def _by_rows(rows: Array, columns: Array, starts: Array) -> list[Array]:
-    """The entries left of the diagonal, row by row, each with the end of its column.
+    """Where each row starts in a list of groups of the entries left of the diagonal; and that list.
 
-    Four whose columns have the same rows from there down are used together, and come first. Before
-    those two lists is one of where each row starts, and where its groups of four end, in turn.
+    A group is its number of entries, the length of their columns from there down, and the entries.
     """
     (left,) = np.nonzero(rows != columns)
     ends = starts[columns[left] + 1]
     marks = np.random.default_rng(0).integers(2**63, size=starts.size, dtype=np.uint64)
     sums = np.cumsum(np.append(np.uint64(0), marks[rows]))
-    _, kind, counts = np.unique(sums[ends] - sums[left], return_inverse=True, return_counts=True)
-    rank = np.empty_like(kind)
-    rank[np.argsort(kind, kind="stable")] = np.arange(kind.size)
-    alone = rank - (np.cumsum(counts) - counts)[kind] >= counts[kind] // 4 * 4
-    part = 2 * rows[left] + alone
-    order = np.lexsort([np.where(alone, 0, kind), part])
-    return [np.searchsorted(part[order], np.arange(2 * starts.size - 1)), left[order], ends[order]]
+    kind = np.unique(sums[ends] - sums[left], return_inverse=True)[1]  # of the rows from there down
+    alone = left < VECTOR  # where a vector could begin before the array
+    group, examples = numbered(rows[left], np.where(alone, left + 1, 0), kind)
+    counts, order = np.bincount(group), np.argsort(group, kind="stable")
+    firsts = np.cumsum(np.append(0, counts + 2))
+    listed = np.empty(firsts[-1], np.intp)
+    listed[firsts[:-1]], listed[firsts[:-1] + 1] = counts, (ends - left)[examples]
+    listed[np.arange(left.size) + 2 * (group[order] + 1)] = left[order]
+    return [firsts[np.searchsorted(rows[left[examples]], np.arange(starts.size))], listed]
 
 
 def _fill_reducing(rows: Array, columns: Array, n: int) -> Array:
@@ -137,7 +140,7 @@ def _routines() -> Any:
 
 def _op(name: str, gradient: Any, cost: Callable[[_Sizes], float], **facts: Any) -> Op:
     def routine(node: Expr) -> Routine:
-        return Routine(getattr(_routines(), name)(), node.params, node.params.columns)
+        return Routine(getattr(_routines(), name)(), node.params, 2 * node.params.columns + VECTOR)
 
     def evaluate(node: Expr, *values: Array) -> Array:
         found = routine(node)
