@@ -125,6 +125,10 @@ PREDICTORS = {
     "zero sum": (lambda: prior("a", ppl.ZeroSumNormal(scale()), shape=9)[A], "sparse"),
     "areas": (lambda: prior("mu", Normal(0, 3)) + prior("x", ppl.ICAR(ring(N), scale())), "sparse"),
     "a small GP": (lambda: prior("f", ppl.MvNormal(np.zeros(9), cov=kernel(9)))[A], "sparse"),
+    "curves, most of them alike": (
+        lambda: prior("f", ppl.MvNormal(np.zeros(7), cov=kernel(7)), shape=(13, 7)).ravel()[:N],
+        "sparse",
+    ),
     "a GP": (lambda: np.linalg.cholesky(kernel(N)) @ prior("z", Normal(0, 1), shape=N), "dense"),
     "scales of scales": (scales_of_scales, "diagonal"),
 }
@@ -305,6 +309,22 @@ def test_a_large_field_follows_its_scale():
     draws = trace.posterior["s"].values
     assert array_stats.ess(draws) > 1000  # and about 300 without the shear
     assert abs(draws.mean() - 0.4) < 4 * draws.std()
+
+
+def test_a_large_field_is_paired_with_each_area_s_own_effect():
+    side, rng = 40, np.random.default_rng(2)
+    line = sparse.diags_array([np.ones(side - 1)] * 2, offsets=[1, -1])
+    grid = sparse.kronsum(line, line)
+    counts = rng.poisson(200 * np.exp(rng.normal(ppl.ICAR(grid, 0.4).sample(rng), 0.3)))
+
+    @ppl.model
+    def field():
+        own = prior("own", Normal(0, scale("t")), shape=side**2)
+        observe("y", ppl.Poisson(200 * np.exp(prior("x", ppl.ICAR(grid, scale())) + own)), counts)
+
+    trace = ppl.sample(field(), draws=100, tune=200, thin=1, chains=1, seed=0)
+    assert "blocks of 2" in trace.attrs["plan"]
+    assert trace.sample_stats["n_steps"].mean() < 64
 
 
 def test_effects_under_a_black_box_with_no_gradient():

@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl.graph import Array, Expr, broadcast
 from ppl.graph.analysis.affine import OFFSET, Linearisation
+from ppl.graph.analysis.pieces import numbered
 from ppl.graph.analysis.quadratic import QuadraticForm
 from ppl.graph.functions.sparse_cholesky import STEP, SparsePattern
 from ppl.target.gaussian import factors
@@ -48,6 +49,16 @@ class Approximation:
             columns = columns[(columns != OFFSET) & (columns < labels.size)]
             found = max(found, int(np.bincount(labels[columns]).max(initial=0)))
         return found
+
+    def small_blocks(self) -> Array:
+        """Labels that join the effects which share rows of data, wherever those are few."""
+        size, read = self.linear.size, Rows.joined(self.learned).left
+        read = read.where((read.column != OFFSET) & (read.column < size))
+        one_of_row = np.zeros(read.row.max(initial=0) + 1, np.intp)
+        one_of_row[read.row] = read.column
+        labels = _components(read.column, one_of_row[read.row], size)
+        large = np.bincount(labels)[labels] > factors.LARGEST_BLOCK
+        return numbered(labels, np.where(large, np.arange(size), 0))[0]
 
     def plan(self, labels: Array | None, most: float) -> "Plan | None":
         """The plan that couples columns with equal labels, or all; None if it costs over `most`."""

@@ -5,7 +5,7 @@
 | All the effects, in small blocks | One grouping factor, with varying intercepts and slopes |
 | All the effects and the coefficients | Series, nested effects, few groups, splines, GPs |
 | The elements of each unknown | A series or small field, crossed with many groups |
-| Nothing | Large fields, and large crossed effects |
+| The few effects of one row, or nothing | Large fields, and large crossed effects |
 """
 
 from typing import NamedTuple
@@ -73,7 +73,7 @@ def choose(posterior: Posterior, effects: list[str], coefficients: list[str]) ->
     if longest > sum(part.value.size for part in own.learned) > 0:
         return None  # with more effects than rows, each alone seems far better known than it is
     by_unknown = np.repeat(np.arange(len(sizes)), sizes)
-    plan = own.plan(by_unknown, most) or own.plan(np.arange(size), most)
+    plan = own.plan(by_unknown, most) or own.plan(own.small_blocks(), most)
     return chosen(effects, plan, False) if plan else None
 
 
