@@ -204,3 +204,15 @@ def above_two():
     v = np.linspace(0.0005, 20, 20_000)
     weights = np.exp(-(v**2) / 8 - 2.5 / v) / v
     return weights[v > 2].sum() / weights.sum()
+
+
+@pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
+@pytest.mark.parametrize("width", [0.5, 0.2])
+def test_every_run_reaches_the_thin_ends_of_a_curved_ridge(width):
+    def banana():
+        x, y = prior("x", ppl.Flat()), prior("y", ppl.Flat())
+        ppl.factor("f", -(x**2) / 2 - ((y - x**2) / width) ** 2 / 2)
+
+    for seed in range(8):
+        x = run(banana, seed=seed, check=True).posterior.x
+        assert_mean(abs(x) > 2.5, 2 * stats.norm.sf(2.5))

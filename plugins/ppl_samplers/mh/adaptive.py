@@ -2,7 +2,7 @@
 
 A round makes a random-walk step along each principal direction of the posterior (Haario, Saksman
 and Tamminen 2005), one for each discrete value, and some jumps: independent proposals from a
-Student t fitted to the posterior (Tierney 1994). A draw is as many rounds as it takes to forget.
+Cauchy law fitted to the posterior (Tierney 1994). A draw is enough rounds to forget the last.
 """
 
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl_samplers.mh import learning
+from ppl_samplers.mh.learning import DEGREES, REACH
 from ppl_samplers.supports import require_movable, slot_bounds
 
 ACCEPTANCE = 0.35  # near the best for steps that avoid zero (Yang and Rodríguez 2013)
-DEGREES = 8.0  # of the jumps' Student t
 MOST_VALUES = 2000
 FEWEST = 20  # draws that say anything of the posterior's shape
 
@@ -63,7 +63,10 @@ def _step(
 
 @ppl.jit
 def _jump(x: Array, y: Array, moves: Moves, discrete: Array, rng: np.random.Generator) -> float:
-    """Propose all the continuous slots of y afresh, and return log q(x) - log q(y)."""
+    """Propose all the continuous slots of y afresh, and return log q(x) - log q(y).
+
+    That is -inf if either point is beyond the jumps' reach.
+    """
     stretch = np.sqrt(0.5 * DEGREES / rng.standard_gamma(0.5 * DEGREES))
     for i in range(x.size):
         y[i] = x[i] if discrete[i] else moves.centre[i]
@@ -75,6 +78,8 @@ def _jump(x: Array, y: Array, moves: Moves, discrete: Array, rng: np.random.Gene
                 old += moves.inverse[k, i] * (x[i] - moves.centre[i])
                 y[i] += new * moves.directions[k, i]
             squares_x, squares_y, power = squares_x + old**2, squares_y + new**2, power + 1
+    if max(squares_x, squares_y) > REACH**2:
+        return -np.inf
     return float(0.5 * power * np.log(squares_y / squares_x))
 
 
@@ -87,17 +92,17 @@ def _draws(
     slots: tuple[Array, Array, Array],
     gain: float,
     rng: np.random.Generator,
-    out: tuple[Array, Array, Array, Array],
+    out: tuple[Array, Array, Array],
 ) -> None:
-    """Fill `out` with each draw's point, last proposal, its fate, and count of accepted jumps."""
-    (discrete, lower, upper), (points, proposals, accepted, landed) = slots, out
+    """Fill `out` with each draw's point, its last proposal, and that one's fate."""
+    (discrete, lower, upper), (points, proposals, accepted) = slots, out
     y, moved = np.empty(x.size), False
     for n in range(len(points)):
-        landed[n] = 0
         for _ in range(moves.counts[0]):
             for _ in range(moves.counts[1]):
                 log_q_ratio = _jump(x, y, moves, discrete, rng)
-                landed[n] += _accept(x, y, logp, target.logp(y), log_q_ratio, rng)
+                if log_q_ratio > -np.inf:
+                    _accept(x, y, logp, target.logp(y), log_q_ratio, rng)
             for k in range(x.size):
                 _step(x, y, moves, k, discrete[k], rng)
                 logp_y = target.logp(y) if lower[k] <= y[k] <= upper[k] else -np.inf
@@ -119,70 +124,54 @@ def adaptive(chain: ppl.Chain) -> Iterator[tuple[Array, Array, dict[str, Array]]
     saved = zip(Moves.__annotations__, first, strict=True)
     moves = Moves(*(chain.state.setdefault(name, array) for name, array in saved))
 
-    def batch(count: int, gain: float) -> tuple[Array, Array, dict[str, Array], Array]:
+    def batch(count: int, gain: float) -> tuple[Array, Array, dict[str, Array]]:
         points, proposals = np.empty((2, count, dim))
-        out = points, proposals, np.empty(count, bool), np.empty(count)
+        out = points, proposals, np.empty(count, bool)
         _draws(target, x, np.array([target.logp(x)]), moves, slots, gain, chain.rng, out)
         steps = np.full(count, moves.counts[0] * (dim + moves.counts[1]))
-        return points, proposals, {"accepted": out[2], "n_steps": steps}, out[3]
+        return points, proposals, {"accepted": out[2], "n_steps": steps}
 
     done = 0
     for share in EARLY + LATE:
         gain = 1.0 if share in EARLY else 0.15 if share < 1 else 0.03
-        window, landed = [], 0.0
+        window = []
         while left := round(share * chain.tune) - done:
-            points, proposals, stats, jumps = batch(min(chain.room, left), gain)
+            points, proposals, stats = batch(min(chain.room, left), gain)
             window.append(points)
-            done, landed = done + len(points), landed + jumps.sum()
-            if done == chain.tune:  # the state must be final when the last draw is handed over
-                _settle(moves, np.concatenate(window), landed)
+            done += len(points)
+            # The state must be final when the last draw is handed over.
+            if done == chain.tune and sum(map(len, window)) >= FEWEST:
+                moves.counts[0] = learning.rounds_needed(np.concatenate(window), moves.counts[0])
             yield points, proposals, stats
         if done < chain.tune and sum(map(len, window)) >= (4 if share in EARLY else FEWEST):
-            # Draws from several modes show how far apart those are, and not the shape of any.
-            local = share in EARLY or "modes" in chain.attrs
-            _learn(target, x, moves, np.concatenate(window), landed, share, local)
+            _learn(chain, moves, np.concatenate(window), share)
     while True:
-        yield batch(chain.room, 0.0)[:3]
+        yield batch(chain.room, 0.0)
 
 
-def _learn(
-    target: ppl.Target,
-    x: Array,
-    moves: Moves,
-    points: Array,
-    landed: float,
-    share: float,
-    local: bool,
-) -> None:
-    """Improve the moves at the end of a window: from its draws or, if `local`, the curvature."""
-    free = ~target.discrete
-    square, count = np.ix_(free, free), int(free.sum())
-    rounds, jumps = moves.counts
+def _learn(chain: ppl.Chain, moves: Moves, points: Array, share: float) -> None:
+    """Improve the moves at the end of a window, from the curvature or from its draws."""
+    target, x, free = chain.target, chain.start, ~chain.target.discrete
+    # Draws from several modes show how far apart those are, and not the shape of any.
+    local = share in EARLY or "modes" in chain.attrs
     if share > LATE[0]:
-        moves.counts[0] = learning.rounds_needed(points, rounds)
-    if not count:
+        moves.counts[0] = learning.rounds_needed(points, moves.counts[0])
+    if not free.any():
         return
     directions = moves.directions[free] * (moves.scales[free, None] / 2)
     recentred = share >= EARLY[2] and learning.recentre(target, points)
     x[:], moves.centre[:] = points[-1], points.mean(0)
     if local or recentred:
         directions = learning.from_curvature(target, x, directions)
-    found = directions[:, free]
+    found, square = directions[:, free], np.ix_(free, free)
     if not local:
         found = learning.from_draws(points[:, free], found)
-        rate = (landed + 1) / (len(points) * rounds * jumps + 1) if jumps else 0.3
-        moves.counts[1] = min(np.ceil(1 / rate), count)
     if np.isfinite(found).all() and np.linalg.slogdet(found)[0]:
         moves.directions[square], moves.inverse[square] = found, np.linalg.inv(found).T
         moves.scales[free] = 2.0
-
-
-def _settle(moves: Moves, points: Array, landed: float) -> None:
-    """Fix the rounds in a draw, and drop the jumps if they hardly ever land."""
-    if len(points) >= FEWEST:
-        rounds, jumps = moves.counts
-        useful = landed > 0.01 * len(points) * rounds * jumps
-        moves.counts[:] = learning.rounds_needed(points, rounds), jumps * useful
+    if not local:
+        centre = np.where(free, moves.centre, x)
+        moves.counts[1] = learning.jumps_needed(target, centre, moves.directions[free], chain.rng)
 
 
 def _slots(target: ppl.Target) -> tuple[Array, Array, Array]:

@@ -8,6 +8,10 @@ from ppl.graph import Array
 MOST_ROUNDS = 40
 WALL, MOST_HALVINGS = 10, 20  # a second difference over half a standard deviation should be 1/4
 GOAL = 2.5  # draws for each independent one
+DEGREES = 1.0  # of the jumps' Student t: lighter tails than Cauchy's miss a curved ridge's ends
+REACH = 25  # standard deviations: a further jump would meet little but overflow
+TRIAL_JUMPS, MOST_JUMPS = 500, 32
+USEFUL = 0.01  # the least effective share of trial jumps: under it, they would hardly ever land
 
 
 @np.errstate(all="ignore")
@@ -63,6 +67,29 @@ def rounds_needed(points: Array, rounds: int) -> int:
     """The rounds a draw for which the slowest slot, or its spread, would mix as GOAL asks."""
     slowest = autocorrelation_time(np.hstack([points, abs(points - points.mean(0))])).max()
     return int(np.clip(np.ceil(rounds * slowest / GOAL - 0.2), 1, MOST_ROUNDS))
+
+
+@np.errstate(all="ignore")
+def jumps_needed(
+    target: ppl.Target, centre: Array, directions: Array, rng: np.random.Generator
+) -> int:
+    """The jumps a round for which no region would hold the chain for much longer than a round.
+
+    A point holds it for about p / q jumps (Liu 1996). Proposals find the points where that is
+    largest far sooner than the chain does, which seldom goes there and then stays long.
+    """
+    z = rng.standard_normal((TRIAL_JUMPS, len(directions)))
+    z *= np.sqrt(DEGREES / rng.chisquare(DEGREES, (TRIAL_JUMPS, 1)))
+    squares = DEGREES + (z * z).sum(1)
+    near = squares <= REACH**2
+    log_ratios = np.full(TRIAL_JUMPS, -np.inf)
+    log_ratios[near] = target.logp(centre + z[near] @ directions)
+    log_ratios += (DEGREES + len(directions)) / 2 * np.log(squares)
+    ratios = np.exp(log_ratios - log_ratios.max())
+    ratios /= ratios.mean()
+    if not 1 / np.mean(ratios**2) > USEFUL:
+        return 0
+    return int(min(np.ceil(ratios.max()), MOST_JUMPS))
 
 
 @np.errstate(all="ignore")
