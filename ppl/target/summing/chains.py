@@ -1,55 +1,72 @@
 """The sum over the paths of a chain, and a draw of one, as operations of the graph.
 
-`own` has the log weight of each state at each step, and `links` that of each pair of states, for
-each link or for all. Several series lie end to end, and `linked` is false where one begins.
+`own` has the log weight of each state, and `links` that of each pair of states. Each has a column
+for each kind of step. Series that begin alike share that work, so their steps form a tree.
 """
 
-import importlib
 from collections.abc import Sequence
-from typing import Any
+from ctypes import CFUNCTYPE, c_void_p
+from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.graph import Array, Expr, as_expr, const, ops, pick, positions, take
+from ppl.graph import Array, Expr, const, ops, take
 from ppl.graph.arrays import end_to_end
 from ppl.graph.expr import Op, Routine, make
-from ppl.target.summing.twins import copies
+from ppl.target.summing.twins import kinds, mixed
 
-FLOOR = 1e-100  # no possible weight is less, so that a product of three cannot underflow
+SIDE_BY_SIDE = 16  # so many series take turns, since each step has to wait for the one before
 
 
-def log_total(own: Expr, links: Expr, linked: Array) -> Expr:
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Row 0 of `nodes` is the root, and each series ends in a leaf. `filtering` has the columns.
+
+    For each step, `onward` has the node after it. `order` is an order for the steps.
+    """
+
+    nodes: Array
+    onward: Array
+    order: Array
+    linked: Array
+
+
+def times_in_series(linked: Array) -> Array:
+    """Series lie end to end, and `linked` is false where one begins."""
+    return np.asarray(np.arange(len(linked)) - np.flatnonzero(~linked)[np.cumsum(~linked) - 1])
+
+
+def tree_of(linked: Array, digests: Array, columns: Array, links: Array) -> Tree:
+    """From each step's digest and column of `own`, and each link's column of `links`."""
+    after = np.append(np.flatnonzero(~linked)[1:], len(linked))  # where each series gets its leaf
+    steps = np.full((len(linked), 2), -1)
+    steps[linked, 0], steps[:, 1] = links, columns
+    steps, joined = np.insert(steps, after, -1, axis=0), np.insert(linked, after, True)
+    times, series = times_in_series(joined), np.cumsum(~joined) - 1
+    own = mixed(np.insert(digests, after, 0), times)
+    sums = np.cumsum(own)
+    order = np.lexsort([times, series // SIDE_BY_SIDE])
+    firsts, repeats = kinds((sums - (sums - own)[~joined][series])[order])
+    node = np.empty(len(order), np.intp)
+    node[order] = 1 + repeats
+    parent = np.where(joined, np.roll(node, 1), 0)
+    nodes = np.c_[np.c_[parent, steps][order[firsts]], np.bincount(repeats)]
+    real = np.flatnonzero(steps[:, 1] >= 0)
+    return Tree(np.r_[[[0] * 4], nodes], node[real + 1], order.argsort()[real].argsort(), linked)
+
+
+def log_total(own: Expr, links: Expr, tree: Tree) -> Expr:
     """The log of the summed weight of all paths, in time linear in their length."""
-    repeats = copies(own, links, linked)
-    if not (kept := repeats > 0).all():  # equal series are summed once
-        own = pick(own, positions(own.shape)[:, kept])
-        if links.shape[-1] > 1:
-            links = pick(links, positions(links.shape)[..., kept[linked]])
-    args, shift = _scaled(own, links, linked[kept], repeats[kept])
-    chances = make(FORWARD_BACKWARD, args, (1 + args[0].size + args[1].size,))
-    return make(LOG_TOTAL, [*args[:2], chances], ()) + shift
+    chances = make(FORWARD_BACKWARD, [own, links, const(tree.nodes)], (1 + own.size + links.size,))
+    return make(LOG_TOTAL, [own, links, chances], ())
 
 
-def path(own: Expr, links: Expr, linked: Array, uniforms: Expr) -> Expr:
-    """The state at each step, drawn by forward filtering and backward sampling."""
-    args, _ = _scaled(own, links, linked, np.ones(len(linked)))
-    return make(PATH, [*args, uniforms], uniforms.shape)
-
-
-def _scaled(own: Expr, links: Expr, linked: Array, repeats: Array) -> tuple[list[Expr], Expr]:
-    """The routines' arguments, with no weight above 1, and the log of what was divided out."""
-
-    def top(x: Expr) -> Expr:
-        return ops.where(abs(x) < np.inf, ops.fixed(x), 0)
-
-    count, tops, highest = links.shape[-1], top(own.max(0)), top(links.max())
-    # A last matrix of ones joins each series to the next, and the ends to nothing.
-    matrices: Any = [(links - highest).transpose(2, 0, 1), np.zeros((1, *links.shape[:2]))]
-    logs = [own - tops, as_expr(np.concatenate(matrices))]
-    weights = [ops.where(x > -np.inf, ops.maximum(ops.exp(x), FLOOR), 0) for x in logs]
-    which = np.append(np.where(linked, (np.cumsum(linked) - 1) % count, count), count)
-    shift = (tops * repeats).sum() + highest * repeats[linked].sum()
-    return [*logs, *weights, const(np.c_[which, np.append(0, repeats)])], shift
+def path(own: Expr, links: Expr, tree: Tree, places: Array, uniforms: Expr) -> Expr:
+    """Each step's state, at its place, by forward filtering and backward sampling."""
+    following = np.where(np.roll(tree.linked, -1), np.roll(places, -1), places)
+    steps = np.c_[places, following, tree.onward][tree.order[::-1]]
+    args = [own, links, const(tree.nodes), const(steps), uniforms]
+    return make(FORWARD_BACKWARD, args, uniforms.shape)
 
 
 def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
@@ -59,28 +76,28 @@ def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | 
     return [*(ops.times(adjoint, take(chances, at)) for at in places), None]
 
 
-def _op(name: str) -> Op:
-    def module() -> Any:
-        return importlib.import_module("ppl.target.summing.filtering")
+def _routine(node: Expr) -> Routine:
+    from ppl.target.summing import filtering
 
-    def evaluate(node: Expr, *args: Array) -> Array:
-        out, scratch = np.empty(node.size), np.empty((2, len(args[4]), len(args[0])))
-        getattr(module(), name)(*(np.array(x, order="C") for x in args), out, scratch)
-        return out
-
-    def routine(node: Expr) -> Routine:
-        (states, steps), count = node.args[0].shape, len(node.args[1])
-        address = getattr(module(), f"{name}_routine")()
-        return Routine(address, [states, steps, count], 2 * (steps + 1) * states)
-
-    def cost(node: Expr) -> float:
-        states, steps = node.args[0].shape
-        return steps * (250 + 10 * states**2)  # each step waits for the last
-
-    return Op(name, evaluate, native=routine, cost=cost)
+    (states, columns), links, nodes = node.args[0].shape, *node.args[1:3]
+    sizes = [states, columns, links.shape[-1], len(nodes), node.size, len(node.args)]
+    return Routine(filtering.forward_backward(), sizes, filtering.scratch_size(*sizes[:4]))
 
 
-FORWARD_BACKWARD, PATH = _op("forward_backward"), _op("sample_path")
+def _evaluate(node: Expr, *args: Array) -> Array:
+    routine = _routine(node)
+    arrays = [*map(np.ascontiguousarray, args), np.empty(node.size), np.empty(routine.scratch)]
+    buffers, sizes = np.array([x.ctypes.data for x in arrays]), np.array(routine.sizes)
+    CFUNCTYPE(None, c_void_p, c_void_p)(routine.address)(buffers.ctypes, sizes.ctypes)
+    return arrays[-2]
+
+
+def _cost(node: Expr) -> float:
+    own, _, nodes, *_ = node.args
+    return len(nodes) * (250 + 10 * len(own) ** 2)  # each step waits for the last
+
+
+FORWARD_BACKWARD = Op("forward_backward", _evaluate, native=_routine, cost=_cost)
 LOG_TOTAL = Op(
     "chain_total",
     lambda node, own, links, chances: chances[0],

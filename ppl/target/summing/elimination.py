@@ -7,6 +7,7 @@ the steps run in reverse, and draw each element given its neighbours.
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from ppl.graph import (
     Array,
     Expr,
     add_all,
-    as_expr,
     broadcast,
     const,
     logsumexp,
@@ -28,13 +28,16 @@ from ppl.graph import (
 )
 from ppl.graph.simplify import number
 from ppl.target.summing import chains
-from ppl.target.summing.factors import Factor
+from ppl.target.summing.factors import Factor, Placed
 from ppl.target.summing.order import Chains, Group
-from ppl.target.summing.tables import Table, summed
+from ppl.target.summing.tables import Table, compact, summed
+from ppl.target.summing.twins import digests, kinds, mixed
 
 FEW_CASES = 8  # so many combinations are written out one by one, and simplified as numbers
+MANY_ENTRIES = 256  # in a smaller table, merging twins saves less than the compiling that it causes
 
-type Draw = Callable[[Expr, Expr], Expr]  # a step's values, from the state so far and uniforms
+# Some elements, and how far each is above its lower bound, given the state so far and uniforms.
+type Draw = tuple[Array, Callable[[Expr, Expr], Expr]]
 
 
 class Elimination:
@@ -54,10 +57,7 @@ class Elimination:
         self.state, self.lower, self.sizes, self._factors = state, lower, sizes, list(factors)
         self.totals: list[tuple[Array, Expr]] = []
         self.undefined: list[Expr] = []  # NaN for each table that has a NaN, and otherwise 0
-        self._draws = [
-            (step.elements, self._group(step) if isinstance(step, Group) else self._chains(step))
-            for step in steps
-        ]
+        self._draws = [self._group(x) if isinstance(x, Group) else self._chains(x) for x in steps]
         # The rows that are left read no element, but may be cut from an array in which others do.
         left = substitute(
             [pick(f.log_weight, f.rows) for f in self._factors], {state: const(lower)}
@@ -68,11 +68,12 @@ class Elimination:
         """An exact draw of the state, from one uniform number for each element."""
         parts: list[tuple[Expr, Array]] = []
         for elements, draw in reversed(self._draws):
-            steps = draw(scatter(parts, self.state.shape), take(uniforms, elements))
-            parts.append((steps + self.lower[elements], elements))
+            unused = sum(len(at) for _, at in parts) + np.arange(len(elements))
+            steps = draw(scatter(parts, self.state.shape), take(uniforms, unused))
+            parts.append((steps + compact(self.lower[elements]), elements))
         return scatter(parts, self.state.shape)
 
-    def _taken(self, elements: Array) -> list[tuple[Factor, Array]]:
+    def _taken(self, elements: Array) -> Placed:
         """Remove the factors that read these elements. Each row has the place of its last one."""
         places = np.full(self.state.size + 1, -1)
         places[elements] = np.arange(len(elements))
@@ -80,23 +81,21 @@ class Elimination:
         self._factors = [f.part(at < 0) for f, at in found if (at < 0).any()]
         return [(f.part(at >= 0), at[at >= 0]) for f, at in found if (at >= 0).any()]
 
-    def _joint(
-        self, factors: Sequence[tuple[Factor, Array]], scopes: Array, steps: Sequence[Array]
-    ) -> Expr:
+    def _joint(self, factors: Placed, scopes: Array, steps: Sequence[Array]) -> Expr:
         """The sum of the factors' tables, with one row for each of the scopes."""
         count, lead, parts = len(scopes), np.broadcast_shapes(*(k.shape for k in steps)), []
         for factor, places in factors:
             repeats = np.bincount(places, minlength=count)
             if np.ptp(repeats):
                 table = Table(self.state, self.lower, scopes[places].T, [*steps])
-                part = table.of(factor.log_weight, factor.rows)
+                part = _written_out(table.of(factor.log_weight, factor.rows))
                 starts = count * positions((*part.shape[:-1], 1))
                 parts.append(scatter([(part, starts + places)], (*part.shape[:-1], count)))
             else:  # as many rows fall on each, so they get an axis of their own
                 rows = factor.rows[np.argsort(places, kind="stable")].reshape(count, -1).T
                 wider = [k[..., None] for k in steps] if len(rows) > 1 and lead else steps
                 part = Table(self.state, self.lower, scopes.T, wider).of(factor.log_weight, rows)
-                parts.append(summed(part, -2, len(rows)) if len(rows) > 1 else part)
+                parts.append(summed(part, -2, len(rows)) if len(rows) > 1 else _written_out(part))
         if -np.inf in map(number, parts):
             return const(-np.inf)
         joint = reduce(ops.add, sorted(parts, key=lambda part: part.size), const(0.0))
@@ -105,12 +104,18 @@ class Elimination:
 
     def _group(self, group: Group) -> Draw:
         factors, scopes = self._taken(group.elements), np.c_[group.elements, group.neighbours]
-        count, (size, *others) = len(scopes), self.sizes[scopes[0]].tolist()
-        cases = math.prod(others)
+        size, *others = self.sizes[scopes[0]].tolist()
+        cases, twin = math.prod(others), np.arange(len(scopes))
+        if len(scopes) > 1 and len(scopes) * size * cases >= MANY_ENTRIES:
+            roles = mixed(np.arange(self.state.size))
+            roles[group.elements] = mixed(-1, self.lower[group.elements])
+            found = mixed(digests(factors, len(scopes), self.state, roles), *group.neighbours.T)
+            factors, scopes, twin = _merged(factors, scopes, found)
+        count, neighbours = len(scopes), scopes[:, 1:]
 
         def case(state: Expr) -> Expr:
             """The neighbours' values as one number."""
-            digits = enumerate(group.neighbours.T)
+            digits = enumerate(neighbours.T)
             scaled = (
                 (take(state, x) - self.lower[x]) * math.prod(others[i + 1 :]) for i, x in digits
             )
@@ -132,9 +137,10 @@ class Elimination:
                 [log_sum(column or [const(-np.inf)]) for column in columns], self.state
             )
 
-            def weights(state: Expr) -> Expr:
-                rows = (flat[k * cases : (k + 1) * cases] for k in range(size))
-                return as_expr(np.stack([chosen(row, state) for row in rows]))
+            def draw(state: Expr, uniforms: Expr) -> Expr:
+                logs = [chosen(flat[k * cases : (k + 1) * cases], state) for k in range(size)]
+                passed = (take(edge, twin) <= uniforms for edge in _edges(logs))
+                return reduce(ops.add, passed, broadcast(0.0, uniforms.shape))
         else:
             steps = np.indices((size, *others, 1), sparse=True)[:-1]
             joint = self._joint(factors, scopes, steps)
@@ -146,14 +152,17 @@ class Elimination:
 
             message = looked_up(logsumexp(joint, 0), self.state, np.array(0))
 
-            def weights(state: Expr) -> Expr:
-                return looked_up(joint, state, cases * np.arange(size)[:, None])
+            def draw(state: Expr, uniforms: Expr) -> Expr:
+                logs = looked_up(joint, state, cases * np.arange(size)[:, None])
+                edges = ops.exp(logs - logs.max(0)).cumsum(0)
+                return (edges[:-1, twin] <= uniforms * edges[-1, twin]).sum(0)
 
         if others:
-            self._factors.append(Factor(message, np.arange(count), group.neighbours))
+            message = message * compact(np.bincount(twin))
+            self._factors.append(Factor(message, np.arange(count), neighbours))
         else:
-            self.totals.append((group.elements, message))
-        return lambda state, uniforms: _inverted(weights(state), uniforms)
+            self.totals.append((group.elements, take(message, twin)))
+        return group.elements, draw
 
     def _chains(self, chain: Chains) -> Draw:
         steps, size = chain.steps, int(self.sizes[chain.steps[0, 0]])
@@ -166,21 +175,50 @@ class Elimination:
             pair = time[factor.scopes].min(1) < (last := times[places])
             single += [(factor.part(~pair), last[~pair])] * (not pair.all())
             paired += [(factor.part(pair), np.searchsorted(ends, last[pair]))] * bool(pair.any())
-        own = broadcast(self._joint(single, steps, [*digits]), (states, len(steps)))
-        scopes = np.c_[steps[ends - 1], steps[ends]]
+
+        roles, odd = np.zeros(self.state.size, np.uint64), chains.times_in_series(chain.linked) % 2
+        roles[chain.elements] = mixed(1 + slots, self.lower[chain.elements])
+        found = digests(single, len(steps), self.state, roles)
+        roles[chain.elements] = mixed(roles[chain.elements], odd[times])  # a link's two ends differ
+        between = mixed(digests(paired, len(ends), self.state, roles), odd[ends])
+        single, scopes, column = _merged(single, steps, found)
+        own = broadcast(self._joint(single, scopes, [*digits]), (states, len(scopes)))
+        paired, scopes, link = _merged(paired, np.c_[steps[ends - 1], steps[ends]], between)
         links = self._joint(paired, scopes, [*digits[..., None], *digits])
         links = broadcast(links, (states, states, *(links.shape[-1:] or (1,))))
+        found[ends] += between
+        tree = chains.tree_of(chain.linked, found, column, link % links.shape[-1])
         padding = (steps < 0).sum() * math.log(size)  # which was summed over too
-        self.totals.append((chain.elements, chains.log_total(own, links, chain.linked) - padding))
+        self.totals.append((chain.elements, chains.log_total(own, links, tree) - padding))
+        order, place = chain.elements.argsort(), steps[:, 0].argsort().argsort()
 
         def draw(state: Expr, uniforms: Expr) -> Expr:
-            path = chains.path(own, links, chain.linked, take(uniforms, np.flatnonzero(slots == 0)))
-            return take(const(digits), take(path, times) + states * slots) if slots.any() else path
+            path = chains.path(own, links, tree, place, uniforms[: len(steps)])
+            path = take(path, place[times[order]])
+            return take(const(digits), path + states * slots[order]) if slots.any() else path
 
-        return draw
+        return chain.elements[order], draw
 
 
-def _inverted(log_weights: Expr, uniforms: Expr) -> Expr:
-    """For each column, a row with a chance in proportion to its weight."""
-    edges = ops.exp(log_weights - log_weights.max(0)).cumsum(0)
-    return (edges[:-1] <= uniforms * edges[-1]).sum(0)
+def _merged(factors: Placed, scopes: Array, digests: Array) -> tuple[Placed, Array, Array]:
+    """The factors and scopes of one of each kind, if that halves them, and each place's twin."""
+    firsts, twin = kinds(digests)
+    if 2 * len(firsts) > len(scopes):
+        return factors, scopes, np.arange(len(scopes))
+    kept = [(f, at, firsts[twin[at]] == at) for f, at in factors]
+    return [(f.part(k), twin[at[k]]) for f, at, k in kept if k.any()], scopes[firsts], twin
+
+
+def _written_out(table: Expr) -> Expr:
+    if not 1 < table.size <= FEW_CASES or table.value is not None:
+        return table
+    return scatter([(pick(table, at), at) for at in np.arange(table.size)], table.shape)
+
+
+def _edges(log_weights: Sequence[Expr]) -> list[Expr]:
+    """The chance of each value or a lower one, for all but the last."""
+    if len(log_weights) == 2:
+        return [ops.expit(log_weights[0] - log_weights[1])]
+    top = reduce(ops.maximum, log_weights)
+    *sums, whole = accumulate(ops.exp(x - top) for x in log_weights)
+    return [x / whole for x in sums]

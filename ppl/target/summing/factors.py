@@ -32,6 +32,9 @@ class Factor:
         return Factor(self.log_weight, self.rows[chosen], self.scopes[chosen])
 
 
+type Placed = Sequence[tuple[Factor, Array]]  # factors, and the place that each row falls on
+
+
 def factors_of(terms: Sequence[Expr], state: Expr) -> Iterator[Factor]:
     """The terms as factors of the elements of `state`."""
     parts = [part for term in terms for part in summands(term, [state])]

@@ -5,48 +5,93 @@ low that it may have lost digits, the same steps run again on logs.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-from numba import carray
+from numba import carray, uintp
 
 from ppl.caching import jit
 from ppl.graph.functions.routines import routine
 
+FLOOR = 1e-100  # no possible weight is less, so that a product of three cannot underflow
 LEAST = 1e-80  # above this, the floor under the weights has changed no digit
 LOW, HIGH = 1e-20, 1e3  # a filter is rescaled when its largest weight leaves this range
-LINK, REPEATS = range(2)  # the matrix into each step, and how often the step before counts
+# A node's columns. COUNT is how many series pass through it. A link or a column of -1 has no effect.
+PARENT, LINK, COLUMN, COUNT = range(4)
+PLACE, FOLLOWING, ONWARD = range(3)  # a step's, for drawing a path
+
+
+class Work(NamedTuple):
+    """A row of `own` or `links` has a column's weights, then the log of what was divided out."""
+
+    log_own: Any
+    log_links: Any
+    nodes: Any
+    steps: Any
+    uniforms: Any
+    out: Any
+    own: Any
+    links: Any
+    arriving: Any  # at each node, the weight of each state before its own is counted
+    leaving: Any  # and after
+    chances: Any
+
+
+def scratch_size(states: int, columns: int, links: int, nodes: int) -> int:
+    return (columns + 1) * (states + 1) + (links + 1) * (states**2 + 1) + 3 * nodes * states
 
 
 @jit(allocate=False, inner=True)
-def _filter(own: Any, links: Any, which: Any, work: Any, logs: bool) -> float:
-    """The log total, or NaN if it needs logs. `work` gets the weights around each link."""
-    states, steps = own.shape
-    before, after, total = work[0], work[1], 0.0
+def _scale(log_weights: Any, weights: Any, logs: bool) -> None:
+    """Each column over its largest entry, as a row. Row 0 is all ones, for the column -1."""
+    size, columns = log_weights.shape
+    for k in range(size + 1):
+        weights[0, k] = 0.0 if logs or k == size else 1.0
+    for i in range(columns):
+        top = -math.inf
+        for k in range(size):
+            top = max(top, log_weights[k, i])
+        top = weights[i + 1, size] = top if abs(top) < math.inf else 0.0
+        for k in range(size):
+            x = log_weights[k, i] - top
+            weights[i + 1, k] = x if logs else max(math.exp(x), FLOOR) if x > -math.inf else 0.0
+
+
+@jit(allocate=False, inner=True)
+def _node(nodes: Any, n: int) -> tuple[Any, Any, Any]:
+    """Its parent, and its rows of `links` and `own`."""
+    parent, link, column = int(nodes[n, PARENT]), int(nodes[n, LINK]), int(nodes[n, COLUMN])
+    return uintp(parent), uintp(link + 1), uintp(column + 1)
+
+
+@jit(allocate=False, inner=True)
+def _filter(w: Work, states: int, logs: bool) -> float:
+    """The log total, or NaN if it needs logs."""
+    _scale(w.log_own, w.own, logs)
+    _scale(w.log_links, w.links, logs)
+    total = 0.0
     nothing, one = (-math.inf, 0.0) if logs else (0.0, 1.0)
     for k in range(states):
-        before[0, k] = nothing if k else one
-    for t in range(steps + 1):
-        link, top, doubtful = int(which[t, LINK]), nothing, False
+        w.leaving[0, k] = nothing if k else one
+    for n in range(1, len(w.nodes)):
+        (parent, link, column), top, doubtful = _node(w.nodes, n), nothing, False
         for j in range(states):
             x = nothing
             for k in range(states):
-                if logs:
-                    x = _log_add(x, before[t, k] + links[link, k, j])
-                else:
-                    x += before[t, k] * links[link, k, j]
-            after[t, j], top = x, max(top, x)
-            doubtful |= 0 < x < LEAST
+                a, b = w.leaving[parent, k], w.links[link, k * states + j]
+                x = _log_add(x, a + b) if logs else x + a * b
+            w.arriving[n, j], top = x, max(top, x)
+            doubtful |= (x > 0) & (x < LEAST)
         if doubtful and not logs:
             return math.nan
         if top == nothing:
             return -math.inf
-        scale = one
-        if logs or not LOW < top < HIGH or link == len(links) - 1:
-            scale = -top if logs else 1 / top
-            total += which[t, REPEATS] * (top if logs else math.log(top))
-        for j in range(states if t < steps else 0):
-            x = after[t, j]
-            before[t + 1, j] = x + scale + own[j, t] if logs else x * scale * own[j, t]
+        scale, shift = one, w.own[column, states] + w.links[link, states * states]
+        if logs or not column or not LOW < top < HIGH:
+            scale, shift = (-top, shift + top) if logs else (1 / top, shift + math.log(top))
+        total += w.nodes[n, COUNT] * shift
+        for j in range(states):
+            a, b = w.arriving[n, j], w.own[column, j]
+            w.leaving[n, j], w.chances[n, j] = a + scale + b if logs else a * scale * b, 0.0
     return total
 
 
@@ -56,94 +101,91 @@ def _log_add(a: float, b: float) -> float:
 
 
 @jit(allocate=False, inner=True)
-def _smooth(links: Any, which: Any, work: Any, out: Any, logs: bool) -> None:
-    """Each state's chance and each pair's. Those at one step take the place of its weights."""
-    before, after = work[0], work[1]
-    steps, states = len(which) - 1, links.shape[1]
-    singles, pairs = out[1 : 1 + states * steps], out[1 + states * steps :]
-    for t in range(steps, -1, -1):
-        link = int(which[t, LINK])
+def _smooth(w: Work, states: int, logs: bool) -> None:
+    """After the total goes the chance of each state in each column, then that of each pair."""
+    singles, columns = w.out, w.log_own.shape[1]
+    pairs, links = w.out[states * columns :], w.log_links.shape[1]
+    for n in range(len(w.nodes) - 1, 0, -1):
+        parent, link, column = _node(w.nodes, n)
         for j in range(states):
-            chance = 0.0
-            if t < steps:
-                chance = singles[j * steps + t] = before[t + 1, j]
-            if link == len(links) - 1:  # a series ends before this step
-                chance = which[t, REPEATS] / states
+            chance, whole = (
+                w.chances[n, j] if column else w.nodes[n, COUNT] / states,
+                w.arriving[n, j],
+            )
+            if column:
+                singles[uintp(j * columns) + column] += chance
             if logs:
-                after[t, j] = math.log(chance) - after[t, j] if chance > 0 else -math.inf
+                w.chances[n, j] = math.log(chance) - whole if chance > 0 else -math.inf
             else:
-                after[t, j] = chance / after[t, j] if chance > 0 else 0.0
-        for k in range(states):
-            weight, chance = before[t, k], 0.0
+                w.chances[n, j] = chance / whole if chance > 0 else 0.0
+        for k in range(states if parent else 0):
+            a, chance = w.leaving[parent, k], 0.0
             for j in range(states):
-                if logs:
-                    both = math.exp(weight + links[link, k, j] + after[t, j])
-                else:
-                    both = weight * links[link, k, j] * after[t, j]
-                pairs[(link * states + k) * states + j] += both
+                b, c = w.links[link, k * states + j], w.chances[n, j]
+                both = math.exp(a + b + c) if logs else a * b * c
                 chance += both
-            before[t, k] = chance
+                if link:
+                    pairs[uintp((k * states + j) * links) + link] += both
+            w.chances[parent, k] += chance
 
 
-@jit(allocate=False)
-def forward_backward(
-    log_own: Any, log_links: Any, own: Any, links: Any, which: Any, out: Any, work: Any
-) -> None:
-    """The log total, then the chance of each state at each step, then that of each pair."""
-    out[:] = 0.0
-    out[0] = _filter(own, links, which, work, False)
-    if out[0] > -math.inf:
-        _smooth(links, which, work, out, False)
-    elif math.isnan(out[0]):
-        out[0] = _filter(log_own, log_links, which, work, True)
-        if out[0] > -math.inf:
-            _smooth(log_links, which, work, out, True)
-
-
-@jit(allocate=False)
-def sample_path(
-    log_own: Any, log_links: Any, own: Any, links: Any, which: Any, u: Any, out: Any, work: Any
-) -> None:
+@jit(allocate=False, inner=True)
+def _sample(w: Work, states: int, logs: bool) -> None:
     """Each state given the next, from the last to the first."""
-    logs = math.isnan(_filter(own, links, which, work, False))
-    if logs:
-        _filter(log_own, log_links, which, work, True)
-    before, after, state = work[0], work[1], 0
-    for t in range(len(out), 0, -1):
-        link, following, left = int(which[t, LINK]), state, u[t - 1]
-        for k in range(len(own)):
-            if logs:
-                chance = math.exp(
-                    before[t, k] + log_links[link, k, following] - after[t, following]
-                )
-            else:
-                chance = before[t, k] * links[link, k, following] / after[t, following]
-            if chance > 0 and left >= 0:
-                state, left = k, left - chance
-        out[t - 1] = state
+    steps, uniforms, out = w.steps, w.uniforms, w.out
+    for i in range(len(steps)):
+        n, following = uintp(int(steps[i, ONWARD])), int(out[uintp(int(steps[i, FOLLOWING]))])
+        (parent, link, _), whole = _node(w.nodes, n), w.arriving[n, uintp(following)]
+        left, state = uniforms[i] * (1.0 if logs else whole), 0
+        for k in range(states):
+            a, b = w.leaving[parent, k], w.links[link, uintp(k * states + following)]
+            weight = math.exp(a + b - whole) if logs else a * b
+            state += (k - state) * ((weight > 0) & (left >= 0))
+            left -= weight
+        out[uintp(int(steps[i, PLACE]))] = state
 
 
-@jit
-def _arrays(buffers: Any, sizes: Any) -> tuple[Any, Any, Any, Any, Any]:
-    own, links = (sizes[0], sizes[1]), (sizes[2], sizes[0], sizes[0])
-    logs = carray(buffers[0], own), carray(buffers[1], links)
-    return (
-        *logs,
-        carray(buffers[2], own),
-        carray(buffers[3], links),
-        carray(buffers[4], (own[1] + 1, 2)),
+@jit(allocate=False, inner=True)
+def _run(w: Work, states: int, logs: bool) -> float:
+    for i in range(len(w.out)):
+        w.out[i] = 0.0
+    total = _filter(w, states, logs)
+    if not len(w.steps):
+        w.out[0] = total
+    if total > -math.inf and len(w.steps):
+        _sample(w, states, logs)
+    elif total > -math.inf:
+        _smooth(w, states, logs)
+    return total
+
+
+@jit(allocate=False)
+def _any_size(w: Work) -> None:
+    """Two states, the commonest number, have a copy in which the loops are unrolled."""
+    states = len(w.log_own)
+    if math.isnan(_run(w, 2, False) if states == 2 else _run(w, states, False)):
+        _run(w, states, True)
+
+
+@routine
+def forward_backward(buffers: Any, sizes: Any) -> None:
+    """The log total and the chances of the states and pairs; or given steps and uniforms, a path."""
+    states, columns, links, nodes, size, arguments = carray(sizes, 6)
+    own, pairs, steps = (columns + 1) * (states + 1), states * states, size * (arguments > 3)
+    both = own + (links + 1) * (pairs + 1)
+    scratch = carray(buffers[arguments + 1], both + 3 * nodes * states)
+    rows = scratch[both:].reshape(3, nodes, states)
+    w = Work(
+        log_own=carray(buffers[0], (states, columns)),
+        log_links=carray(buffers[1], (pairs, links)),
+        nodes=carray(buffers[2], (nodes, 4)),
+        steps=carray(buffers[3], (steps, 3)),
+        uniforms=carray(buffers[4], steps),
+        out=carray(buffers[arguments], size),
+        own=scratch[:own].reshape(columns + 1, states + 1),
+        links=scratch[own:both].reshape(links + 1, pairs + 1),
+        arriving=rows[0],
+        leaving=rows[1],
+        chances=rows[2],
     )
-
-
-@routine
-def forward_backward_routine(buffers: Any, sizes: Any) -> None:
-    states, steps, count = sizes[0], sizes[1], sizes[2]
-    out = carray(buffers[5], 1 + states * (steps + count * states))
-    forward_backward(*_arrays(buffers, sizes), out, carray(buffers[6], (2, steps + 1, states)))
-
-
-@routine
-def sample_path_routine(buffers: Any, sizes: Any) -> None:
-    states, steps = sizes[0], sizes[1]
-    u, out = carray(buffers[5], steps), carray(buffers[6], steps)
-    sample_path(*_arrays(buffers, sizes), u, out, carray(buffers[7], (2, steps + 1, states)))
+    _any_size(w)

@@ -28,7 +28,7 @@ class Table:
 
     def __init__(self, state: Expr, lower: Array, elements: Array, steps: Sequence[Array]) -> None:
         self.state, self.lower = state, lower
-        self.settings = [(_compact(e), k) for e, k in zip(elements, steps, strict=True)]
+        self.settings = [(compact(e), k) for e, k in zip(elements, steps, strict=True)]
         self._found: dict[tuple[Expr, Shape, bytes], Expr] = {}
 
     def of(self, expr: Expr, rows: Array) -> Expr:
@@ -38,11 +38,11 @@ class Table:
 
     def _entries(self, node: Expr, at: Array, rank: int) -> Expr:
         """A node's table at these flat positions. `rank` counts the axes that are in use."""
-        at = _compact(at)
+        at = compact(at)
         if (key := (node, at.shape, at.tobytes())) not in self._found:
             found = self._compute(node, at, rank)
             found = reshape(found, _lean(found.shape))
-            self._found[key] = found if found.value is None else const(_compact(found.value))
+            self._found[key] = found if found.value is None else const(compact(found.value))
         return self._found[key]
 
     def _compute(self, node: Expr, at: Array, rank: int) -> Expr:
@@ -81,7 +81,7 @@ class Table:
         if inner.max() < 0:
             return const(0.0)
         table = self._entries(node.args[i], np.where(inner < 0, inner.max(), inner), rank + 1)
-        table = ops.where(const(_compact(inner >= 0)), table, 0)
+        table = ops.where(const(compact(inner >= 0)), table, 0)
         if node.op is not MAX:
             return summed(table, -rank - 1, len(inner))
         return largest(table, [0]) if table.ndim > rank else table
@@ -140,9 +140,9 @@ def _by_statistics(table: Expr, weights: Array, axis: int) -> Expr | None:
 
     op, args = table.op, table.args
     if table.value is not None:
-        return const(_compact(weighed(table).sum(axis)))
+        return const(compact(weighed(table).sum(axis)))
     if not varies(table):
-        return ops.times(_compact(weights.sum(axis)), dropped(table))
+        return ops.times(compact(weights.sum(axis)), dropped(table))
     if op in (ops.multiply, ops.times) and any(x.value is not None for x in args):
         known, other = args if args[0].value is not None else args[::-1]
         usable = np.isfinite(product := weighed(known)).all()
@@ -159,7 +159,7 @@ def _by_statistics(table: Expr, weights: Array, axis: int) -> Expr | None:
     return None if any(x is None for x in sums) else op(*first, *sums)
 
 
-def _compact(array: Array) -> Array:
+def compact(array: Array) -> Array:
     """The smallest array that broadcasts to this one."""
     array = np.asarray(array)
     for axis in range(array.ndim):

@@ -1,52 +1,61 @@
-"""Series that are computed alike, as those of animals with the same history of captures are."""
+"""Elements whose tables are computed alike, as those of sites with the same counts are."""
 
-from functools import reduce
+from collections.abc import Sequence
 
 import numpy as np
 
 from ppl.graph import Array, Expr, positions, walk
-from ppl.graph.arrays import SCATTER, SUM, TAKE
+from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, TAKE
 from ppl.graph.rewrites.rows import stir
+from ppl.target.summing.factors import Placed
 
 
-def copies(own: Expr, links: Expr, linked: Array) -> Array:
-    """For each step of a chain, how many series its own stands for: 0 if another stands for it."""
-    starts, series = np.flatnonzero(~linked), np.cumsum(~linked) - 1
-    if len(starts) == 1:
-        return np.ones(len(linked))
-    steps = _columns(own)
-    steps[linked] += _mixed(_columns(links))
-    times = (np.arange(len(linked)) - starts[series]).astype(np.uint64)
-    digests = np.add.reduceat(_mixed(_mixed(steps) + times), starts)
-    _, firsts, counts = np.unique(digests, return_index=True, return_counts=True)
-    return np.asarray(np.bincount(firsts, counts, len(starts))[series])
+def digests(factors: Placed, count: int, state: Expr, roles: Array) -> Array:
+    """For each of `count` places, 64 bits that are equal only where the factors are.
+
+    Elements of the state with equal `roles` count as the same.
+    """
+    found, sums = {state: roles}, np.zeros(count, np.uint64)
+    for node in walk([factor.log_weight for factor, _ in factors], skip={state}):
+        digest = _digest(node, [found[arg] for arg in node.args], state)
+        found[node] = digest if digest.shape == node.shape else np.resize(digest, node.shape)
+    for factor, places in factors:
+        np.add.at(sums, places, found[factor.log_weight].ravel()[factor.rows])
+    return sums
 
 
-def _columns(table: Expr) -> Array:
-    """A 64-bit digest of how each column is computed. Equal digests mean equal values."""
-    found: dict[Expr, Array] = {}
-    for number, node in enumerate(walk([table])):
-        op, args = node.op, [found[arg] for arg in node.args]
-        salt = _mixed(np.array(number + 1, np.uint64))
-        if node.value is not None:
-            digest = np.ascontiguousarray(node.value).view(np.uint64).reshape(node.shape)
-        elif op.elementwise:
-            digest = reduce(lambda a, b: _mixed(a) + b, args, salt)
-        elif op is TAKE and (index := node.args[1].value) is not None:
-            digest = args[0].flat[index.astype(np.intp)]
-        elif op is SUM:
-            digest = args[0].sum(node.params).reshape(node.shape)
-        elif op is SCATTER and all(x.value is not None for x in node.args[1::2]):
-            digest = np.zeros(node.shape, np.uint64)
-            for part, places in zip(args[::2], node.args[1::2], strict=True):
-                np.add.at(digest.reshape(-1), np.asarray(places.value, np.intp), part)
-        else:
-            digest = positions(node.shape).astype(np.uint64)
-        found[node] = np.broadcast_to(_mixed(digest ^ salt), node.shape or 1).reshape(node.shape)
-    return reduce(lambda a, b: _mixed(a) + b, found[table].reshape(-1, table.shape[-1])).copy()
+def _digest(node: Expr, args: Sequence[Array], state: Expr) -> Array:
+    op, known = node.op, [arg.value for arg in node.args]
+    if node.value is not None:
+        return mixed(node.value)
+    if op is BROADCAST:
+        return np.broadcast_to(args[0], node.shape)
+    if op.elementwise:
+        return mixed(id(op), hash(node.params), *args)
+    if op is TAKE and known[1] is not None:
+        return np.asarray(args[0].ravel()[known[1].astype(np.intp)])
+    if op is TAKE and state not in set(walk(node.args[:1])):
+        return mixed(id(node.args[0]), args[1])
+    if op in (SUM, MAX):
+        return mixed(id(op), args[0].sum(node.params))
+    if op is SCATTER and all(places is not None for places in known[1::2]):
+        digest = np.zeros(node.size, np.uint64)
+        for part, places in zip(args[::2], known[1::2], strict=True):
+            np.add.at(digest, np.asarray(places, np.intp), part)
+        return digest
+    return mixed(id(node), positions(node.shape))
 
 
-def _mixed(x: Array) -> Array:
-    x = np.array(x, ndmin=1)  # arrays wrap round in silence, where scalars warn
-    stir(x)
-    return np.asarray(x ^ (x >> 32))
+def mixed(*parts: Array | int) -> Array:
+    """One digest of these 64-bit numbers, or arrays of them, in their order."""
+    digest = np.zeros(1, np.uint64)  # arrays wrap round in silence, where scalars warn
+    for part in parts:
+        digest = digest + np.asarray(part).view(np.uint64)
+        stir(digest)
+    return np.asarray(digest ^ (digest >> 32))
+
+
+def kinds(digests: Array) -> tuple[Array, Array]:
+    """The first place of each digest, in order, and which of those each place repeats."""
+    _, firsts, inverse = np.unique(digests, return_index=True, return_inverse=True)
+    return np.sort(firsts), firsts.argsort().argsort()[inverse]
