@@ -1,6 +1,6 @@
 """The statements that a model is made of."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -145,17 +145,23 @@ def kind_of(item: Variable) -> type:
     return np.int64 if discrete else float
 
 
-def ranges_of(unknowns: Iterable[Unknown], reach: float = np.inf) -> dict[Expr, Interval]:
+def ranges_of(
+    unknowns: Iterable[Unknown], reach: float = np.inf, least: Mapping[Expr, Array] = {}
+) -> dict[Expr, Interval]:
     """Bounds on each unknown's value, whatever the values of those that its support depends on.
 
-    A count with no upper bound is cut off at `reach` above its lower one.
+    A count with no upper bound is cut off at `reach` above its lower one, or above its `least`.
     """
     known: dict[Expr, Interval] = {}
     for unknown in unknowns:
         lower, _ = interval(as_expr(unknown.support.lower), known)
         _, upper = interval(as_expr(unknown.support.upper), known)
         if unknown.support.discrete and reach < np.inf:
-            upper = np.where(upper < np.inf, upper, lower + reach)
+            floor = np.maximum(lower, least.get(unknown.value, -np.inf))
+            lower, upper = (
+                np.where(upper < np.inf, lower, floor),
+                np.where(upper < np.inf, upper, floor + reach),
+            )
         known[unknown.value] = spread(unknown.value, lower, upper)
     return known
 

@@ -204,7 +204,10 @@ class Code:
     def copy(self, destination: Place, source: Place, count: int) -> None:
         size, volatile = self.literal(8 * count, INTEGER), self.literal(0, TRUTH)
         ends = destination.pointer(), source.pointer()
-        self.call("llvm.memcpy.p0.p0.i64", *ends, size, volatile, kind="void")
+        if count > 16:  # LLVM takes half a millisecond to write such a copy out
+            self.call("memcpy", *ends, size, kind="void")
+        else:
+            self.call("llvm.memcpy.p0.p0.i64", *ends, size, volatile, kind="void")
 
     def fill(self, destination: Place, number: float, count: int) -> None:
         width = min(count, 8)

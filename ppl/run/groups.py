@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,10 +30,10 @@ def groups_of(job: Job, result: Result) -> dict[str, xr.Dataset]:
 
 def _draw_groups(job: Job, result: Result, prefix: str = "") -> dict[str, xr.Dataset]:
     stats = dict(result.stats)
-    groups = {"posterior": _split(job, result.values)}
+    groups = {"posterior": _split(job, result.values, np.ndarray.view)}
     if "proposal" in stats:
         with np.errstate(invalid="ignore"):
-            groups["proposals"] = _split(job, stats.pop("proposal"))
+            groups["proposals"] = _split(job, stats.pop("proposal"), np.ndarray.astype)
     groups["sample_stats"] = {
         k: ([*DRAWS, *default_dims(k, v.ndim - 2)], v) for k, v in stats.items()
     }
@@ -40,10 +41,10 @@ def _draw_groups(job: Job, result: Result, prefix: str = "") -> dict[str, xr.Dat
     return found | (_draw_groups(job, result.warmup, "warmup_") if result.warmup else {})
 
 
-def _split(job: Job, flat: Array) -> Variables:
+def _split(job: Job, flat: Array, convert: Callable[[Array, type], Array]) -> Variables:
     """The recorded variables, from their values end to end along the last axis."""
     arrays = unpacked(flat, [item.value for item in job.recorded])
     return {
-        item.name: ((*DRAWS, *item.dims), values.astype(kind_of(item), copy=False))
+        item.name: ((*DRAWS, *item.dims), convert(values, kind_of(item)))
         for item, values in zip(job.recorded, arrays, strict=True)
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.run.job import Job
 from ppl.run.pilot import Pilot
+from ppl.statements import kind_of
 from ppl.trace.snapshots import Snapshot
 
 
@@ -45,16 +47,29 @@ def joined(results: Sequence[Result], axis: int = 0) -> Result:
 
 @dataclass
 class Record:
-    """A row for each kept draw of one chain."""
+    """A row for each kept draw of one chain.
+
+    The columns of discrete unknowns hold the bits of integers, so that a trace needs no copy.
+    """
 
     job: Job
     values: Array
     rng: np.random.Generator  # for the unknowns that passes have removed
     stats: dict[str, Array] = field(default_factory=dict)
 
+    @cached_property
+    def _whole(self) -> list[slice]:
+        """Each run of columns that holds integers."""
+        items = self.job.recorded
+        whole = np.repeat([kind_of(x) is np.int64 for x in items], [x.value.size for x in items])
+        ends = np.flatnonzero(np.diff(whole, prepend=False, append=False))
+        return list(map(slice, ends[::2], ends[1::2]))
+
     def write(self, target: Target, rows: slice, points: Array, stats: dict[str, Array]) -> None:
         """Fill some rows."""
         self.job.record(target, points, self.rng, self.values[rows])
+        for span in self._whole:
+            self.values.view(np.int64)[rows, span] = self.values[rows, span]
         if rows.start and stats.keys() != self.stats.keys():
             raise self.job.malformed(f"the statistics {list(stats)} after {list(self.stats)}")
         for name, value in stats.items():

@@ -4,7 +4,7 @@ A pass is a function from one `Posterior` to another. It changes what a sampler 
 the way back, so that the trace still shows the user's own variables.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Protocol, Self
@@ -56,6 +56,22 @@ class Change:
         return substitute(self.before, self.back)
 
 
+class _Totals(Mapping[str, Expr]):
+    """Each term's sum, reduced only when it is read, since a pass may replace the term first."""
+
+    def __init__(self, terms: Iterable[Term]) -> None:
+        self.terms = {term.name: term for term in terms}
+
+    def __getitem__(self, name: str) -> Expr:
+        return self.terms[name].total
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.terms)
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """A log density in the variables `free`, and the way back from those to the `outputs`.
@@ -91,8 +107,8 @@ class Posterior:
             unknowns={u.name: u for u in unknowns},
             children=[*children, *priors],
             free={u.name: u.value for u in unknowns},
-            prior={term.name: term.total for term in (*unknowns, *priors)},
-            likelihood={term.name: term.total for term in children},
+            prior=_Totals([*unknowns, *priors]),
+            likelihood=_Totals(children),
             outputs=unknowns,
             state=state,
         )

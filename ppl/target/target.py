@@ -22,6 +22,8 @@ from ppl.target.pipeline import AUTOMATIC, NATURAL, UNCONSTRAINED, Passes
 from ppl.target.posterior import Posterior
 from ppl.target.stored import as_stored
 
+CACHED = 1 << 15  # so many values stay in the processor's cache while a batch is recovered
+
 
 class Target:
     """What a sampler works on. `model.compile()` makes one.
@@ -118,9 +120,15 @@ class Target:
         Whatever was integrated or summed out is drawn from its conditional distribution.
         """
         outputs = self._kernels.values if expressions is None else expressions
-        if self.posterior.noise:
-            points = np.hstack([points, self._noise(len(points), rng)])
-        return self._frame(self._kernels.of_point_and_noise(outputs))(points, out)[1]
+        frame = self._frame(self._kernels.of_point_and_noise(outputs))
+        if not self.posterior.noise:
+            return frame(points, out)[1]
+        out = np.empty((len(points), frame.out.size)) if out is None else out
+        count = CACHED // frame.x.size + 1
+        for start in range(0, len(points), count):
+            rows = points[start : start + count]
+            frame(np.hstack([rows, self._noise(len(rows), rng)]), out[start : start + count])
+        return out
 
     def _noise(self, count: int, rng: np.random.Generator) -> Array:
         """One call on the generator, so that a row's noise does not depend on the batches."""

@@ -32,7 +32,12 @@ TOLERANCE = 1e-8  # well above what rounding does to a sum that is written anoth
 
 def log_densities(model: Model, posterior: xr.Dataset) -> dict[str, float]:
     """Each term's log density at the first draw, if the trace keeps all that it depends on."""
-    found = _at_first_draw(model, posterior, {term.name: term.total for term in model.terms})
+    discrete = {u.value for u in model.unknowns.values() if u.support.discrete}
+    sums = {  # a term that was summed out has had no need of its reduced `total`
+        term.name: term.log_density.sum() if discrete and term.inputs & discrete else term.total
+        for term in model.terms
+    }
+    found = _at_first_draw(model, posterior, sums)
     return {name: float(value) for name, value in found.items()}
 
 

@@ -108,6 +108,17 @@ def test_an_n_mixture_is_summed_as_far_as_its_mass_goes():
     assert_mean(trace.posterior.total, np.average(total, weights=weights))
 
 
+def test_each_count_is_summed_from_the_most_that_was_seen():
+    def model():
+        n = prior("n", ppl.Poisson([5, 40, 5]))
+        observe("y", ppl.Binomial(n[:, None], 0.8), [[0, np.nan], [np.nan, 35], [np.nan, np.nan]])
+
+    trace = run(model)
+    assert "up to 105," in trace.attrs["plan"]
+    for i, mean in enumerate([5 * 0.2, 35 + 40 * 0.2, 5]):
+        assert_mean(trace.posterior.n[..., i], mean)
+
+
 def test_a_far_component_is_not_cut_off():
     def model():
         n = prior("n", ppl.Mixture([0.5, 0.5], ppl.Poisson([3, 500])))

@@ -9,6 +9,12 @@ from scipy.special import expit
 
 import ppl
 from ppl.target import NATURAL, Summed
+from ppl.target.summing import elimination
+
+
+@pytest.fixture(autouse=True)
+def merge_even_small_tables(monkeypatch):
+    monkeypatch.setattr(elimination, "MANY_ENTRIES", 0)
 
 
 def summed(model):
@@ -154,6 +160,28 @@ def series_that_repeat():
     ppl.observe("y", ppl.Normal(t[ppl.prior("z", chain, shape=(3, 4))], 1), np.tile(Y[:4], (3, 1)))
 
 
+def series_that_begin_alike():
+    """Their lengths differ, and one's links are another's the other way round."""
+    t, z = two(), ppl.prior("z", ppl.Bernoulli(0.4), shape=13)
+    before, after = np.array([[0, 1, 2, 4, 5, 6, 7, 10, 11, 12], [1, 2, 3, 5, 6, 7, 8, 9, 10, 11]])
+    ppl.factor("links", t[0] * z[before] * (1 - 2 * z[after]))
+    ppl.observe("y", ppl.Normal(t[1] * z, 1), [0, 1, 1, 0, 0, 1, 1, 0, 1, 0, 1, 1, 0])
+
+
+def sites_that_repeat():
+    """Sites are twins only within a species."""
+    t = two()
+    w = ppl.prior("w", ppl.Bernoulli(expit(t)))
+    z = ppl.prior("z", ppl.Bernoulli(0.2 + 0.5 * w[:, None]), shape=(2, 5))
+    ppl.observe("y", ppl.Poisson(np.exp(t[z])), [[0, 2, 0, 0, 2], [2, 0, 2, 2, 2]])
+
+
+def counts_that_repeat():
+    """The last has the same data as the first, but other values."""
+    t, n = two(), ppl.prior("n", ppl.DiscreteUniform([0, 0, 0, 1], 8))
+    ppl.observe("y", ppl.Normal(t[0] * n, np.exp(t[1])), [1, 1, 1, 1])
+
+
 def change_point():
     t, at = two(), ppl.prior("at", ppl.DiscreteUniform(1, 11))
     ppl.observe("y", ppl.Normal(np.where(np.arange(12) < at, t[0], t[1]), 1), Y)
@@ -216,6 +244,9 @@ def fixed_total():
         second_order_chain,
         survival,
         series_that_repeat,
+        series_that_begin_alike,
+        sites_that_repeat,
+        counts_that_repeat,
         change_point,
         missing_predictor,
         thinned_counts,
@@ -229,6 +260,20 @@ def fixed_total():
 )
 def test_each_structure_agrees_with_enumeration(function):
     assert_exact(ppl.model(function)())
+
+
+def test_the_work_does_not_grow_with_rows_that_repeat():
+    @ppl.model
+    def repeated(copies):
+        t, y = two(), np.tile([[0, 1, 1, 0], [0, 1, 0, 2]], (copies, 1))
+        chain = ppl.MarkovChain([0.2, 0.5, 0.3], moves(t))
+        ppl.observe("y", ppl.Normal(t[1] * ppl.prior("z", chain, shape=y.shape), 1), y)
+        n = ppl.prior("n", ppl.Binomial(20, expit(t[0])), shape=(len(y), 1))
+        ppl.observe("seen", ppl.Binomial(n, expit(t[1])), y)
+
+    few, many = summed(repeated(20)), summed(repeated(200))
+    assert many.cost == few.cost
+    assert many.log_likelihood(np.ones(2)) == pytest.approx(10 * few.log_likelihood(np.ones(2)))
 
 
 def test_rows_that_read_no_label_beside_rows_that_do():

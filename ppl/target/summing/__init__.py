@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import ModelError, listed
-from ppl.graph import Array, Expr, add_all, as_expr, ops, take, variable
+from ppl.graph import Array, Expr, add_all, as_expr, ops, positions, take, variable
 from ppl.graph.analysis.intervals import interval
-from ppl.graph.arrays import end_to_end
+from ppl.graph.arrays import TAKE, end_to_end
 from ppl.statements import Observed, Term, Unknown, ranges_of
 from ppl.target.posterior import Posterior
 from ppl.target.summing.elimination import Elimination
@@ -49,7 +49,8 @@ class Summed:
             raise Tangled(f"they choose the prior of {_names(governed)}")
         terms = [*discrete, *(term for term in posterior.children if term.inputs & values)]
         reach = self.widening * max(LEAST_REACH, 2 * _largest_count(terms))
-        ranges = ranges_of(unknowns, reach)
+        least = _least_counts(terms)
+        ranges = ranges_of(unknowns, reach, least)
         cut = [u for u in discrete if np.isinf(interval(as_expr(u.support.upper), ranges)[1]).any()]
         if cut and reach > MOST_REACH:
             raise Tangled(f"{_names(cut)} can be too large")
@@ -63,7 +64,7 @@ class Summed:
         plan = f"{SUMMED_OUT} {_names(discrete)}, and drew them exactly for each draw."
         neglected = None
         if cut:  # one more value stands for the rest, with their prior mass and its own likelihood
-            ranges = ranges_of(unknowns, reach + 1)
+            ranges = ranges_of(unknowns, reach + 1, least)
             lumped = {u.name: _lumped(u, ranges[u.value][1]) for u in cut}
             densities = [lumped.get(term.name, term.log_density) for term in terms]
             wider = sum_over(densities, {value: ranges[value] for value in own})
@@ -120,6 +121,20 @@ def _draws(found: Elimination, unknowns: Sequence[Unknown]) -> Draws:
 def _largest_count(terms: Sequence[Term]) -> int:
     counts = [t.data for t in terms if isinstance(t, Observed) and t.dist.support.discrete]
     return int(max((np.nan_to_num(data).max(initial=0) for data in counts), default=0))
+
+
+def _least_counts(terms: Sequence[Term]) -> dict[Expr, Array]:
+    """An unknown that bounds some data from above, as a Binomial's n does, is no less than they."""
+    least: dict[Expr, Array] = {}
+    for term in terms:
+        if isinstance(term, Observed) and term.ends is None and term.weights is None:
+            bound = as_expr(term.dist.support.upper)
+            picks = bound.op is TAKE and bound.args[1].value is not None
+            x, at = bound.args if picks else (bound, positions(bound.shape))
+            if x in term.inputs and term.dist.support.elementwise:
+                at, data = np.broadcast_arrays(np.asarray(at, np.intp), term.data)
+                np.fmax.at(least.setdefault(x, np.full(x.shape, -np.inf)).reshape(-1), at, data)
+    return least
 
 
 def _lumped(unknown: Unknown, last: Array) -> Expr:

@@ -20,7 +20,7 @@ SIDE_BY_SIDE = 16  # so many series take turns, since each step has to wait for 
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """Row 0 of `nodes` is the root, and each series ends in a leaf. `filtering` has the columns.
+    """Row 0 of `nodes` is the root, and each series ends in a leaf. `filtering` names the columns.
 
     For each step, `onward` has the node after it. `order` is an order for the steps.
     """

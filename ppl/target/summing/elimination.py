@@ -181,10 +181,10 @@ class Elimination:
         found = digests(single, len(steps), self.state, roles)
         roles[chain.elements] = mixed(roles[chain.elements], odd[times])  # a link's two ends differ
         between = mixed(digests(paired, len(ends), self.state, roles), odd[ends])
-        single, scopes, column = _merged(single, steps, found)
-        own = broadcast(self._joint(single, scopes, [*digits]), (states, len(scopes)))
-        paired, scopes, link = _merged(paired, np.c_[steps[ends - 1], steps[ends]], between)
-        links = self._joint(paired, scopes, [*digits[..., None], *digits])
+        factors, scopes, column = _merged(single, steps, found)
+        own = broadcast(self._joint(factors, scopes, [*digits]), (states, len(scopes)))
+        factors, scopes, link = _merged(paired, np.c_[steps[ends - 1], steps[ends]], between)
+        links = self._joint(factors, scopes, [*digits[..., None], *digits])
         links = broadcast(links, (states, states, *(links.shape[-1:] or (1,))))
         found[ends] += between
         tree = chains.tree_of(chain.linked, found, column, link % links.shape[-1])
@@ -212,7 +212,7 @@ def _merged(factors: Placed, scopes: Array, digests: Array) -> tuple[Placed, Arr
 def _written_out(table: Expr) -> Expr:
     if not 1 < table.size <= FEW_CASES or table.value is not None:
         return table
-    return scatter([(pick(table, at), at) for at in np.arange(table.size)], table.shape)
+    return scatter([(pick(table, at), at) for at in map(np.array, range(table.size))], table.shape)
 
 
 def _edges(log_weights: Sequence[Expr]) -> list[Expr]:

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 from numba import carray, uintp
 
 from ppl.caching import jit
-from ppl.graph.functions.routines import routine
+from ppl.graph.functions.routines import TAYLOR, routine
 
-FLOOR = 1e-100  # no possible weight is less, so that a product of three cannot underflow
+LOG_FLOOR = -230.0  # no possible weight is less, so that a product of three cannot underflow
 LEAST = 1e-80  # above this, the floor under the weights has changed no digit
 LOW, HIGH = 1e-20, 1e3  # a filter is rescaled when its largest weight leaves this range
-# A node's columns. COUNT is how many series pass through it. A link or a column of -1 has no effect.
+# Of a node. COUNT series pass through it. The link into a series is -1, and a leaf's column too.
 PARENT, LINK, COLUMN, COUNT = range(4)
-PLACE, FOLLOWING, ONWARD = range(3)  # a step's, for drawing a path
+PLACE, FOLLOWING, ONWARD = range(3)  # of a step: its place in a path, the next one's, and its node
 
 
 class Work(NamedTuple):
-    """A row of `own` or `links` has a column's weights, then the log of what was divided out."""
+    """`own` and `links` have scaled weights, and a last row for the log of the scale."""
 
     log_own: Any
     log_links: Any
@@ -42,23 +42,36 @@ def scratch_size(states: int, columns: int, links: int, nodes: int) -> int:
 
 @jit(allocate=False, inner=True)
 def _scale(log_weights: Any, weights: Any, logs: bool) -> None:
-    """Each column over its largest entry, as a row. Row 0 is all ones, for the column -1."""
+    """Each column over its largest entry. A column of ones comes first, for the column -1."""
     size, columns = log_weights.shape
-    for k in range(size + 1):
-        weights[0, k] = 0.0 if logs or k == size else 1.0
-    for i in range(columns):
-        top = -math.inf
-        for k in range(size):
-            top = max(top, log_weights[k, i])
-        top = weights[i + 1, size] = top if abs(top) < math.inf else 0.0
-        for k in range(size):
-            x = log_weights[k, i] - top
-            weights[i + 1, k] = x if logs else max(math.exp(x), FLOOR) if x > -math.inf else 0.0
+    tops = weights[size, 1:]
+    weights[size] = -math.inf
+    for k in range(size):
+        for i in range(columns):
+            tops[i] = max(tops[i], log_weights[k, i])
+    for i in range(columns + 1):
+        weights[size, i] = weights[size, i] if abs(weights[size, i]) < math.inf else 0.0
+    for k in range(size):
+        weights[k, 0] = 0.0 if logs else 1.0
+        for i in range(columns):
+            x = log_weights[k, i] - tops[i]
+            weights[k, i + 1] = x if logs else _exp(max(x, LOG_FLOOR)) * (x > -math.inf)
+
+
+@jit(allocate=False, inner=True)
+def _exp(x: float) -> float:
+    """As exp(x / 256)^256, for x from the floor to 0. Unlike the C library's, it vectorises."""
+    y = 0.0
+    for k in range(len(TAYLOR) - 1, -1, -1):
+        y = y * (x / 256) + TAYLOR[k]
+    for _ in range(8):
+        y *= y
+    return y
 
 
 @jit(allocate=False, inner=True)
 def _node(nodes: Any, n: int) -> tuple[Any, Any, Any]:
-    """Its parent, and its rows of `links` and `own`."""
+    """Its parent, and its columns of `links` and `own`."""
     parent, link, column = int(nodes[n, PARENT]), int(nodes[n, LINK]), int(nodes[n, COLUMN])
     return uintp(parent), uintp(link + 1), uintp(column + 1)
 
@@ -77,7 +90,7 @@ def _filter(w: Work, states: int, logs: bool) -> float:
         for j in range(states):
             x = nothing
             for k in range(states):
-                a, b = w.leaving[parent, k], w.links[link, k * states + j]
+                a, b = w.leaving[parent, k], w.links[k * states + j, link]
                 x = _log_add(x, a + b) if logs else x + a * b
             w.arriving[n, j], top = x, max(top, x)
             doubtful |= (x > 0) & (x < LEAST)
@@ -85,12 +98,12 @@ def _filter(w: Work, states: int, logs: bool) -> float:
             return math.nan
         if top == nothing:
             return -math.inf
-        scale, shift = one, w.own[column, states] + w.links[link, states * states]
+        scale, shift = one, w.own[states, column] + w.links[states * states, link]
         if logs or not column or not LOW < top < HIGH:
             scale, shift = (-top, shift + top) if logs else (1 / top, shift + math.log(top))
         total += w.nodes[n, COUNT] * shift
         for j in range(states):
-            a, b = w.arriving[n, j], w.own[column, j]
+            a, b = w.arriving[n, j], w.own[j, column]
             w.leaving[n, j], w.chances[n, j] = a + scale + b if logs else a * scale * b, 0.0
     return total
 
@@ -121,7 +134,7 @@ def _smooth(w: Work, states: int, logs: bool) -> None:
         for k in range(states if parent else 0):
             a, chance = w.leaving[parent, k], 0.0
             for j in range(states):
-                b, c = w.links[link, k * states + j], w.chances[n, j]
+                b, c = w.links[k * states + j, link], w.chances[n, j]
                 both = math.exp(a + b + c) if logs else a * b * c
                 chance += both
                 if link:
@@ -138,7 +151,7 @@ def _sample(w: Work, states: int, logs: bool) -> None:
         (parent, link, _), whole = _node(w.nodes, n), w.arriving[n, uintp(following)]
         left, state = uniforms[i] * (1.0 if logs else whole), 0
         for k in range(states):
-            a, b = w.leaving[parent, k], w.links[link, uintp(k * states + following)]
+            a, b = w.leaving[parent, k], w.links[uintp(k * states + following), link]
             weight = math.exp(a + b - whole) if logs else a * b
             state += (k - state) * ((weight > 0) & (left >= 0))
             left -= weight
@@ -159,17 +172,9 @@ def _run(w: Work, states: int, logs: bool) -> float:
     return total
 
 
-@jit(allocate=False)
-def _any_size(w: Work) -> None:
-    """Two states, the commonest number, have a copy in which the loops are unrolled."""
-    states = len(w.log_own)
-    if math.isnan(_run(w, 2, False) if states == 2 else _run(w, states, False)):
-        _run(w, states, True)
-
-
 @routine
 def forward_backward(buffers: Any, sizes: Any) -> None:
-    """The log total and the chances of the states and pairs; or given steps and uniforms, a path."""
+    """The log total and the chances of states and pairs; or given steps and uniforms, a path."""
     states, columns, links, nodes, size, arguments = carray(sizes, 6)
     own, pairs, steps = (columns + 1) * (states + 1), states * states, size * (arguments > 3)
     both = own + (links + 1) * (pairs + 1)
@@ -182,10 +187,12 @@ def forward_backward(buffers: Any, sizes: Any) -> None:
         steps=carray(buffers[3], (steps, 3)),
         uniforms=carray(buffers[4], steps),
         out=carray(buffers[arguments], size),
-        own=scratch[:own].reshape(columns + 1, states + 1),
-        links=scratch[own:both].reshape(links + 1, pairs + 1),
+        own=scratch[:own].reshape(states + 1, columns + 1),
+        links=scratch[own:both].reshape(pairs + 1, links + 1),
         arriving=rows[0],
         leaving=rows[1],
         chances=rows[2],
     )
-    _any_size(w)
+    # Two states, the commonest number, have a copy in which the loops are unrolled.
+    if math.isnan(_run(w, 2, False) if states == 2 else _run(w, states, False)):
+        _run(w, states, True)
