@@ -7,12 +7,14 @@ low that it may have lost digits, the same steps run again on logs.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import carray, uintp
 
 from ppl.caching import jit
 from ppl.graph.functions.routines import TAYLOR, routine
 
 LOG_FLOOR = -230.0  # no possible weight is less, so that a product of three cannot underflow
+SERIES = np.array(TAYLOR[::-1])
 LEAST = 1e-80  # above this, the floor under the weights has changed no digit
 LOW, HIGH = 1e-20, 1e3  # a filter is rescaled when its largest weight leaves this range
 # Of a node. COUNT series pass through it. The link into a series is -1, and a leaf's column too.
@@ -52,18 +54,18 @@ def _scale(log_weights: Any, weights: Any, logs: bool) -> None:
     for i in range(columns + 1):
         weights[size, i] = weights[size, i] if abs(weights[size, i]) < math.inf else 0.0
     for k in range(size):
-        weights[k, 0] = 0.0 if logs else 1.0
+        weights[k, 0], row = 0.0 if logs else 1.0, weights[k, 1:]
         for i in range(columns):
             x = log_weights[k, i] - tops[i]
-            weights[k, i + 1] = x if logs else _exp(max(x, LOG_FLOOR)) * (x > -math.inf)
+            row[i] = x if logs else _exp(max(x, LOG_FLOOR)) * (x > -math.inf)
 
 
 @jit(allocate=False, inner=True)
 def _exp(x: float) -> float:
     """As exp(x / 256)^256, for x from the floor to 0. Unlike the C library's, it vectorises."""
     y = 0.0
-    for k in range(len(TAYLOR) - 1, -1, -1):
-        y = y * (x / 256) + TAYLOR[k]
+    for k in range(len(SERIES)):
+        y = y * (x / 256) + SERIES[k]
     for _ in range(8):
         y *= y
     return y
