@@ -19,10 +19,9 @@ def jit(
     """`numba.njit` with a disk cache, no GIL, and NumPy's rules for division by zero.
 
     Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning. With
-    `allocate=False` the function cannot make arrays, and in return its views cost nothing; it must
-    not return an array to a compiled caller that can, which would free it twice. Two options
-    shorten the first wait: `inner`, which compiles a function only for compiled callers, and
-    `inline`, for one with a single caller.
+    `allocate=False` the function cannot make arrays, and in return its views cost nothing; it can
+    return them only to a function like itself. Two options shorten the first wait: `inner`, which
+    compiles a function only for compiled callers, and `inline`, for one with a single caller.
 
     It compiles again when a helper or a constant that it reads has changed.
     """

@@ -60,13 +60,13 @@ def _blas() -> Any:
     import scipy.linalg  # noqa: F401  (so that its BLAS is loaded, and found)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 @_shared
 def one_blas_thread() -> Any:
-    """Chains fill the cores already, and a BLAS result can depend on its number of threads."""
-    return _blas().limit(limits=1, user_api="blas")
+    """BLAS's threads wait long for each other on busy cores, and their number changes results."""
+    return _blas().limit(limits=1)
 
 
 @_shared

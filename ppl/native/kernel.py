@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +12,7 @@ from ppl.errors import ModelError
 from ppl.graph.blackbox import pending, raise_pending
 from ppl.graph.data import Array, as_array
 from ppl.graph.expr import Expr
+from ppl.graph.loops.body import walk_inside
 from ppl.graph.rewrites.batch import batched
 from ppl.graph.rewrites.roll import rolled
 from ppl.graph.traversal import variables
@@ -20,11 +21,12 @@ from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
 from ppl.native.link import has_avx512, host_lanes, link
 from ppl.native.memory import Memory, address_of, aligned
 from ppl.native.program import Program
-from ppl.process import once
+from ppl.process import once, one_blas_thread
 
 _FLOAT, _NONE = np.dtype(np.float64), np.zeros(0)
 BLOCK = 256  # points that a batched kernel takes at once
 MANY = 8192  # points that are worth compiling one for
+UNTHREADED = 500  # BLAS keeps to one thread by itself on a matrix of fewer numbers
 
 # LLVM leaves spilled vectors unaligned, and one that straddles two pages can double a loop's time.
 _KERNEL = """
@@ -145,6 +147,13 @@ class Kernel:
         graph = None if empty else batched(inputs, roots, BLOCK)
         return graph and Kernel(*graph, given=self.given, parameters=self.parameters)
 
+    @functools.cached_property
+    def guard(self) -> Callable[[Any], Any]:
+        """A wrapper for calls, which keeps BLAS to one thread if it could use more."""
+        nodes = walk_inside(self._graph[1]) if self.borrowed else ()
+        large = any(x.size > UNTHREADED for n in nodes if n.op.core_axes for x in (n, *n.args))
+        return one_blas_thread() if large else lambda function: function
+
     def __call__(self, x: Any, given: Any = ()) -> tuple[Array, Array]:
         """The log density and the outputs, at a point or at each of a batch of points."""
         return Frame(self, as_array(given), np.zeros(1, np.int64))(x)
@@ -186,7 +195,8 @@ class Frame:
         small = kernel.frame_size + kernel.pool.size < 20_000 and not kernel.borrowed
         prototype = ctypes.PYFUNCTYPE if small else ctypes.CFUNCTYPE
         pointers = map(ctypes.c_void_p, (address_of(self.x), address_of(self.out), self.address))
-        return functools.partial(prototype(ctypes.c_double)(kernel.library["kernel"]), *pointers)
+        function = prototype(ctypes.c_double)(kernel.library["kernel"])
+        return functools.partial(kernel.guard(function), *pointers)
 
     def __call__(self, x: Any, out: Array | None = None) -> tuple[Any, Array]:
         if type(x) is not np.ndarray or x.dtype != _FLOAT:
@@ -213,7 +223,7 @@ class Frame:
         value, result = np.empty(x.shape[:-1]), np.empty((*x.shape[:-1], self.out.size))
         if value.size:
             arrays = address_of(x), address_of(result), self.address, address_of(value)
-            _batch()[0](*arrays, value.size)
+            self.kernel.guard(_batch()[0])(*arrays, value.size)
         return value, result
 
     @functools.cached_property

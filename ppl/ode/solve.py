@@ -18,7 +18,7 @@ FINEST = 1e-13  # a relative tolerance below this is lost in rounding
 STEPS = 10_000  # allowed at rtol=1e-6: a hundred times a usual solve, and a few milliseconds
 STEPS_PER_TIME = 40  # and for each output time, twice what would set off implicit steps
 MOST_MEMORY = 2**28  # numbers in a tape. Only the part that a solve uses is ever touched
-USUAL_RUNS = 600  # of f in one solve, as a guess at its cost
+USUAL_RUNS = 100  # of f, whose counted cost matches the measured time of a usual solve
 
 _CAUSES = {
     UNDEFINED: "f is NaN or infinite there. Look for a log, root or division of a state, or a NaN "

@@ -306,7 +306,7 @@ def random_rows(rng, n):
     return pd.DataFrame(columns | {"g": rng.choice(list("abcd"), n), "y": rng.normal(size=n)})
 
 
-@pytest.mark.parametrize("seed", [*range(24), 97, 161, 226, 5000, 5098, 6445])
+@pytest.mark.parametrize("seed", [*range(24), 97, 161, 226, 5000, 5098, 6445, 7264])
 def test_no_random_function_is_silently_wrong(seed, caplog):
     rng = np.random.default_rng(seed)
     pool = [ROW_WISE, ROW_WISE + OF_THE_WHOLE, ROW_WISE + OF_THE_WHOLE + SERIES][seed % 3]
@@ -320,6 +320,15 @@ def test_no_random_function_is_silently_wrong(seed, caplog):
 
     model, old = ppl.model(lambda df: line(feature(df), df.y)), random_rows(rng, 12)
     trace = fit(model(old))
+
+    def among_the_fitted(row, place):
+        """In its own place; or if the others need the row there, as a category, in the next."""
+        for i in np.roll(np.arange(12), -place):
+            found = feature(pd.concat([old[:i], row, old[i + 1 :]]))
+            if np.allclose(np.delete(found - feature(old), i), 0):
+                return found[i]
+        return np.nan
+
     tried = [random_rows(rng, n) for n in (1, 3, 12)]
     tried += [
         old.assign(k=2),
@@ -340,6 +349,5 @@ def test_no_random_function_is_silently_wrong(seed, caplog):
             assert np.allclose(feature(new)[:12] if history else both[:12], feature(old))
         else:  # only in the fitted rows' place, where each is as it would be if it alone changed
             assert len(new) == 12
-            one = [pd.concat([old[:i], new[i : i + 1], old[i + 1 :]]) for i in range(12)]
-            exact = [feature(df)[i] for i, df in enumerate(one)]
+            exact = [among_the_fitted(new[i : i + 1], i) for i in range(12)]
         np.testing.assert_allclose(found, exact, atol=1e-9)

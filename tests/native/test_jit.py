@@ -2,10 +2,13 @@
 
 import os
 
+import numba
 import numpy as np
+import pytest
 from helpers import output_of, start_python
 
 import ppl
+from ppl.graph.functions import routines
 
 PLUGIN = """
 import helpers, ppl
@@ -105,3 +108,43 @@ def test_ctrl_c_in_the_first_compile_leaves_numba_whole():
             print("stopped", size(np.ones(3)))
     """
     assert output_of(start_python(script))[0] == "stopped 6.0\n"
+
+
+def test_ctrl_c_while_cached_code_loads_leaves_no_null_address():
+    script = """
+        import signal
+        from llvmlite.binding import ExecutionEngine
+        from ppl.graph.functions import routines
+
+        def interrupt(self, pointer):
+            ExecutionEngine._find_module_ptr = find
+            signal.raise_signal(signal.SIGINT)
+            return find(self, pointer)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        routines.product()
+        find, ExecutionEngine._find_module_ptr = ExecutionEngine._find_module_ptr, interrupt
+        try:
+            routines.cholesky_inverse()
+        except KeyboardInterrupt:
+            print("stopped", routines.cholesky_inverse() != 0)
+    """
+    routines.product(), routines.cholesky_inverse()  # so that they are in the cache
+    assert output_of(start_python(script))[0] == "stopped True\n"
+
+
+@pytest.mark.parametrize("inner", [False, True])
+def test_views_that_are_not_counted_go_only_to_a_caller_that_counts_none(inner):
+    @ppl.jit(allocate=False, inner=inner)
+    def halves(x):
+        return x[:1], x[1:]
+
+    def last(x):
+        return halves(x)[1][0]
+
+    x = np.arange(2.0)
+    for _ in range(2):
+        assert ppl.jit(allocate=False)(lambda x: halves(x)[1][0])(x) == 1
+        for caller in ppl.jit(last), numba.njit(last), *[halves] * (not inner):
+            with pytest.raises(ppl.ModelError, match="halves has allocate=False"):
+                caller(x)

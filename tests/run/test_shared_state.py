@@ -10,6 +10,7 @@ import pytest
 import threadpoolctl
 from helpers import output_of, start_python
 
+import ppl
 from ppl import process
 
 
@@ -102,3 +103,24 @@ def test_a_setting_holds_until_the_last_run_leaves(setting, read, inside, outsid
         assert read() == inside
         second.close()
         assert read() == outside
+
+
+@pytest.mark.parametrize("rows", [(), (2,)])
+def test_a_target_called_directly_keeps_blas_to_one_thread(rows):
+    seen = []
+
+    @ppl.blackbox
+    def noting(x):
+        seen.append(blas_threads())
+        return x
+
+    @ppl.model
+    def wide():
+        x = noting(ppl.prior("x", ppl.Normal(0, 1)))
+        ppl.observe("y", ppl.MvNormal(0, cov=np.eye(80) + x**2), np.ones(80))
+
+    target = wide().compile()
+    target.logp(np.ones(1))  # loads every BLAS
+    with threadpoolctl.threadpool_limits(2):
+        target.logp(np.ones((*rows, 1)))
+        assert (seen[-1], blas_threads()) == ({1}, {2})

@@ -17,10 +17,12 @@ from numba import carray
 from ppl.caching import c_function, jit
 from ppl.graph.data import Array
 from ppl.native.jitted import lanes
+from ppl.process import uninterrupted
 
 routine = c_function("void(CPointer(CPointer(float64)), CPointer(int64))")
 
 
+@uninterrupted()  # Numba runs Python code to return arrays, and Ctrl-C there is a SystemError
 @jit
 def factor_pattern(starts: Array, columns: Array, most_work: float) -> tuple[Array, Array]:
     """The rows and columns of the factor's entries, by rows; none if it is too much work.

@@ -46,7 +46,7 @@ class Table:
         self.entries[FRAMES + slot] = self.frames[-1].address
 
 
-def _fill(address: int, slot: int, unused: int) -> float:
+def _fill(address: int, slot: int) -> float:
     try:
         _tables[address].fill(slot)
     except BaseException as error:
@@ -54,7 +54,7 @@ def _fill(address: int, slot: int, unused: int) -> float:
     return 0.0
 
 
-_FILL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_int64] * 3)(_fill)
+_FILL = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64, ctypes.c_int64)(_fill)
 _FILL_ADDRESS = ctypes.cast(_FILL, ctypes.c_void_p).value
 
 
@@ -105,12 +105,15 @@ def _read(context: Any, address: Any, index: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _call(context: Any, function: Any, a: Any, b: Any, c: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.IntType(64)] * 3)
-        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+def call_at(context: Any, function: Any, words: Any) -> Any:
+    """Call a C function on a tuple of 64-bit integers. The result is its double, if it has one."""
 
-    return types.float64(*[types.int64] * 4), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [ir.IntType(64)] * len(words))
+        values = cgutils.unpack_tuple(builder, args[1], len(words))
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+
+    return types.float64(types.int64, words), generate
 
 
 @register_jitable(_nrt=False)  # type: ignore[untyped-decorator]
@@ -120,7 +123,7 @@ def _run(target: Any, slot: int, x: Any, out: Any) -> Any:
     if not 0 <= slot < _read(table, SLOT_COUNT):
         raise IndexError("The target has no such kernel attached.")
     if _read(table, FRAMES + slot) == 0:
-        _call(_read(table, FILL), table, slot, 0)
+        call_at(_read(table, FILL), (table, slot))
     frame = _read(table, FRAMES + slot)
     if frame == 0:
         raise ValueError("The target cannot compute this. Call the method in Python to see why.")
@@ -128,7 +131,7 @@ def _run(target: Any, slot: int, x: Any, out: Any) -> Any:
         raise ValueError("An array given to a target has the wrong length, or is not contiguous.")
     if x[0] < out[0] + 8 * out[1] and out[0] < x[0] + 8 * x[1]:
         raise ValueError("A target's `out` must not overlap its `x`.")
-    return _call(_read(frame, FUNCTION), x[0], out[0], frame)
+    return call_at(_read(frame, FUNCTION), (x[0], out[0], frame))
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -9,16 +9,18 @@ from typing import Any
 
 import numba
 from llvmlite.binding import Linkage
-from numba.core import ccallback, entrypoints, sigutils
+from numba.core import ccallback, entrypoints, sigutils, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
+from numba.core.targetconfig import ConfigStack
 from numba.cpython import hashing  # noqa: F401
 from numba.extending import register_jitable
 
+from ppl.errors import ModelError
 from ppl.native.jitted.stamps import Sources
 from ppl.process import no_collection, uninterrupted
 
@@ -44,8 +46,8 @@ def compiled(function: Any, allocate: bool, inner: bool, inline: bool) -> Any:
 
 def c_callback(function: Any, signature: str) -> Any:
     """The function as C would call it. Its `address` is valid while it is held."""
-    types = sigutils.normalize_signature(signature)
-    result = ccallback.CFunc(function, types, {}, dict(_MATHS), pipeline_class=_WholeCompiler)
+    kinds = sigutils.normalize_signature(signature)
+    result = ccallback.CFunc(function, kinds, {}, dict(_MATHS), pipeline_class=_WholeCompiler)
     with _compiling():
         _with_cache(result, function).compile()
     return result
@@ -115,11 +117,40 @@ class _WholeCompiler(Compiler):  # type: ignore[misc]
 class _PartCompiler(_WholeCompiler):
     library = _Part
 
+    def compile_extra(self, function: Any) -> Any:
+        result = super().compile_extra(function)  # it is compiled for each kind of caller
+        _require_counted(result, self.state.flags.nrt)
+        return result
+
+
+def _require_counted(result: Any, allocates: bool) -> None:
+    """Refuse arrays from a function that counts no references, to a caller that counts them.
+
+    A compiled caller would free them twice, and Python would get the whole of a view's parent.
+    """
+    context, returned = result.target_context, result.signature.return_type
+    if allocates or not context.data_model_manager[returned].contains_nrt_meminfo():
+        return
+    caller = ConfigStack.top_or_none()
+    # Numba sees to it that a lone array is one of the arguments, which Python can take back.
+    if caller.nrt if caller else not isinstance(returned, types.Array):
+        raise ModelError(
+            f"{result.fndesc.qualname} has allocate=False, so it can return arrays only to a "
+            "compiled caller that has that too. Remove the option, or fill an `out` argument."
+        )
+
 
 class Dispatcher(CPUDispatcher):  # type: ignore[misc]
     def compile(self, signature: Any) -> Any:
         with _compiling():
-            return super().compile(signature)
+            entry = super().compile(signature)
+            arguments = tuple(sigutils.normalize_signature(signature)[0])
+            try:
+                _require_counted(self.overloads[arguments], self.targetoptions["_nrt"])
+            except ModelError:
+                self._reset_overloads()  # or a second call from Python would find it
+                raise
+            return entry
 
 
 class Interactive(Dispatcher):
@@ -171,6 +202,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return signature, codegen.magic_tuple(), Sources(self._py_func).digest()
 
+    @uninterrupted()  # LLVM's callback for the code would swallow Ctrl-C, and leave a null address
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all of its compiler. Finished code needs only the symbols of
         # the runtime, of hashing and of extensions.

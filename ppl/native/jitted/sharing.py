@@ -14,6 +14,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ppl.caching import c_function, jit
+from ppl.native.jitted.bridge import call_at
 from ppl.native.memory import address_of, aligned
 
 # A notice is one cache line of 64-bit integers. These are their offsets in bytes.
@@ -59,17 +60,6 @@ def _address(context: Any, pointer: Any) -> Any:
     return types.int64(pointer), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _call(context: Any, function: Any, words: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [_INTEGER] * len(words))
-        values = [builder.extract_value(args[1], i) for i in range(len(words))]
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
-        return context.get_dummy_value()
-
-    return types.none(types.int64, words), generate
-
-
 @jit(allocate=False, inner=True)
 def _work(notice: int) -> bool:
     """Run shards until none is waiting, and say whether any was."""
@@ -80,7 +70,7 @@ def _work(notice: int) -> bool:
             buffers, width = _load(notice + BUFFERS, 0), _load(notice + WIDTH, 0)
             x, out = _load(buffers, 0), _load(buffers + 8, 0)
             frame = _load(buffers + 8 * (3 + k), 0)
-            _call(_load(frame, 0), (x, out + 8 * k * width, frame))
+            call_at(_load(frame, 0), (x, out + 8 * k * width, frame))
             _add(notice + DONE, 1)
             worked = True
     return worked
@@ -103,7 +93,7 @@ def routine(buffers: Any, sizes: Any) -> None:
     spins = 0
     while _load(notice + DONE, 0) < count:
         if (spins := spins + 1) > SPINS:
-            _call(give_way, ())
+            call_at(give_way, ())
     _swap(notice + TAKEN, 0)
 
 
@@ -115,7 +105,7 @@ def _assist(board: int, give_way: int) -> bool:
             patience = PATIENCE if _work(notice) else patience
         if (patience := patience - 1) == 0:
             return False
-        _call(give_way, ())
+        call_at(give_way, ())
     return True
 
 
