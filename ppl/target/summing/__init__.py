@@ -57,10 +57,6 @@ class Summed:
         own = {u.value: ranges[u.value] for u in discrete}
         found = sum_over([term.log_density for term in terms], own)
 
-        noise, draws = _draws(found, discrete)
-        back = dict(zip(own, draws, strict=True))
-        children = [term for term in posterior.children if not term.inputs & values]
-        children += [Term(f"summed/{i}", x) for i, (_, x) in enumerate(found.totals)]
         plan = f"{SUMMED_OUT} {_names(discrete)}, and drew them exactly for each draw."
         neglected = None
         if cut:  # one more value stands for the rest, with their prior mass and its own likelihood
@@ -71,6 +67,15 @@ class Summed:
             more, less = (add_all(x.sum() for _, x in each.totals) for each in (wider, found))
             neglected, last = more - less, max(own[u.value][1].max() for u in cut)
             plan += f" Summed {_names(cut)} up to {last:.0f}, and checked the mass beyond."
+            if neglected.value is not None:  # it needs no draws to check it at
+                if not neglected.value <= NEGLIGIBLE:
+                    return Summed(2 * self.widening)._summed(posterior, discrete)
+                neglected = None
+
+        noise, draws = _draws(found, discrete)
+        back = dict(zip(own, draws, strict=True))
+        children = [term for term in posterior.children if not term.inputs & values]
+        children += [Term(f"summed/{i}", x) for i, (_, x) in enumerate(found.totals)]
         smaller = posterior.marginal(rest, children, back, {noise: "uniform"}, plan)
         return replace(smaller, neglected=neglected, undefined=add_all(found.undefined))
 

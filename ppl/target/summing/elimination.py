@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from ppl.graph import (
     scatter,
     substitute,
     take,
+    variables,
 )
 from ppl.graph.simplify import number
 from ppl.target.summing import chains
@@ -117,45 +119,48 @@ class Elimination:
             """The neighbours' values as one number."""
             digits = enumerate(neighbours.T)
             scaled = (
-                (take(state, x) - self.lower[x]) * math.prod(others[i + 1 :]) for i, x in digits
+                (take(state, x) - compact(self.lower[x])) * math.prod(others[i + 1 :])
+                for i, x in digits
             )
             return add_all(scaled, (count,))
 
-        def chosen(options: Sequence[Expr], state: Expr) -> Expr:
+        def chosen(options: Sequence[Expr], case: Expr) -> Expr:
             found = options[0]
             for i, option in enumerate(options[1:], 1):
-                found = ops.where(case(state) == i, option, found)
+                found = ops.where(case == i, option, found)
             return broadcast(found, (count,))
 
-        if size * cases <= FEW_CASES:
+        numbers = len(variables(factor.log_weight for factor, _ in factors)) == 1
+        if size * cases <= FEW_CASES and not numbers:
             flat = [
                 self._joint(factors, scopes, [*map(np.array, ks)])
                 for ks in np.ndindex(size, *others)
             ]
             columns = [[x for x in flat[i::cases] if number(x) != -np.inf] for i in range(cases)]
-            message = chosen(
-                [log_sum(column or [const(-np.inf)]) for column in columns], self.state
-            )
+            message = chosen([log_sum(x or [const(-np.inf)]) for x in columns], case(self.state))
 
-            def draw(state: Expr, uniforms: Expr) -> Expr:
-                logs = [chosen(flat[k * cases : (k + 1) * cases], state) for k in range(size)]
-                passed = (take(edge, twin) <= uniforms for edge in _edges(logs))
-                return reduce(ops.add, passed, broadcast(0.0, uniforms.shape))
+            def weight(k: Any, case: Expr) -> Expr:
+                return chosen(flat[k * cases : (k + 1) * cases], case)
         else:
             steps = np.indices((size, *others, 1), sparse=True)[:-1]
             joint = self._joint(factors, scopes, steps)
-            joint = broadcast(joint, (size, *others, *(joint.shape[-1:] or (1,))))
+            rows = joint.shape[-1] if joint.shape else 1  # one, if they are all alike
+            joint = broadcast(joint, (size, *others, rows))
+            message = take(logsumexp(joint, 0), case(self.state) * rows + np.arange(count) % rows)
 
-            def looked_up(table: Expr, state: Expr, first: Array) -> Expr:
-                rows = table.shape[-1]  # one, if they are all alike
-                return take(table, (first + case(state)) * rows + np.arange(count) % rows)
+            def weight(k: Any, case: Expr) -> Expr:
+                return take(joint, case * rows + (k * cases * rows + np.arange(count) % rows))
 
-            message = looked_up(logsumexp(joint, 0), self.state, np.array(0))
-
-            def draw(state: Expr, uniforms: Expr) -> Expr:
-                logs = looked_up(joint, state, cases * np.arange(size)[:, None])
+        def draw(state: Expr, uniforms: Expr) -> Expr:
+            given = case(state)
+            if size > FEW_CASES:
+                logs = weight(np.arange(size)[:, None], given)
                 edges = ops.exp(logs - logs.max(0)).cumsum(0)
                 return (edges[:-1, twin] <= uniforms * edges[-1, twin]).sum(0)
+            passed = [
+                take(x, twin) <= uniforms for x in _edges([weight(k, given) for k in range(size)])
+            ]
+            return reduce(ops.add, passed, broadcast(0.0, uniforms.shape))
 
         if others:
             message = message * compact(np.bincount(twin))
