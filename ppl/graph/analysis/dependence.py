@@ -54,7 +54,7 @@ def _sources_of(node: Expr, found: dict[Expr, Array | Expr]) -> Array | Expr | N
     if node.op.elementwise and all(part is first for part in parts.values()):
         if isinstance(first, Expr):
             return broadcast(first, node.shape)
-        return np.broadcast_to(first, (*node.shape, first.shape[-1]))
+        return _spread(first, node)
     if node.op is TAKE and 1 not in parts:
         if isinstance(first, Expr):
             return take(first, node.args[1])
@@ -64,15 +64,24 @@ def _sources_of(node: Expr, found: dict[Expr, Array | Expr]) -> Array | Expr | N
     for i, part in parts.items():
         if isinstance(part, Expr):
             return None
-        if (at := reads(node, i)).size:
+        if node.op.elementwise:
+            lists.append(part)
+        elif (at := reads(node, i)).size:
             rows = part.reshape(-1, part.shape[-1])[at]
             rows[at < 0] = -1
             lists.append(distinct(rows.reshape(*at.shape[:-1], -1)))
     if any(part.shape[-1] > MOST_SOURCES for part in lists):
         return None
-    spread = [np.broadcast_to(part, (*node.shape, part.shape[-1])) for part in lists]
-    merged = distinct(np.concatenate([np.full((*node.shape, 1), -1), *spread], -1))
+    first, *others = [_spread(part, node) for part in lists or [np.array([-1])]]
+    if all(np.array_equal(part, first) for part in others):
+        return first
+    merged = distinct(np.concatenate([first, *others], -1))
     return merged if merged.shape[-1] <= MOST_SOURCES else None
+
+
+def _spread(lists: Array, node: Expr) -> Array:
+    fits = lists.shape[:-1] == node.shape
+    return lists if fits else np.broadcast_to(lists, (*node.shape, lists.shape[-1]))
 
 
 def reads(node: Expr, i: int) -> Array:

@@ -155,7 +155,8 @@ class Elimination:
             given = case(state)
             if size > FEW_CASES:
                 logs = weight(np.arange(size)[:, None], given)
-                edges = ops.exp(logs - logs.max(0)).cumsum(0)
+                masses = ops.exp(logs - logs.max(0))
+                edges = masses.cumsum(0) if masses.value is None else const(masses.value.cumsum(0))
                 return (edges[:-1, twin] <= uniforms * edges[-1, twin]).sum(0)
             passed = [
                 take(x, twin) <= uniforms for x in _edges([weight(k, given) for k in range(size)])

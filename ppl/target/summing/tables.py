@@ -34,22 +34,27 @@ class Table:
     def of(self, expr: Expr, rows: Array) -> Expr:
         """The table of the entries at these flat positions."""
         self._moving = dependants([expr], [self.state])
-        return self._entries(expr, rows, max(rows.ndim, *(k.ndim for _, k in self.settings)))
+        return self._entries(
+            expr, compact(rows), max(rows.ndim, *(k.ndim for _, k in self.settings))
+        )
 
     def _entries(self, node: Expr, at: Array, rank: int) -> Expr:
-        """A node's table at these flat positions. `rank` counts the axes that are in use."""
-        at = compact(at)
+        """A node's table at these compact flat positions. `rank` counts the axes that are in use."""
         if (key := (node, at.shape, at.tobytes())) not in self._found:
             found = self._compute(node, at, rank)
-            found = reshape(found, _lean(found.shape))
-            self._found[key] = found if found.value is None else const(compact(found.value))
+            if found.shape and found.value is not None:
+                found = const(compact(found.value))
+            self._found[key] = reshape(found, _lean(found.shape))
         return self._found[key]
 
     def _compute(self, node: Expr, at: Array, rank: int) -> Expr:
         def argument(i: int) -> Expr:
             arg = node.args[i]
-            inner = at if arg.shape == node.shape else positions_in(arg.shape, node.shape).flat[at]
-            return self._entries(arg, np.asarray(inner), rank)
+            if not arg.shape and arg not in self._moving:
+                return arg
+            if arg.shape == node.shape:
+                return self._entries(arg, at, rank)
+            return self._entries(arg, compact(positions_in(arg.shape, node.shape).flat[at]), rank)
 
         if node is self.state:
             return const(self.lower[at] + sum((at == e) * k for e, k in self.settings))
@@ -62,7 +67,7 @@ class Table:
         if node.op.elementwise:
             return _applied(node.op, [*map(argument, range(len(node.args)))])
         if node.op is TAKE and (index := argument(1).value) is not None:
-            return self._entries(node.args[0], index.astype(np.intp), rank)
+            return self._entries(node.args[0], compact(index.astype(np.intp)), rank)
         if node.op is TAKE and node.args[0] not in self._moving:
             return take(node.args[0], argument(1))
         if node.op in (SUM, MAX):
@@ -80,7 +85,9 @@ class Table:
         inner = np.moveaxis(reads(node, i).reshape(node.size, -1)[at], -1, 0)
         if inner.max() < 0:
             return const(0.0)
-        table = self._entries(node.args[i], np.where(inner < 0, inner.max(), inner), rank + 1)
+        table = self._entries(
+            node.args[i], compact(np.where(inner < 0, inner.max(), inner)), rank + 1
+        )
         table = ops.where(const(compact(inner >= 0)), table, 0)
         if node.op is not MAX:
             return summed(table, -rank - 1, len(inner))
@@ -162,7 +169,7 @@ def _by_statistics(table: Expr, weights: Array, axis: int) -> Expr | None:
 def compact(array: Array) -> Array:
     """The smallest array that broadcasts to this one."""
     array = np.asarray(array)
-    for axis in range(array.ndim):
+    for axis in (axis for axis, n in enumerate(array.shape) if n > 1):
         first = array.take([0], axis)
         array = first if (array == first).all() else array
     return array.reshape(_lean(array.shape))
