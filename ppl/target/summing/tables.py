@@ -39,7 +39,7 @@ class Table:
         )
 
     def _entries(self, node: Expr, at: Array, rank: int) -> Expr:
-        """A node's table at these compact flat positions. `rank` counts the axes that are in use."""
+        """A node's table at these compact flat positions. `rank` counts the axes in use."""
         if (key := (node, at.shape, at.tobytes())) not in self._found:
             found = self._compute(node, at, rank)
             if found.shape and found.value is not None:
