@@ -1,11 +1,12 @@
 """Make the arithmetic of other libraries' containers hand over to an unknown."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ppl.graph import Expr, as_expr
+from ppl.graph import Expr, as_array, as_expr
 from ppl.graph.functions.sparse import SparseMatrix
 from ppl.process import loaded
 
@@ -36,6 +37,9 @@ def containers_defer() -> Iterator[None]:
     ]
     methods = [f"__{name}__" for name in _OPERATORS] + ["dot", "__array_ufunc__"]
     wanted = [(owner, method, _deferring) for owner in classes for method in methods]
+    wanted += [
+        (x, "__array__", _noting) for x in classes if hasattr(x, "sel") or hasattr(x, "iloc")
+    ]
     if sparse := loaded("scipy.sparse"):
         kinds = [*sparse.sparray.__subclasses__(), *sparse.spmatrix.__subclasses__()]
         bases = {base for kind in kinds for base in kind.__mro__ if "scipy" in base.__module__}
@@ -57,6 +61,20 @@ def _deferring(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         if not any(isinstance(arg, Expr) for arg in args):
             return original(self, *args, **options)
         return getattr(as_expr(self), name)(*args, **options)
+
+    return method
+
+
+def _noting(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    """Let the model see the labels of a square matrix that loses them, as in a Cholesky factor."""
+
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        result = original(self, *args, **options)
+        if result.ndim == 2 and len(result) == len(result.T) and result.dtype.kind in "biuf":
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            if caller.partition(".")[0] not in ("pandas", "xarray", "ppl"):
+                as_array(self)
+        return result
 
     return method
 

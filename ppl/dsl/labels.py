@@ -133,6 +133,23 @@ def counts(values: Any) -> bool:
     return counts_from(0, values) or counts_from(1, values)
 
 
+def disagree(one: Any, other: Any) -> bool:
+    """Whether two lists of distinct labels name some of the same things, but are not the same.
+
+    Numbers may be alike by chance, so of those one list must have all of the other's.
+    """
+    import pandas as pd
+
+    a, b = (pd.Index(x, tupleize_cols=False).to_flat_index() for x in (one, other))
+    if a.equals(b) or not (a.is_unique and b.is_unique):
+        return False
+    numbers = a.dtype.kind in "biuf"
+    if a.dtype.kind != b.dtype.kind:  # as a table's columns are text, when it is read from a file
+        a, b = a.astype(str), b.astype(str)
+    shared = 0 if a.equals(b) else int(a.isin(b).sum())
+    return shared == min(len(a), len(b)) if numbers else shared > 0
+
+
 def has_other_order(labels: Labels, codes: Array) -> bool:
     """Whether sorted labels first appear in another order, or have one by number, as r2 and r10."""
     if counts(labels.values) or not labels.index.is_monotonic_increasing:

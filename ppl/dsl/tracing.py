@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl.dsl import checks
+from ppl.dsl import checks, pairing
 from ppl.dsl.ambiguity import Ambiguities
+from ppl.dsl.axes import Call, noted_calls
 from ppl.dsl.deferring import containers_defer
 from ppl.dsl.inputs import owned
 from ppl.dsl.labels import Labels
@@ -70,6 +71,8 @@ class Draft:
     optional: set[Expr] = field(default_factory=set)  # unknowns that exist only if they are used
     coords: dict[str, Labels] = field(default_factory=dict)
     codes: dict[str, Array] = field(default_factory=dict)
+    lookups: list[tuple[str, Array]] = field(default_factory=list)  # all that `ppl.index` returned
+    calls: list[Call] = field(default_factory=list)
     resorted: set[str] = field(default_factory=set)  # dimensions whose order `ppl.index` chose
     labelled: list[tuple[Any, Array]] = field(default_factory=list)
     nodes: dict[Expr, None] = field(default_factory=dict)
@@ -209,21 +212,26 @@ def trace(
         try:
             _record(draft, function, args, options)
             if replay is None:
-                checks.require_known_order(draft, function, arguments)
+                pairing.require_known_order(draft, function, arguments)
+                pairing.require_own_codes(draft)
         except _NameNeeded as needed:
             avoid.update(needed.args)
         except TooFewEntries as error:
             error.labelled = bool(draft.coords)
             raise
         else:
-            return _finish(draft, function, (args, options))
+            return _finish(draft, function, (args, options), {} if replay else arguments)
 
 
 def _record(draft: Draft, function: Callable[..., Any], args: Any, options: Any) -> None:
+    settings: dict[ContextVar[Any], Any] = {
+        _draft: draft,
+        label_watcher: lambda data, values: draft.labelled.append((data, values)),
+        method_watcher: draft.ambiguities.watch,
+        noted_calls: draft.calls,
+    }
     with containers_defer():
-        drafting = _draft.set(draft)
-        watching = label_watcher.set(lambda data, values: draft.labelled.append((data, values)))
-        calling = method_watcher.set(draft.ambiguities.watch)
+        tokens = [variable.set(value) for variable, value in settings.items()]
         try:
             function(*owned(args), **owned(options))
         except ValueError as error:  # NumPy hides our message when it stores into an array
@@ -238,9 +246,8 @@ def _record(draft: Draft, function: Callable[..., Any], args: Any, options: Any)
                 "listed in docs/models.md, or wrap the one that needs it in ppl.blackbox."
             ) from error
         finally:
-            _draft.reset(drafting)
-            label_watcher.reset(watching)
-            method_watcher.reset(calling)
+            for token in tokens:
+                token.var.reset(token)
 
 
 def _numeric(arguments: Mapping[str, Any]) -> dict[str, Array]:
@@ -256,7 +263,7 @@ def _numeric(arguments: Mapping[str, Any]) -> dict[str, Array]:
     return found
 
 
-def _finish(draft: Draft, function: Callable[..., Any], arguments: Any) -> Model:
+def _finish(draft: Draft, function: Callable[..., Any], arguments: Any, by_name: Any) -> Model:
     unused = {node.params for node in draft.optional if node not in draft.nodes}
     statements = [item for name, item in draft.statements.items() if name not in unused]
 
@@ -273,8 +280,8 @@ def _finish(draft: Draft, function: Callable[..., Any], arguments: Any) -> Model
                     f"The name {dim!r} is needed for an axis of {item.name}. Choose another."
                 )
     terms = {item.name: item.log_density for item in statements if isinstance(item, Term)}
-    checks.require_one_order(draft.labelled, draft.coords, terms)
-    checks.require_dims_apart(draft)
+    pairing.require_one_order(draft.labelled, draft.coords, terms)
+    pairing.require_dims_apart(draft, by_name)
     checks.require_indices_in_range(list(draft.nodes), list(unknowns.values()))
     taken = {*draft.statements, *draft.coords, *dims, *RESERVED}
     constant = {

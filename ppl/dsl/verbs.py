@@ -220,6 +220,7 @@ def index(name: str, values: Any) -> Array:
         codes = codes.reshape(np.shape(values))
     if hasattr(values, "to_numpy"):
         draft.labelled.append((values, codes.astype(float)))
+    draft.lookups.append((name, codes))
     draft.codes.setdefault(f"{name}_index", codes.copy())
     return codes
 

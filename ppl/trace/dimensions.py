@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl.dsl import Model, Observed
-from ppl.dsl.checks import axis_in_result
+from ppl.dsl.axes import axis_in_result
 from ppl.dsl.labels import Labels
 from ppl.dsl.tracing import RESERVED
 from ppl.graph import Expr, const, walk

@@ -67,6 +67,10 @@ WRONG = {
         "y", ppl.Categorical(logits=u.b[:, None] * unknown().T), [0, 1, 2], dims="site"
     ),
     "location": lambda u: unknown(dist=ppl.MvNormal(u.a, cov=np.eye(3))),
+    "running sum": lambda u: observe(np.cumsum(u.a)),
+    "running sum of a table": lambda u: record(unknown().cumsum(1), BOTH[::-1]),
+    "short sum": lambda u: record(np.prod(unknown(), 0), "site"),
+    "linear system": lambda u: record(np.linalg.solve(unknown(), u.b), "year"),
     "event": lambda u: ppl.observe("y", ppl.Multinomial(1, ppl.softmax(u.a)), np.eye(3), dims=BOTH),
 }
 
@@ -136,6 +140,7 @@ RIGHT = {
         ppl.dim("other", ["p_", "q_", "r_"]),
         record((m := unknown()) @ m.T, ("site", "other")),
     ),
+    "a running sum": lambda u: observe(u.a[:, None] + np.cumsum(u.b)),
     "one row each": one_row_each,
     "one to one": one_to_one,
     "on purpose": lambda u: observe(u.a[np.arange(3)]),
@@ -145,3 +150,77 @@ RIGHT = {
 @pytest.mark.parametrize("statements", RIGHT.values(), ids=RIGHT)
 def test_correct_models_are_not_refused(statements):
     assert built(statements).variables.keys() & {"d", "y"}
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        lambda u, site, year: u.a[year],
+        lambda u, site, year: np.take(2 * u.b, site),
+        lambda u, site, year: unknown()[year, site],
+        lambda u, site, year: unknown()[..., site].sum(0),
+    ],
+)
+def test_the_codes_of_another_dimension_are_refused(mean):
+    with pytest.raises(ppl.ModelError, match=r"indexed along '(site|year)' by the codes of"):
+        built(lambda u: observe(mean(u, *rows("ppqr", [0, 1, 2, 2])), np.zeros(4), None))
+
+
+SHUFFLED = ["r", "p", "q"]
+GROUPS = pd.DataFrame({"name": SHUFFLED, "area": [2.5, 1, 5]})
+COVARIANCE = pd.DataFrame([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]], SHUFFLED, SHUFFLED)
+
+
+def by_group(location, data, declared=None):
+    @ppl.model
+    def model(data):
+        if declared:
+            ppl.dim("site", declared)
+        site = ppl.index("site", list("ppqqrr"))
+        observe(unknown("a", "site", location(data))[site], np.zeros(6), None)
+
+    return model(data)
+
+
+def correlated(matrix):
+    return ppl.MvNormal(np.zeros(3), chol=np.linalg.cholesky(matrix))
+
+
+@pytest.mark.parametrize(
+    ("law", "data", "declared"),
+    [
+        (lambda x: ppl.Normal(x.area, 1), GROUPS, SHUFFLED),
+        (lambda x: ppl.Normal(x, 1), AREA.set_axis(["q", "r", "s"]), None),
+        (correlated, COVARIANCE, SHUFFLED),
+        (correlated, xr.DataArray(COVARIANCE), SHUFFLED),
+    ],
+)
+def test_data_whose_labels_disagree_with_the_groups_is_refused(law, data, declared):
+    with pytest.raises(ppl.ModelError, match=r"pairs the labels of|in another order"):
+        by_group(law, data)
+    if declared:
+        assert list(by_group(law, data, declared).coords["site"].values) == declared
+
+
+def test_data_that_is_put_in_order_inside_the_function_is_accepted():
+    model = by_group(lambda x: ppl.Normal(x.set_index("name").area.loc[SITES], 1), GROUPS)
+    np.testing.assert_array_equal(model.unknowns["a"].dist.loc, [1, 5, 2.5])
+    model = by_group(lambda x: correlated(np.sqrt(x**2).loc[SITES, SITES]), COVARIANCE)
+    assert model.unknowns["a"].dist.parameters["chol"].value[2, 0] == 0.5
+
+
+@pytest.mark.parametrize(
+    "matrix", [np.linalg.cholesky(COVARIANCE), np.eye(3)[[1, 2, 0]], np.arange(9.0).reshape(3, 3)]
+)
+def test_an_asymmetric_matrix_without_labels_needs_a_known_order(matrix):
+    @ppl.model
+    def model(links, order=()):
+        if order:
+            ppl.dim("site", order)
+        site = ppl.index("site", SHUFFLED * 2)
+        observe((links @ unknown("z", "site"))[site] + (later if order else 0), np.zeros(6), None)
+
+    with pytest.raises(ppl.ModelError, match="links has no labels"):
+        model(matrix)
+    later = 0  # until here its cell was empty
+    assert model(matrix, SHUFFLED).unknowns["z"].shape == (3,)
