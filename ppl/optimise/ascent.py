@@ -5,6 +5,7 @@ do. A slot's width is its conditional standard deviation. A slot of width zero n
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -321,6 +322,11 @@ def new_climber(target: Target, rng: np.random.Generator, gradient: bool) -> Cli
     return Climber(gradient and target.differentiable, signs, np.zeros(1, np.int64))
 
 
+def known(peaks: Sequence[Basin], visits: Array, dim: int) -> Peaks:
+    places, widths = np.array([[p.x for p in peaks], [p.widths for p in peaks]]).reshape(2, -1, dim)
+    return Peaks(places, np.array([peak.logp for peak in peaks]), widths, visits)
+
+
 def climb_to_new_basin(
     target: Target, climber: Climber, peaks: Peaks, starts: Array, anchor: Array, stop: int
 ) -> tuple[int, Basin]:
@@ -341,7 +347,7 @@ def climb_to_new_basin(
 def path_of(target: Target, climber: Climber, start: Array, widths: Array, steps: int) -> Array:
     """The points that one climb passes in at most so many steps, from its start to its end."""
     path, work = np.empty((steps + 1, target.dim)), np.empty((5, target.dim))
-    none = Peaks(path[:0], work[0, :0], path[:0], work[0, :0])
+    none = known([], np.zeros(0), target.dim)
     anchor, marks = np.array([start, widths], float), np.arange(steps + 1)
     filled = _climb(target, climber, none, anchor[:1], anchor, 0, marks, path, work, False)[1]
     raise_pending()

@@ -17,12 +17,12 @@ from ppl.optimise.basins import Basin, heavy
 from ppl.optimise.starts import find_start, scattered
 
 SHARE = 400  # evaluations of climbs for each peak: 1% to 2% of a default run on an easy model
-SCREENED, MOST_SCREENED = 256, 1536  # points that are looked at for each peak
-CHEAP = 4 * 10**6  # operations: within those limits, there are as many points as this buys
+SCREENED = 256  # points that are looked at for each peak
+CHEAP, MOST_BONUS = 16_000, 6  # a gradient of fewer operations buys so many times more points
 HEAVY_SHARES = 16  # for each further peak that has mass, since a missed one would change the answer
-SURE_VISITS, FEW_PEAKS = 6, 3  # once climbs keep finding the best peak, light ones stop counting
+SURE_VISITS, FEW_PEAKS = 8, 3  # once climbs keep finding the best peak, light ones stop counting
 MOST_SHARES = 192  # a few default runs
-FEWEST_CLIMBS = 4  # from scattered starts, however long each one is
+FEWEST_CLIMBS = 4  # from scattered starts, one of each kind, however long they are
 HELD, HELD_STEPS = 8.0, 20  # a scale of e^-8 makes the data outweigh any prior
 MOST_FITS, FIT_STEPS = 8, 20  # turns of climbing and adapting, and the steps of each climb
 NECK = 14  # a spread that has changed by six decades may have stopped only for want of digits
@@ -92,6 +92,8 @@ class Search:
         self.target, self.rng, self.climber = target, rng, ascent.new_climber(target, rng, gradient)
         self.inits, self.widths = inits, np.where(target.discrete, 0, target.home[1])
         self.spreads = _spreads(target)
+        cheap = CHEAP // target.cost if self.climber.exact else 1
+        self.bonus = min(max(cheap, 1), MOST_BONUS)
         self.unfinished = False  # whether it was still finding much of the mass when it had to stop
 
     @property
@@ -128,6 +130,14 @@ class Search:
             return [Basin(self.anchor[0], logp, self.anchor[1], logp, False, self.anchor[0])]
         return self.basins
 
+    @np.errstate(all="ignore")
+    def basin_above(self, x: Array) -> Basin:
+        """Where one climb from x leads, with the spreads held so that it enters no funnel."""
+        from ppl.optimise import ascent
+
+        anchor, none = np.array([x, self.widths * ~self.spreads]), ascent.known([], x[:0], x.size)
+        return ascent.climb_to_new_basin(self.target, self.climber, none, anchor[:1], anchor, 0)[1]
+
     def _first_round(self, first: Array, shares: int) -> None:
         """Begin afresh from a valid point."""
         target, rng = self.target, self.rng
@@ -139,7 +149,7 @@ class Search:
         given = [find_start(target, rng, init, self.climber.exact) for init in self.inits[1:]]
         chosen = np.array([first, *given, *self._near_data(starts[::4])])
         self._climb(chosen, 0, len(chosen))
-        self._climb(self._screened(starts), shares, FEWEST_CLIMBS)
+        self._climb(self._screened(starts), max(shares, self.bonus // 2), FEWEST_CLIMBS)
         if self.spreads.any():  # there may be no peak outside the neck, so climb with them held too
             rows = np.where(self.spreads, first, starts[:FEWEST_CLIMBS])
             self._climb(rows, 0, FEWEST_CLIMBS, held=True)
@@ -165,16 +175,17 @@ class Search:
         if not (peaks := self.peaks):
             return 0
         best = max(range(len(peaks)), key=lambda k: peaks[k].log_mass)
-        count = min(len(peaks), FEW_PEAKS) if self.visits[best] >= SURE_VISITS else len(peaks)
+        # A climb that ends far below, even with no peak, is also a sign of rough ground.
+        count = len(self.basins) - sum(not basin.peak for basin in heavy(self.basins))
+        count = min(len(peaks), FEW_PEAKS) if self.visits[best] >= SURE_VISITS else count
         return count + HEAVY_SHARES * (len(heavy(peaks)) - 1)
 
     def _starts(self, shares: int) -> Array:
-        cheap = min(CHEAP // self.target.cost, MOST_SCREENED) if self.climber.exact else 0
-        count = min(shares * max(SCREENED, cheap), shares * 2**15 // self.target.dim, 2**13)
+        count = min(shares * SCREENED * self.bonus, shares * 2**15 // self.target.dim, 2**13)
         return scattered(self.target, self.rng, max(count, 2 * FEWEST_CLIMBS))
 
     def _screened(self, starts: Array) -> Array:
-        """In turn, two starts that the known peaks explain least, and one as it comes.
+        """In turn, the highest start, one as it comes, and two that the known peaks explain least.
 
         On a Gaussian hill, the slope towards the top is twice the height still to climb. One
         gradient tests that, so a basin is noticed though few starts lie in it.
@@ -194,8 +205,8 @@ class Search:
         excess = np.where(np.isfinite(heights), np.arctan2(slopes, left) - np.arctan(2), 0)
         count = len(starts) // 12 + 2
         # Too steep a slope may only be an exponential wall, so the gentlest have their own turn.
-        gentle, odd = np.argsort([excess.max(0), -abs(excess).min(0)])[:, :count]
-        return np.asarray(starts[np.column_stack([gentle, odd, np.arange(count)]).ravel()])
+        high, gentle, odd = np.argsort([-heights, excess.max(0), -abs(excess).min(0)])[:, :count]
+        return np.asarray(starts[np.column_stack([high, np.arange(count), gentle, odd]).ravel()])
 
     def _near_data(self, starts: Array) -> Iterator[Array]:
         """Near the top of the likelihood alone, which a wide noise can hide behind the prior's.
@@ -226,13 +237,7 @@ class Search:
         while (
             done < len(starts) and len(self.basins) < most and (done < fewest or self.spent < stop)
         ):
-            peaks, shape = self.peaks, (-1, self.target.dim)
-            known = ascent.Peaks(
-                np.reshape([peak.x for peak in peaks], shape),
-                np.array([peak.logp for peak in peaks]),
-                np.reshape([peak.widths for peak in peaks], shape),
-                self.visits,
-            )
+            known = ascent.known(self.peaks, self.visits, self.target.dim)
             used, basin = ascent.climb_to_new_basin(
                 self.target, self.climber, known, starts[done:], anchor, stop
             )

@@ -44,6 +44,13 @@ class Survey:
         )
         return bool(logp[0] - x.size - 5 < logp[1] < np.inf and np.isfinite(slopes[1]).all())
 
+    def lack_mass(self, points: Sequence[Array], rng: np.random.Generator) -> Array:
+        """For each point, whether its basin has no mass beside that of another of them."""
+        search = Search(self.target, rng, [None], self.gradient)
+        basins = [search.basin_above(x) for x in points]
+        kept = heavy(basins)
+        return np.array([-np.inf < basin.log_mass < kept[-1].log_mass for basin in basins])
+
     def nearest(self, x: Array) -> Basin:
         return min(self.basins, key=lambda basin: np.sum(((x - basin.x) / basin.widths) ** 2))
 

@@ -1,6 +1,6 @@
 """Put a chain where the search found the mass, and take it from mode to mode."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,10 @@ import numpy as np
 from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.optimise.starts import find_start
+from ppl.process import one_blas_thread
 from ppl.run.contract import Chain
-from ppl.run.job import Job
+from ppl.run.job import SEARCH_STREAM, Job
+from ppl.trace.snapshots import Snapshot
 
 
 def start_of(job: Job, index: int, target: Target, rng: np.random.Generator) -> Array:
@@ -31,6 +33,18 @@ def widths_of(job: Job, index: int, target: Target) -> Array:
     if job.survey and target.transform:
         return job.survey.basins[index % len(job.survey.basins)].widths.copy()
     return np.ones(target.dim)
+
+
+def strayed(job: Job, ends: Sequence[Snapshot]) -> Array:
+    """For each chain, whether it is in a basin that has no mass beside another chain's."""
+    if not job.survey:
+        return np.zeros(len(ends), bool)
+    target, points = job.target(), []
+    for end in ends:
+        target.parameters[:] = end.parameters
+        points.append(_translated(end.position, target, job.survey.target))
+    with one_blas_thread():
+        return job.survey.lack_mass(points, job.rng(SEARCH_STREAM))
 
 
 def with_jumps(job: Job, chain: Chain, draws: Iterator[Any], new: bool) -> Iterator[Any]:

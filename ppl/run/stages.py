@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import say
+from ppl.graph import Array
 from ppl.run import remote
 from ppl.run.job import Job
 from ppl.run.pilot import Mixing, Pilot, mixing
+from ppl.run.placing import strayed
 from ppl.run.progress import Progress
 from ppl.run.records import Result, joined
 from ppl.run.threads import Chains
@@ -27,10 +29,10 @@ DRAWS = 1000  # a chain, that should pass the check, however many this run keeps
 MOST_WARM_UPS, MOST_THIN = 4, 64  # so a default NUTS chain makes at most 70,000 transitions
 HOPELESS = 4 * MOST_THIN  # an autocorrelation time that no thinning allowed would make pass
 LEAST_STRETCH = 4  # any run may grow to this many times its plain length
-WORK = 5e11  # and a cheap one to this many operations, about 20 s of one core
+WORK = 1e12  # and a cheap one to this many operations, about 40 s of one core
 STEP_OVERHEAD = 1000  # operations that a sampler spends around each evaluation
 WARM_UP_SHARE = 1 / 3  # of that allowance, so that most is left for the draws
-CAUTION, UNNOTICED = 3, 0.01  # thin this much more, for long tails, within this share of WORK
+CAUTION, UNNOTICED = 3, 0.005  # thin this much more, for long tails, within this share of WORK
 SHORTEST_WARM_UP = 200  # from which a thinning can be judged
 LONG = 3  # a run that grows by this factor says so
 
@@ -79,12 +81,14 @@ class Stages:
             allowed = max(LEAST_STRETCH * plain, affordable)
             if "thin" in job.automatic:
                 thin = _thinning(found, allowed - tuned, UNNOTICED * affordable)
-            hopeless = attempt and found.separate and not found.stuck.any()
             last = attempt + 1 == MOST_WARM_UPS or tuned + 2 * job.tune > WARM_UP_SHARE * allowed
-            if found.measured or hopeless or last or "tune" not in job.automatic:
+            if found.measured or last or "tune" not in job.automatic:
+                break
+            lost = found.stuck | strayed(job, result.snapshots)
+            if attempt and found.separate and not lost.any():  # a longer warm-up would not help
                 break
             self._leave(job, result)
-            job, starts = replace(job, tune=2 * job.tune), _restarts(result.snapshots, found)
+            job, starts = replace(job, tune=2 * job.tune), _restarts(result.snapshots, lost)
         self.chosen = {"tune": tuned, "thin": thin}
         if tuned + DRAWS * thin >= LONG * plain:
             say(
@@ -151,9 +155,9 @@ def _thinning(found: Mixing, allowed: float, unnoticed: float) -> int:
     return int(min(math.ceil(wanted), MOST_THIN, allowed // DRAWS))
 
 
-def _restarts(ends: Sequence[Snapshot], found: Mixing) -> list[Snapshot]:
-    """A chain that is stuck takes another's place and tuning, and keeps its own random numbers."""
-    starts, moving = list(ends), compress(ends, ~found.stuck)
-    for i, other in zip(np.flatnonzero(found.stuck).tolist(), cycle(moving), strict=False):
+def _restarts(ends: Sequence[Snapshot], lost: Array) -> list[Snapshot]:
+    """A chain that is lost takes another's place and tuning, and keeps its own random numbers."""
+    starts, moving = list(ends), compress(ends, ~lost)
+    for i, other in zip(np.flatnonzero(lost).tolist(), cycle(moving), strict=False):
         starts[i] = replace(other, rng=ends[i].rng, recovery_rng=ends[i].recovery_rng)
     return starts

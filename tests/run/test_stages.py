@@ -9,7 +9,7 @@ import pytest
 from arviz_stats.base import array_stats
 
 import ppl
-from ppl.run import stages
+from ppl.run import stages, walker
 from ppl.run.pilot import Mixing, Pilot, mixing
 
 
@@ -113,6 +113,23 @@ def test_a_stuck_chain_starts_again_from_another():
     sampler.needs = ["stages"]
     run(normal(), sampler, draws=5)
     assert abs(seen[2, 2000]).max() < 6
+
+
+@pytest.mark.parametrize("sampler", ["nuts", "mh", "gibbs"])
+@pytest.mark.parametrize("strays", [1, 3])
+def test_chains_in_a_basin_without_mass_warm_up_again_beside_another(sampler, strays, monkeypatch):
+    @ppl.model
+    def hills():
+        law = ppl.Mixture([1 - 1e-9, 1e-9], ppl.Normal([0, 50], [1, 0.1]))
+        ppl.factor("f", law.logp(ppl.prior("x", ppl.Flat())))
+
+    def start_of(job, index, target, rng):
+        return np.array([50.0 * (index < strays)])
+
+    monkeypatch.setattr(walker, "start_of", start_of)
+    trace = run(hills(), sampler, check=True, save_warmup=True)
+    assert trace.warmup_posterior["x"][0, 100] == pytest.approx(50, abs=0.5)
+    assert trace.posterior["x"].std() == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("sampler", ["nuts", "mh", "gibbs"])
