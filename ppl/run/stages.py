@@ -33,6 +33,7 @@ WORK = 1e12  # and a cheap one to this many operations, about 40 s of one core
 STEP_OVERHEAD = 1000  # operations that a sampler spends around each evaluation
 WARM_UP_SHARE = 1 / 3  # of that allowance, so that most is left for the draws
 CAUTION, UNNOTICED = 3, 0.005  # thin this much more, for long tails, within this share of WORK
+SLOW, SLOW_CAUTION = 10, 1.5  # a longer time was 2 to 4 times too low, as slower ones hid under it
 SHORTEST_WARM_UP = 200  # from which a thinning can be judged
 LONG = 3  # a run that grows by this factor says so
 
@@ -151,7 +152,8 @@ def _thinning(found: Mixing, allowed: float, unnoticed: float) -> int:
     """
     if found.quick or found.apart or found.time > HOPELESS:
         return 1
-    wanted = np.clip(unnoticed / DRAWS, found.time, CAUTION * found.time)
+    least = found.time * (SLOW_CAUTION if found.time > SLOW else 1)
+    wanted = np.clip(unnoticed / DRAWS, least, CAUTION * found.time)
     return int(min(math.ceil(wanted), MOST_THIN, allowed // DRAWS))
 
 
