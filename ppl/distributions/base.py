@@ -235,6 +235,8 @@ class Distribution:
         for test, reason in tests:
             if test.value is not None:
                 yield test.value.any(self._event_axes), f"{reason}. {fix}"
+        if support.violation:
+            yield ~support.contains(data), support.violation
         yield from self._own_faults(data)
         if all(value.value is not None for value in self.parameters.values()):
             with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.distributions.base import Distribution, Fault
 from ppl.distributions.discrete import Poisson
-from ppl.distributions.family import NUMBER, Family, derived
+from ppl.distributions.family import NUMBER, Family, Relation, derived
 from ppl.distributions.real import Normal
 from ppl.distributions.special import LOG_2, log_difference
 from ppl.distributions.supports import Support
@@ -50,26 +50,16 @@ class Bounded(Wrapper):
         if lower is None and upper is None:
             raise ModelError(f"{type(self).__name__} needs lower=, upper=, or both.")
 
-    def _validate(self) -> None:
-        super()._validate()
-        for test in self._in_order():
-            self._require(test, "upper", "at least lower" if self._closed() else "above lower")
-
     def _ends(self) -> tuple[Any, Any]:
         lower, upper = self.lower, self.upper
         return -np.inf if lower is None else lower, np.inf if upper is None else upper
 
-    def _in_order(self) -> list[Expr]:
+    def _relations(self) -> list[Relation]:
         if self.lower is None or self.upper is None:
             return []
-        return [self.lower <= self.upper if self._closed() else self.lower < self.upper]
-
-    def _closed(self) -> bool:
-        """Whether the bounds may meet."""
-        return isinstance(self, Truncated) and self.dist.support.discrete
-
-    def _valid(self) -> list[Expr]:
-        return [*super()._valid(), *self._in_order()]
+        if isinstance(self, Truncated) and self.dist.support.discrete:
+            return [(self.lower <= self.upper, "upper", "at least lower")]
+        return [(self.lower < self.upper, "upper", "above lower")]
 
     def _faults(self, data: Array) -> Iterator[Fault]:
         lower, upper = self._ends()

@@ -13,6 +13,7 @@ from ppl.distributions.family import (
     WEIGHTS,
     WHOLE,
     Family,
+    Relation,
     derived,
 )
 from ppl.distributions.special import (
@@ -207,12 +208,8 @@ class DiscreteUniform(Family):
     def __init__(self, lower: Any, upper: Any) -> None:
         self._set(lower=lower, upper=upper)
 
-    def _validate(self) -> None:
-        super()._validate()
-        self._require(self.lower <= self.upper, "upper", "at least lower")
-
-    def _valid(self) -> list[Expr]:
-        return [*super()._valid(), self.lower <= self.upper]
+    def _relations(self) -> list[Relation]:
+        return [(self.lower <= self.upper, "upper", "at least lower")]
 
     def _logp(self, x: Expr) -> Expr:
         return broadcast(-ops.log(self.upper - self.lower + 1), common_shape(x.shape, self.shape))

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ppl.distributions.base import Distribution, public, show
-from ppl.distributions.supports import Simplex
+from ppl.distributions.supports import Simplex, every
 from ppl.distributions.variates import Draw, Primitive, variates
 from ppl.errors import ModelError, TooFewEntries
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops, variable, variables
@@ -19,6 +19,8 @@ from ppl.graph.data import element, subscript
 from ppl.graph.expr import common_shape
 from ppl.graph.functions.reductions import plain
 from ppl.graph.simplify import may_be_nan
+
+type Relation = tuple[Any, str, str]  # a test, the parameter to blame, and what that must be
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,12 @@ class Family(Distribution):
                 real = np.isfinite(value) if rule.finite and not drawn else ~np.isnan(value)
                 for test in (real, *rule.tests(value)):
                     self._require(test, name, rule.wording)
+        for relation in self._relations():
+            self._require(*relation)
+
+    def _relations(self) -> list[Relation]:
+        """What parameters must be together. Like a rule, each refuses or guards."""
+        return []
 
     def _require(self, test: Any, name: str, wording: str) -> None:
         """Raise if a test of a parameter is known to fail."""
@@ -222,9 +230,15 @@ class Family(Distribution):
         return self if all(type(v) is Expr for v in vars(self).values()) else self.map(as_expr)
 
     def _valid(self) -> list[Expr]:
-        """The tests that the parameters must pass."""
-        given = [name for name in self.rules if name in vars(self)]
-        return [test for name in given for test in self.rules[name].tests(getattr(self, name))]
+        """The tests that the parameters must pass, for each element of the batch."""
+        tests = []
+        for name in (name for name in self.rules if name in vars(self)):
+            batch = np.ndim(value := vars(self)[name]) - self._rank(name)
+            for test in self.rules[name].tests(value):
+                while np.ndim(test) > batch:
+                    test = every(test)
+                tests.append(test)
+        return tests + [test for test, _, _ in self._relations()]
 
     def _unless_nan(self, guarded: Expr, valid: list[Expr]) -> Expr:
         """NaN, not -inf, where a parameter fails its tests by being NaN, so that runs report it.

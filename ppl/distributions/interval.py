@@ -6,7 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ppl.distributions.base import Fault
-from ppl.distributions.family import ABOVE_ZERO, FINITE, INSIDE_UNIT, NOT_NEGATIVE, Family, derived
+from ppl.distributions.family import (
+    ABOVE_ZERO,
+    FINITE,
+    INSIDE_UNIT,
+    NOT_NEGATIVE,
+    Family,
+    Relation,
+    derived,
+)
 from ppl.distributions.positive import on_edge
 from ppl.distributions.special import (
     LOG_2,
@@ -34,12 +42,8 @@ class Uniform(Family):
     def __init__(self, lower: Any, upper: Any) -> None:
         self._set(lower=lower, upper=upper)
 
-    def _validate(self) -> None:
-        super()._validate()
-        self._require(self.lower < self.upper, "upper", "above lower")
-
-    def _valid(self) -> list[Expr]:
-        return [self.lower < self.upper]
+    def _relations(self) -> list[Relation]:
+        return [(self.lower < self.upper, "upper", "above lower")]
 
     def _logp(self, x: Expr) -> Expr:
         return broadcast(-ops.log(self.upper - self.lower), common_shape(x.shape, self.shape))

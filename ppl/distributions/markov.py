@@ -47,10 +47,6 @@ class MarkovChain(Family):
         moves = self.transition.shape[-3]
         return (moves + 1 if moves > 1 else 1,)
 
-    def _valid(self) -> list[Expr]:
-        rows = [test.all((-2, -1)) for test in WEIGHTS.tests(self.transition)]
-        return [*WEIGHTS.tests(self.initial), *rows]
-
     def logp(self, x: Any) -> Any:
         """Each step has its own guard, so that the sum over the states can be taken apart."""
         self, value = self._symbolic(), as_expr(x, "x")

@@ -1,12 +1,10 @@
 """Distributions of correlation and covariance matrices."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ppl.distributions.base import Fault
-from ppl.distributions.family import ABOVE_ZERO, FINITE, Family
+from ppl.distributions.family import ABOVE_ZERO, FINITE, Family, Relation
 from ppl.distributions.special import LOG_2, LOG_PI
 from ppl.distributions.supports import (
     Correlation,
@@ -17,7 +15,7 @@ from ppl.distributions.supports import (
 )
 from ppl.distributions.variates import Draw, Primitive
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, Shape, ops
+from ppl.graph import Expr, Shape, ops
 from ppl.graph.functions import linalg
 
 
@@ -76,9 +74,6 @@ class LKJCholesky(LKJ):
     def _draw(self, draw: Draw) -> Any:
         return self._factor(draw)
 
-    def _own_faults(self, data: Array) -> Iterator[Fault]:
-        yield ~self.support.contains(data), "it is not the Cholesky factor of a correlation matrix"
-
 
 class LKJCorr(LKJ):
     """An n by n correlation matrix, with density proportional to det^(eta - 1)."""
@@ -93,9 +88,6 @@ class LKJCorr(LKJ):
 
     def _draw(self, draw: Draw) -> Any:
         return np.where(np.eye(self.n, dtype=bool), 1.0, gram(self._factor(draw)))
-
-    def _own_faults(self, data: Array) -> Iterator[Fault]:
-        yield ~self.support.contains(data), "it is not a positive definite correlation matrix"
 
 
 class Covariances(Family):
@@ -114,17 +106,15 @@ class Covariances(Family):
     def _event_shape(self) -> Shape:
         return self.scale.shape[-2:]
 
-    def _validate(self) -> None:
-        super()._validate()
+    def _relations(self) -> list[Relation]:
         n, m = self._event_shape()
         if n != m:
             raise ModelError(f"{type(self).__name__}'s scale must be square, not {n} by {m}.")
-        enough, definite = self._valid()
-        self._require(enough, "df", f"above {n - 1}, as the matrix has {n} rows")
-        self._require(definite, "scale", "symmetric and positive definite")
-
-    def _valid(self) -> list[Expr]:
-        return [self.df > self.scale.shape[-1] - 1, *self.support.conditions(self.scale)]
+        [definite] = self.support.conditions(self.scale)
+        return [
+            (self.df > n - 1, "df", f"above {n - 1}, as the matrix has {n} rows"),
+            (definite, "scale", "symmetric and positive definite"),
+        ]
 
     def _density(self, top: Expr, bottom: Expr, x: Expr) -> Expr:
         """Both densities have (|top| / |bottom|)^(df / 2) exp(-tr(bottom⁻¹ top) / 2) in them."""
@@ -138,9 +128,6 @@ class Covariances(Family):
     def _factor(self, draw: Draw) -> Any:
         """The Cholesky factor of a Wishart draw whose scale is the identity."""
         return _bartlett(draw, self.df[..., None] - np.arange(self.scale.shape[-1]))
-
-    def _own_faults(self, data: Array) -> Iterator[Fault]:
-        yield ~self.support.contains(data), "it is not symmetric and positive definite"
 
 
 class Wishart(Covariances):

@@ -12,7 +12,7 @@ from ppl.distributions.discrete import Choices
 from ppl.distributions.family import ABOVE_ZERO, COUNT, FINITE, Family, derived
 from ppl.distributions.sparse_normal import SparseMvNormal
 from ppl.distributions.special import LOG_ROOT_2PI, log_rising
-from ppl.distributions.supports import TOLERANCE, Composition, Simplex, diagonal, every
+from ppl.distributions.supports import Composition, Simplex, diagonal, every
 from ppl.distributions.variates import TINY, Draw, Primitive
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, as_expr, broadcast, ops, reshape, total
@@ -240,9 +240,6 @@ class Dirichlet(Family):
     def _event_shape(self) -> Shape:
         return self.alpha.shape[-1:]
 
-    def _valid(self) -> list[Expr]:
-        return [every(self.alpha > 0)]
-
     def _logp(self, x: Expr) -> Expr:
         constant = ops.gammaln(self.alpha.sum(-1)) - ops.gammaln(self.alpha).sum(-1)
         return ops.times(self.alpha - 1, ops.log(x)).sum(-1) + constant
@@ -260,7 +257,6 @@ class Dirichlet(Family):
         return np.maximum(x / x.sum(-1, keepdims=True), TINY)
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
-        yield abs(data.sum(-1) - 1) > TOLERANCE, "it does not sum to 1. Divide it by its sum"
         free = True if self.alpha.value is None else self.alpha.value != 1
         yield ((data == 0) & free).any(-1), "its density is zero or infinite at a weight of 0"
 
@@ -310,9 +306,6 @@ class DirichletMultinomial(Counts):
 
     def _table(self) -> Any:
         return self.alpha
-
-    def _valid(self) -> list[Expr]:
-        return [*COUNT.tests(self.n), every(self.alpha > 0)]
 
     def _logp(self, x: Expr) -> Expr:
         spread = log_rising(self.alpha, x).sum(-1) - log_rising(self.alpha.sum(-1), self.n)

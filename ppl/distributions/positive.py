@@ -41,6 +41,16 @@ class Positive(Family):
     scale: Expr
 
 
+class NeverZero(Positive):
+    """A family whose density vanishes at 0, where its formula is undefined."""
+
+    def _conditions(self, x: Expr) -> list[Expr]:
+        return [x > 0]
+
+    def _own_faults(self, data: Array) -> Iterator[Fault]:
+        return on_edge(data, 0)
+
+
 class HalfNormal(Positive):
     """The size of a Normal(0, scale) variate."""
 
@@ -115,7 +125,7 @@ class HalfStudentT(Positive):
         return abs(draw(Primitive.STUDENT_T, self.df)) * self.scale
 
 
-class LogNormal(Positive):
+class LogNormal(NeverZero):
     """The exponential of a Normal(loc, scale) variate."""
 
     loc: Expr
@@ -125,9 +135,6 @@ class LogNormal(Positive):
 
     def location_scale(self) -> LocationScale:
         return LocationScale(as_expr(self.loc), as_expr(self.scale), Normal(0, 1), log=True)
-
-    def _conditions(self, x: Expr) -> list[Expr]:
-        return [x > 0]
 
     def _logp(self, x: Expr) -> Expr:
         z = (ops.log(x) - self.loc) * (1 / self.scale)
@@ -145,9 +152,6 @@ class LogNormal(Positive):
 
     def _draw(self, draw: Draw) -> Any:
         return np.exp(draw(Primitive.NORMAL, self.loc, self.scale))
-
-    def _own_faults(self, data: Array) -> Iterator[Fault]:
-        return on_edge(data, 0)
 
 
 class Rated(Positive):
@@ -204,16 +208,13 @@ class Gamma(Rated):
         return on_edge(data, 0, self.alpha)
 
 
-class InverseGamma(Positive):
+class InverseGamma(NeverZero):
     """The reciprocal of a Gamma(alpha, rate=scale) variate."""
 
     alpha: Expr
 
     def __init__(self, alpha: Any, *, scale: Any) -> None:
         self._set(alpha=alpha, scale=scale)
-
-    def _conditions(self, x: Expr) -> list[Expr]:
-        return [x > 0]
 
     def _logp(self, x: Expr) -> Expr:
         constant = self.alpha * ops.log(self.scale) - ops.gammaln(self.alpha)
@@ -227,9 +228,6 @@ class InverseGamma(Positive):
 
     def _draw(self, draw: Draw) -> Any:
         return draw(Primitive.INVERSE_GAMMA, self.alpha, self.scale)
-
-    def _own_faults(self, data: Array) -> Iterator[Fault]:
-        return on_edge(data, 0)
 
 
 class Weibull(Positive):
@@ -264,7 +262,7 @@ class Weibull(Positive):
         return on_edge(data, 0, self.alpha)
 
 
-class InverseGaussian(Positive):
+class InverseGaussian(NeverZero):
     """A Brownian motion's time to reach a level, with this mean and variance mean³ / shape."""
 
     rules: ClassVar = {"mean_": ABOVE_ZERO, "shape_": ABOVE_ZERO}
@@ -273,9 +271,6 @@ class InverseGaussian(Positive):
 
     def __init__(self, *, mean: Any, shape: Any) -> None:
         self._set(mean_=mean, shape_=shape)
-
-    def _conditions(self, x: Expr) -> list[Expr]:
-        return [x > 0]
 
     def _logp(self, x: Expr) -> Expr:
         squares = self.shape_ * ops.square(x * (1 / self.mean_) - 1) * (1 / x)
@@ -293,9 +288,6 @@ class InverseGaussian(Positive):
         y = draw(Primitive.NORMAL, 0, 1) ** 2 * (0.5 * self.mean_ / self.shape_)
         ratio = 1 + y + np.sqrt(y * (y + 2))
         return self.mean_ * np.where(draw(Primitive.UNIFORM) * (1 + ratio) < 1, ratio, 1 / ratio)
-
-    def _own_faults(self, data: Array) -> Iterator[Fault]:
-        return on_edge(data, 0)
 
 
 class HalfFlat(Flat):

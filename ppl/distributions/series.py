@@ -150,7 +150,7 @@ class AR(Family):
         return [abs(weights[..., -1]) < 1 for weights, _ in self._predictors()[1:]]
 
     def _valid(self) -> list[Expr]:
-        tests = [(self.scale > 0).all(-1), *self._stationary()]
+        tests = [*super()._valid(), *self._stationary()]
         for test in guarded(self.start)._valid() if self.start else ():
             by_lag = self.order > 1 and not self.start.event_ndim and test.ndim  # type: ignore[union-attr]
             tests.append(test.all(-1) if by_lag else test)

@@ -2,13 +2,11 @@
 
 import functools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ppl.distributions.base import Fault
 from ppl.distributions.family import ABOVE_ZERO, Family, derived
 from ppl.distributions.multivariate import MvNormal
 from ppl.distributions.special import LOG_ROOT_2PI
@@ -33,15 +31,9 @@ class Contrasts(Family):
                 f"but scale has shape {self.scale.shape}. For one in each row, give scale[:, None]."
             )
 
-    def _valid(self) -> list[Expr]:
-        return [self.scale[..., 0] > 0]
-
     def _gaussian(self, contrasts: Expr, rank: int) -> Expr:
         squares = ops.square(contrasts * (1 / self.scale)).sum(-1)
         return -0.5 * squares - rank * (ops.log(self.scale[..., 0]) + LOG_ROOT_2PI)
-
-    def _own_faults(self, data: Array) -> Iterator[Fault]:
-        yield ~self.support.contains(data), "it does not sum to 0. Subtract its mean"
 
 
 class ZeroSumNormal(Contrasts):

@@ -44,6 +44,7 @@ class Support:
     upper: Any = math.inf
     discrete: bool = False
     elementwise: ClassVar[bool] = True
+    violation: ClassVar[str] = ""  # what to say of data within the bounds that is no member
 
     @property
     def bounded(self) -> bool:
@@ -151,6 +152,7 @@ class ZeroSum(Support):
 
     components: Array | None = field(default=None, repr=False)  # each element's, counted from 0
     elementwise: ClassVar[bool] = False
+    violation: ClassVar = "it does not sum to 0. Subtract its mean"
 
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], shape[-1] - len(self._last(shape[-1])))
@@ -203,6 +205,7 @@ class Simplex(Support):
     lower: Any = 0.0
     upper: Any = 1.0
     elementwise: ClassVar[bool] = False
+    violation: ClassVar = "it does not sum to 1. Divide it by its sum"
 
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], shape[-1] - 1)
@@ -279,6 +282,7 @@ class CorrelationFactor(Support):
     lower: Any = -1.0
     upper: Any = 1.0
     elementwise: ClassVar[bool] = False
+    violation: ClassVar = "it is not the Cholesky factor of a correlation matrix"
 
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-2], shape[-1] * (shape[-1] - 1) // 2)
@@ -322,6 +326,7 @@ class PositiveDefinite(Support):
     """
 
     elementwise: ClassVar[bool] = False
+    violation: ClassVar = "it is not symmetric and positive definite"
 
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
@@ -348,6 +353,8 @@ class PositiveDefinite(Support):
 @dataclass(frozen=True)
 class Correlation(PositiveDefinite):
     """Correlation matrices. Densities are with respect to the entries below the diagonal."""
+
+    violation: ClassVar = "it is not a positive definite correlation matrix"
 
     def free_shape(self, shape: Shape) -> Shape:
         return CorrelationFactor().free_shape(shape)

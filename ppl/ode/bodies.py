@@ -7,7 +7,7 @@ import functools
 from collections.abc import Sequence
 
 from ppl.graph import Expr, broadcast, ops, substitute, take, total, variable
-from ppl.graph.arrays import end_to_end
+from ppl.graph.analysis.pieces import parted
 from ppl.graph.gradient import pull_back
 from ppl.graph.loops.body import Body, fresh
 from ppl.graph.loops.scalars import is_small, written_out
@@ -72,8 +72,7 @@ def _packed(outputs: Sequence[Expr], *buffers: Sequence[Expr]) -> Body:
     flats, parts = [], dict[Expr, Expr]()
     for i, items in enumerate(buffers):
         flats.append(variable(("buffer", i), (sum(x.size for x in items),)))
-        places = end_to_end(x.shape for x in items)
-        parts |= {x: take(flats[-1], at) for x, at in zip(items, places, strict=True)}
+        parts.update(zip(items, parted(flats[-1], items), strict=True))
     if is_small(outputs):
         elements = {x: [take(part, i) for i in range(x.size)] for x, part in parts.items()}
         return Body(tuple(flats), tuple(x for xs in written_out(outputs, elements) for x in xs), 1)

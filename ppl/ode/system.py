@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.graph import Array, Expr, Shape, cost, positions, scatter, take, variable
-from ppl.graph.arrays import end_to_end
+from ppl.graph import Array, Expr, Shape, const, cost, positions, take, variable
+from ppl.graph.analysis.pieces import joined, parted
 from ppl.graph.expr import Op, make
 from ppl.graph.loops.body import Body, Driver, fresh
 from ppl.native import Kernel
@@ -49,7 +49,8 @@ def tape(system: System, t0: Expr, y0: Expr, *rest: Expr) -> Expr:
     """The record of a solve, laid out as in `ppl.ode.tape`."""
     *shared, times, tolerances = rest
     size = tape_size(y0.size, times.size, system.capacity)
-    return make(TAPE, [t0, y0, _joined(shared), times, tolerances], (size,), system)
+    padded = joined([*shared, const([0.0])])  # so that there is always an array
+    return make(TAPE, [t0, y0, padded, times, tolerances], (size,), system)
 
 
 def outcome(system: System, args: Sequence[Expr]) -> tuple[int, float]:
@@ -60,22 +61,16 @@ def outcome(system: System, args: Sequence[Expr]) -> tuple[int, float]:
     return int(status), float(reached)
 
 
-def _joined(parts: Sequence[Expr]) -> Expr:
-    """End to end, with a zero after them so that there is always an array."""
-    places = end_to_end(x.shape for x in parts)
-    return scatter(zip(parts, places, strict=True), (sum(x.size for x in parts) + 1,))
-
-
 def _solution(*args: Expr, params: System) -> Expr:
     return take(tape(params, *args), HEADER + positions(args[-2].shape + args[1].shape))
 
 
 def _gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
     """The adjoints come end to end, with zeros for the shared values that are not wanted."""
-    params, places = (node.params, tuple(wanted[2:-2])), end_to_end(x.shape for x in node.args[:-1])
+    params, inputs = (node.params, tuple(wanted[2:-2])), node.args[:-1]
     backward(*params)  # which raises now, if f has no gradient
-    flat = make(ADJOINTS, [*node.args, adjoint], (sum(at.size for at in places),), params)
-    return [*(take(flat, at) for at in places), None]
+    flat = make(ADJOINTS, [*node.args, adjoint], (sum(x.size for x in inputs),), params)
+    return [*parted(flat, inputs), None]
 
 
 def _adjoints(*args: Expr, params: tuple[System, tuple[bool, ...]]) -> Expr:
