@@ -27,9 +27,10 @@ from ppl.forward import log_likelihood, predict, prior_points, sample_prior
 from ppl.graph import blackbox, expm, logsumexp, scan, softmax
 from ppl.ode import solve_ode
 from ppl.optimise.basins import Basin
+from ppl.optimise.climbing import climb
 from ppl.optimise.curvature import curvature
 from ppl.optimise.estimates import Mode, find_map, find_mle, find_modes
-from ppl.optimise.search import climb, find_mass
+from ppl.optimise.search import find_mass
 from ppl.optimise.starts import find_start
 from ppl.run.contract import Chain, Draws, Run
 from ppl.run.moves import Move

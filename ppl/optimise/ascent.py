@@ -5,7 +5,6 @@ do. A slot's width is its conditional standard deviation. A slot of width zero n
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,26 +12,21 @@ import numpy as np
 from ppl.caching import jit
 from ppl.dsl import Target
 from ppl.graph import Array
-from ppl.graph.blackbox import raise_pending
-from ppl.optimise.basins import Basin
+from ppl.optimise.basins import HOPELESS, SLACK
 
 MEMORY = 8  # pairs of steps and changes of gradient
-MARKS = 2 << np.arange(9)  # steps that are looked back at; after the last, warm-up takes over
-QUICK = 6  # marks, or 64 steps: the top of a shorter climb is a safe place to start a chain
-SLACK = 3  # of log density for each slot: warm-up makes that up safely, where a climb may not
+QUICK = 6  # doublings of the steps: the top of a shorter climb is a safe place to start a chain
 STALL_STEPS, STALL_GAIN = 30, 0.02  # so slow a rise no longer matters to a sampler
 FEW_SLOTS = 20  # up to here, a slow climb is followed to its top
-HOPELESS = 1e10  # a start so far below another is as good as invalid
 CONVERGED = 1e-9  # a step's gain: tiny, as the first steps along a narrow ridge gain little
 DIFFERENCE = 1e-4  # in widths: large enough for a black box with a few digits of noise
 FIRST_STEP = 0.02  # in widths: a longer one, blind to the curvature, would leave a narrow basin
 ARMIJO, WOLFE = 1e-4, 0.9  # the usual conditions on a step's gain and on its final slope
-PROBES = 7  # gradients that measure the widths at a point
 
 RISING, AT_PEAK, AT_KNOWN_PEAK = range(3)  # how a climb ends
 
 
-class Climber(NamedTuple):
+class Shared(NamedTuple):
     """What the climbs of one search share."""
 
     exact: bool  # whether to use the target's gradient, or differences
@@ -70,14 +64,14 @@ def _copy(source: Array, out: Array) -> None:
 
 
 @jit(inner=True)
-def _evaluate(target: Target, climber: Climber, x: Array, widths: Array, gradient: Array) -> float:
+def _evaluate(target: Target, shared: Shared, x: Array, widths: Array, gradient: Array) -> float:
     """The log density, or -inf unless it and the gradient are finite."""
-    climber.evaluations[0] += 1
-    logp = target.logp_and_grad(x, gradient) if climber.exact else target.logp(x)
+    shared.evaluations[0] += 1
+    logp = target.logp_and_grad(x, gradient) if shared.exact else target.logp(x)
     if not math.isfinite(logp):
         return -np.inf
-    if not climber.exact:
-        climber.evaluations[0] += x.size
+    if not shared.exact:
+        shared.evaluations[0] += x.size
         for i in range(x.size):
             here, step = x[i], DIFFERENCE * widths[i] + 1e-15 * abs(x[i])
             x[i] = here + step
@@ -88,18 +82,18 @@ def _evaluate(target: Target, climber: Climber, x: Array, widths: Array, gradien
 
 
 @jit(inner=True)
-def _measure(target: Target, climber: Climber, x: Array, widths: Array) -> float:
+def _measure(target: Target, shared: Shared, x: Array, widths: Array) -> float:
     """Improve the widths at x, and return the log mass of the Gaussian that they describe.
 
     Each probe moves every slot by half its width, which should change its gradient by half of one
     over that width. So a few gradients serve any number of slots (Bradley and Murray 2011).
     """
     gradient, probe, changed = np.empty(x.size), np.empty(x.size), np.empty(x.size)
-    log_mass = _evaluate(target, climber, x, widths, gradient)
-    for k in range(len(climber.signs)):
+    log_mass = _evaluate(target, shared, x, widths, gradient)
+    for k in range(len(shared.signs)):
         for i in range(x.size):
-            probe[i] = x[i] + 0.5 * climber.signs[k, i] * widths[i]
-        finite = _evaluate(target, climber, probe, widths, changed) > -np.inf
+            probe[i] = x[i] + 0.5 * shared.signs[k, i] * widths[i]
+        finite = _evaluate(target, shared, probe, widths, changed) > -np.inf
         power = -0.5 / max(k - 2, 1)  # the later probes average out the noise
         for i in range(x.size):
             ratio = 2 * abs(changed[i] - gradient[i]) * widths[i] if finite else 16.0
@@ -146,7 +140,7 @@ def _learn(step: Array, change: Array, widths: Array, pair: Array) -> bool:
 @jit(inner=True)
 def _line_search(
     target: Target,
-    climber: Climber,
+    shared: Shared,
     x: Array,
     logp: float,
     slope: float,
@@ -158,7 +152,7 @@ def _line_search(
     best, low, high, length = logp, 0.0, np.inf, 1.0
     for _ in range(30):
         _add(trial, x, length, direction)
-        found = _evaluate(target, climber, trial, widths, gradient)
+        found = _evaluate(target, shared, trial, widths, gradient)
         if found > max(logp + ARMIJO * length * slope, best):
             best, low = found, length
             _copy(trial, work[1])
@@ -192,7 +186,7 @@ def _is_known(x: Array, logp: float, peaks: Peaks) -> bool:
 @jit(inner=True)
 def _ascend(
     target: Target,
-    climber: Climber,
+    shared: Shared,
     peaks: Peaks,
     x: Array,
     widths: Array,
@@ -205,11 +199,11 @@ def _ascend(
     Returns how the climb ended, and how many rows of the path it filled.
     """
     pairs, work, gradient = np.empty((MEMORY, 2, x.size)), np.empty((5, x.size)), np.empty(x.size)
-    logp = _evaluate(target, climber, x, widths, gradient)
+    logp = _evaluate(target, shared, x, widths, gradient)
     direction, count, filled, earlier, at_restart = work[0], 0, 0, logp, -np.inf
-    stop = climber.evaluations[0] + (20 + 2 * marks[-1]) * (1 if climber.exact else 1 + x.size)
+    stop = shared.evaluations[0] + (20 + 2 * marks[-1]) * (1 if shared.exact else 1 + x.size)
     for steps in range(marks[-1] if logp > -np.inf else 0):
-        if climber.evaluations[0] > stop:
+        if shared.evaluations[0] > stop:
             break
         if steps == marks[filled]:
             _copy(x, path[filled])
@@ -224,7 +218,7 @@ def _ascend(
             slope *= shrink
         found = logp
         if slope > CONVERGED:
-            found = _line_search(target, climber, x, logp, slope, widths, work)
+            found = _line_search(target, shared, x, logp, slope, widths, work)
         stalled = not found > logp + CONVERGED
         if found > logp:
             _add(work[3], work[1], -1.0, x)
@@ -240,14 +234,14 @@ def _ascend(
         if stalled:  # at the top, or misled by the widths: measure them and start afresh
             if logp < at_restart + STALL_GAIN:
                 return AT_PEAK, filled
-            _measure(target, climber, x, widths)
+            _measure(target, shared, x, widths)
             count, at_restart = 0, logp
     return RISING, filled
 
 
 @jit(inner=True)
 def _weigh(
-    target: Target, climber: Climber, first_widths: Array, path: Array, peak: bool, work: Array
+    target: Target, shared: Shared, first_widths: Array, path: Array, peak: bool, work: Array
 ) -> tuple[bool, float, float]:
     """Whether a climb's useful end is a peak, and its log mass and log density.
 
@@ -255,17 +249,17 @@ def _weigh(
     and the third gets its entry.
     """
     x, widths, entry, other_widths, gradient = work[0], work[1], work[2], work[3], work[4]
-    log_mass = _measure(target, climber, x, widths)
-    logp = _evaluate(target, climber, x, widths, gradient)
+    log_mass = _measure(target, shared, x, widths)
+    logp = _evaluate(target, shared, x, widths, gradient)
     # A climb into the neck of a funnel passes the mass on its way, so look back along the path.
     noise, top, at_top, before = 2 + math.sqrt(x.size), logp, log_mass, len(path)
     for k in range(len(path) - 1, -1, -1):
-        height = _evaluate(target, climber, path[k], widths, gradient)
+        height = _evaluate(target, shared, path[k], widths, gradient)
         if height < top - noise:
             _copy(first_widths, other_widths)
-            other_mass = _measure(target, climber, path[k], other_widths)
+            other_mass = _measure(target, shared, path[k], other_widths)
             _add(entry, path[k], 0.5, other_widths)  # widths that were never pinned down fail here
-            aside = _evaluate(target, climber, entry, widths, gradient)
+            aside = _evaluate(target, shared, entry, widths, gradient)
             if aside > height - SLACK * x.size - 10 and other_mass > max(at_top + noise, log_mass):
                 _copy(path[k], x)
                 _copy(other_widths, widths)
@@ -273,16 +267,16 @@ def _weigh(
     # A long climb may have slid far along a ridge since it came within a sampler's reach.
     _copy(x, entry)
     for k in range(-1 if peak and before < QUICK else before - 1, -1, -1):
-        if not _evaluate(target, climber, path[k], widths, gradient) > logp - SLACK * x.size:
+        if not _evaluate(target, shared, path[k], widths, gradient) > logp - SLACK * x.size:
             break
         _copy(path[k], entry)
     return peak, log_mass, logp
 
 
 @jit
-def _climb(
+def climb(
     target: Target,
-    climber: Climber,
+    shared: Shared,
     peaks: Peaks,
     starts: Array,
     anchor: Array,
@@ -297,59 +291,21 @@ def _climb(
     Results go to `path` and `work`: Numba turns Ctrl-C into a SystemError if it returns an array.
     """
     x, widths, gradient = work[0], work[1], work[4]
-    floor = _evaluate(target, climber, anchor[0], anchor[1], gradient) - HOPELESS
+    floor = _evaluate(target, shared, anchor[0], anchor[1], gradient) - HOPELESS
     used, end, filled = 0, AT_KNOWN_PEAK, 0
     while (
-        end == AT_KNOWN_PEAK and used < len(starts) and (not used or climber.evaluations[0] < stop)
+        end == AT_KNOWN_PEAK and used < len(starts) and (not used or shared.evaluations[0] < stop)
     ):
         _copy(starts[used], x)
         _copy(anchor[1], widths)
         for _ in range(20 * weigh):
-            if _evaluate(target, climber, x, widths, gradient) > floor:
+            if _evaluate(target, shared, x, widths, gradient) > floor:
                 break
             for i in range(x.size):
                 x[i] = anchor[0, i] + 0.25 * (x[i] - anchor[0, i]) if widths[i] else anchor[0, i]
-        end, filled = _ascend(target, climber, peaks, x, widths, marks, path)
+        end, filled = _ascend(target, shared, peaks, x, widths, marks, path)
         used += 1
     if end == AT_KNOWN_PEAK or not weigh:
         return used, filled, False, -np.inf, -np.inf
-    peak, log_mass, logp = _weigh(target, climber, anchor[1], path[:filled], end == AT_PEAK, work)
+    peak, log_mass, logp = _weigh(target, shared, anchor[1], path[:filled], end == AT_PEAK, work)
     return used, filled, peak, log_mass, logp
-
-
-def new_climber(target: Target, rng: np.random.Generator, gradient: bool) -> Climber:
-    signs = np.sign(rng.random((PROBES, target.dim)) - 0.5)
-    return Climber(gradient and target.differentiable, signs, np.zeros(1, np.int64))
-
-
-def known(peaks: Sequence[Basin], visits: Array, dim: int) -> Peaks:
-    places, widths = np.array([[p.x for p in peaks], [p.widths for p in peaks]]).reshape(2, -1, dim)
-    return Peaks(places, np.array([peak.logp for peak in peaks]), widths, visits)
-
-
-def climb_to_new_basin(
-    target: Target, climber: Climber, peaks: Peaks, starts: Array, anchor: Array, stop: int
-) -> tuple[int, Basin]:
-    """Climb from the starts in turn, until one leads to no known peak or `stop` is reached.
-
-    `anchor` has a valid point, towards which an invalid start is drawn, and the first widths.
-    Returns the number of starts used, and the basin, whose log mass is -inf if there is none.
-    """
-    path, work = np.empty((MARKS.size, target.dim)), np.empty((5, target.dim))
-    used, _, peak, log_mass, logp = _climb(
-        target, climber, peaks, starts, anchor, stop, MARKS, path, work, True
-    )
-    raise_pending()
-    x, widths, entry = work[:3].copy()
-    return used, Basin(x, logp, widths, log_mass, peak, entry)
-
-
-def path_of(target: Target, climber: Climber, start: Array, widths: Array, steps: int) -> Array:
-    """The points that one climb passes in at most so many steps, from its start to its end."""
-    path, work = np.empty((steps + 1, target.dim)), np.empty((5, target.dim))
-    none = known([], np.zeros(0), target.dim)
-    anchor, marks = np.array([start, widths], float), np.arange(steps + 1)
-    filled = _climb(target, climber, none, anchor[:1], anchor, 0, marks, path, work, False)[1]
-    raise_pending()
-    path[filled] = work[0]
-    return path[: filled + 1]

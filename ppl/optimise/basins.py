@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ppl.graph import Array
+
+SLACK = 3  # of log density for each slot: warm-up makes that up safely, where a climb may not
+HOPELESS = 1e10  # a start so far below another is as good as invalid
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,10 @@ class Basin:
     log_mass: float
     peak: bool
     entry: Array
+
+    def distance(self, x: Array) -> float:
+        """How far x is from here, in widths."""
+        return float(np.sqrt(np.nansum(((x - self.x) / self.widths) ** 2)))
 
 
 def heavy(basins: list[Basin]) -> list[Basin]:

@@ -9,6 +9,7 @@ import numpy as np
 from ppl.dsl import Model, Observed, Term, Unknown
 from ppl.errors import listed
 from ppl.graph import Array, Expr, add_all, evaluate, ops, total, walk
+from ppl.optimise.climbing import climb
 from ppl.target.pipeline import UNCONSTRAINED
 from ppl.target.posterior import Posterior
 
@@ -19,14 +20,11 @@ JITTER = "Add jitter, such as 1e-6 * np.eye(n)"
 
 def repaired(model: Model, point: dict[str, Any], fixed: Collection[str]) -> dict[str, Any]:
     """The point after a climb that shrinks the amounts by which it breaks the inequalities."""
-    from ppl.optimise.ascent import new_climber, path_of
-
     target = model.compile(passes=[*UNCONSTRAINED, _shortfall])
     widths = np.where(target.discrete, 0.0, 1.0)
     for name in fixed:
         widths[target.slices[name]] = 0
-    climber = new_climber(target, np.random.default_rng(0), gradient=True)
-    found = target.constrain(path_of(target, climber, target.unconstrain(point), widths, STEPS)[-1])
+    found = target.constrain(climb(target, target.unconstrain(point), widths, STEPS)[-1])
     return {name: (point if name in fixed else found)[name] for name in point}
 
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from ppl.dsl import Target, Unknown
 from ppl.graph import Array, as_expr, variables
-from ppl.optimise.basins import Basin, heavy
+from ppl.optimise.basins import HOPELESS, SLACK, Basin, heavy
+from ppl.optimise.climbing import Climber
 from ppl.optimise.starts import find_start, scattered
 
 SHARE = 400  # evaluations of climbs for each peak: 1% to 2% of a default run on an easy model
@@ -45,16 +46,19 @@ def find_mass(
     return heavy(Search(copy.copy(target), rng, [init], True).run())
 
 
-def climb(target: Target, start: Array, widths: Array, steps: int) -> Array:
-    """The points of a climb by L-BFGS of at most so many steps, as rows from its start to its end.
+def basin_above(target: Target, x: Array, rng: np.random.Generator, gradient: bool = True) -> Basin:
+    """Where one climb from x leads, with the spreads held so that it enters no funnel."""
+    widths = np.where(target.discrete | _spreads(target), 0, target.home[1])
+    return Climber(target, rng, gradient).basin_above(x, widths)
 
-    `widths` is a guess at each slot's standard deviation given the others; 0 holds a slot still.
-    """
-    from ppl.optimise.ascent import new_climber, path_of
 
-    return path_of(
-        target, new_climber(target, np.random.default_rng(0), True), start, widths, steps
-    )
+def lifted(target: Target, x: Array, rng: np.random.Generator) -> Array | None:
+    """A safe point near the top of the basin of x; None unless x is further down than by chance."""
+    low, at_home = target.logp_and_grad(np.array([x, target.home[0]]))[0]
+    start = target.home[0] if at_home > low + HOPELESS else x  # whose gradient may overflow
+    entry = basin_above(target, start, rng).entry
+    chance = 3 * x.size + 20  # a typical draw lies dim / 2 below the top
+    return entry if target.logp_and_grad(entry)[0] > low + chance else None
 
 
 def _positive(unknown: Unknown) -> bool:
@@ -87,18 +91,12 @@ class Search:
     def __init__(
         self, target: Target, rng: np.random.Generator, inits: Sequence[Any], gradient: bool
     ) -> None:
-        from ppl.optimise import ascent
-
-        self.target, self.rng, self.climber = target, rng, ascent.new_climber(target, rng, gradient)
+        self.target, self.rng, self.climber = target, rng, Climber(target, rng, gradient)
         self.inits, self.widths = inits, np.where(target.discrete, 0, target.home[1])
         self.spreads = _spreads(target)
         cheap = CHEAP // target.cost if self.climber.exact else 1
         self.bonus = min(max(cheap, 1), MOST_BONUS)
         self.unfinished = False  # whether it was still finding much of the mass when it had to stop
-
-    @property
-    def spent(self) -> int:
-        return int(self.climber.evaluations[0])
 
     @property
     def peaks(self) -> list[Basin]:
@@ -130,14 +128,6 @@ class Search:
             return [Basin(self.anchor[0], logp, self.anchor[1], logp, False, self.anchor[0])]
         return self.basins
 
-    @np.errstate(all="ignore")
-    def basin_above(self, x: Array) -> Basin:
-        """Where one climb from x leads, with the spreads held so that it enters no funnel."""
-        from ppl.optimise import ascent
-
-        anchor, none = np.array([x, self.widths * ~self.spreads]), ascent.known([], x[:0], x.size)
-        return ascent.climb_to_new_basin(self.target, self.climber, none, anchor[:1], anchor, 0)[1]
-
     def _first_round(self, first: Array, shares: int) -> None:
         """Begin afresh from a valid point."""
         target, rng = self.target, self.rng
@@ -159,11 +149,9 @@ class Search:
 
         Climbing further could only mislead where effects multiply, as their mode has no mass.
         """
-        from ppl.optimise.ascent import SLACK, path_of
-
         for fit in range(MOST_FITS):
-            path = path_of(self.target, self.climber, x, self.widths * ~self.spreads, FIT_STEPS)
-            heights = self._heights(path)
+            path = self.climber.path(x, self.widths * ~self.spreads, FIT_STEPS)
+            heights = self.climber.heights(path)
             settled = heights[-1] < heights[len(path) // 2] + 1
             entry = (heights > heights[-1] - (1 if settled else SLACK * x.size)).argmax()
             if fit and not entry:
@@ -214,8 +202,6 @@ class Search:
         A bounded unknown of an outcome may be its scale or its precision. So hold the last such one
         near each end in turn, while the others climb.
         """
-        from ppl.optimise.ascent import path_of
-
         target, used = self.target, {x for term in self.target.children for x in term.inputs}
         names = [
             n for n, u in target.posterior.unknowns.items() if u.value in used and _positive(u)
@@ -226,21 +212,16 @@ class Search:
             for start, end in zip(starts, (-HELD, HELD), strict=False):
                 start = start.copy()
                 start[slots] = end
-                yield path_of(target, self.climber, start, widths, HELD_STEPS)[-1]
+                yield self.climber.path(start, widths, HELD_STEPS)[-1]
 
     def _climb(self, starts: Array, shares: int, fewest: int = 1, held: bool = False) -> None:
-        from ppl.optimise import ascent
-
-        stop, done, most = self.spent + shares * SHARE, 0, len(self.basins) + MOST_NEW
-        anchor = self.anchor.copy()
+        climber, done, most = self.climber, 0, len(self.basins) + MOST_NEW
+        anchor, stop = self.anchor.copy(), climber.spent + shares * SHARE
         anchor[1, self.spreads & held] = 0
-        while (
-            done < len(starts) and len(self.basins) < most and (done < fewest or self.spent < stop)
-        ):
-            known = ascent.known(self.peaks, self.visits, self.target.dim)
-            used, basin = ascent.climb_to_new_basin(
-                self.target, self.climber, known, starts[done:], anchor, stop
-            )
+        while done < len(starts) and len(self.basins) < most:
+            if done >= fewest and climber.spent >= stop:
+                break
+            used, basin = climber.new_basin(starts[done:], anchor, stop, self.peaks, self.visits)
             done += used
             if not np.isfinite(basin.log_mass):
                 continue
@@ -251,26 +232,23 @@ class Search:
                 basin.peak and abs(basin.x - anchor[0])[self.spreads].max() < NECK
             ):
                 continue  # the density grows without limit in the neck of a funnel
-            if not (basin.peak and self._joins(basin.x, basin.logp, known)):
+            if not (basin.peak and self._joins(basin)):
                 self.basins.append(basin)
                 self.visits = np.append(self.visits, [1] * basin.peak)
 
-    def _joins(self, x: Array, logp: float, known: Any) -> bool:
+    def _joins(self, new: Basin) -> bool:
         """Whether a level way with no valley leads to a known peak, as along a ridge."""
-        level = np.flatnonzero(abs(known.logp - logp) < 1 + 0.01 * x.size)
-        if not level.size:
+        peaks = self.peaks
+        level = [
+            k for k, peak in enumerate(peaks) if abs(peak.logp - new.logp) < 1 + new.x.size / 100
+        ]
+        if not level:
             return False
-        nearest = level[np.nansum(((known.x - x) / known.widths)[level] ** 2, axis=1).argmin()]
-        way = x + _CHORD * (known.x[nearest] - x)
-        joined = bool(self._heights(way).min() > min(logp, known.logp[nearest]) - 1)
+        nearest = min(level, key=lambda k: peaks[k].distance(new.x))
+        way = new.x + _CHORD * (peaks[nearest].x - new.x)
+        joined = bool(self.climber.heights(way).min() > min(new.logp, peaks[nearest].logp) - 1)
         self.visits[nearest] += joined
         return joined
-
-    def _heights(self, points: Array) -> Array:
-        """With the kernel that the climbs use, so that no other is compiled."""
-        self.climber.evaluations[0] += len(points)
-        found = self.target.logp_and_grad(points)[0] if self.climber.exact else self.target(points)
-        return np.asarray(found)
 
     def _swept(self, shares: int) -> Array:
         """The highest crests on some lines through the best peak, along one slot each."""
@@ -284,7 +262,7 @@ class Search:
         for slot in np.argsort(-room)[:slot_count]:
             points = np.tile(best.x, (len(places), 1))
             points[:, slot] = np.sort(places[:, slot])
-            heights = self._heights(points)
+            heights = self.climber.heights(points)
             tops = 1 + np.flatnonzero(np.diff(np.sign(np.diff(heights))) < 0)
             crests.append(points[tops[np.argsort(-heights[tops])[:SWEPT_PEAKS]]])
         return np.concatenate(crests)

@@ -12,7 +12,7 @@ from ppl.graph import Array
 from ppl.optimise.basins import Basin, heavy
 from ppl.optimise.feasibility import JITTER, singular_terms
 from ppl.optimise.jumps import Jumps
-from ppl.optimise.search import Search
+from ppl.optimise.search import Search, basin_above
 
 MOST_MODES = 64
 
@@ -46,13 +46,12 @@ class Survey:
 
     def lack_mass(self, points: Sequence[Array], rng: np.random.Generator) -> Array:
         """For each point, whether its basin has no mass beside that of another of them."""
-        search = Search(self.target, rng, [None], self.gradient)
-        basins = [search.basin_above(x) for x in points]
+        basins = [basin_above(self.target, x, rng, self.gradient) for x in points]
         kept = heavy(basins)
         return np.array([-np.inf < basin.log_mass < kept[-1].log_mass for basin in basins])
 
     def nearest(self, x: Array) -> Basin:
-        return min(self.basins, key=lambda basin: np.sum(((x - basin.x) / basin.widths) ** 2))
+        return min(self.basins, key=lambda basin: basin.distance(x))
 
 
 @np.errstate(all="ignore")

@@ -15,9 +15,11 @@ from ppl.distributions import Distribution
 from ppl.dsl import Model, Target, Term, Unknown
 from ppl.errors import SamplingError
 from ppl.graph import Array, evaluate
+from ppl.optimise.search import lifted
 from ppl.run.contract import Chain
 
 FITS = (0.02, 0.1, 0.35)  # the shares of warm-up at which a block's coordinates are learned
+CLIMBS = (0, 0.02, 0.1)  # and at which it climbs, as other blocks may have left it far below
 RECENT = 16  # draws to learn them from
 
 type Step = Callable[..., "Update | str"]
@@ -94,6 +96,7 @@ class Update:
     `state` is a flat float64 array that holds all that the function remembers; in a resumed run
     it begins with the saved entries. `stats` gives a name and a type (bool, int or float) to each
     of its first entries, which go to the trace after each sweep. `reason` is shown in the plan.
+    With `climbs`, a block that is far below its mass is taken uphill early in warm-up.
     """
 
     function: Callable[[Target, Array, Array, np.random.Generator, bool], None]
@@ -102,13 +105,14 @@ class Update:
     reason: str = ""
     stats: Mapping[str, type] = field(default_factory=dict)
     saved: int | None = None  # if only this many entries of `state` matter after warm-up
+    climbs: bool = False
 
 
 def sweep(chain: Chain, updates: Sequence[Update]) -> Batches:
     """Run the updates in turn, without end. A sampler ends with `yield from` this."""
     from ppl.native.updates import Sweep
 
-    runner, learning = Sweep(chain.start), []
+    runner, learning, climbing = Sweep(chain.start), [], []
     for i, update in enumerate(updates):
         target = update.target
         places = [chain.target.slices[name] for name in target.names]
@@ -129,12 +133,21 @@ def sweep(chain: Chain, updates: Sequence[Update]) -> Batches:
             target.parameters[:] = chain.state.get(f"parameters_{i}", target.parameters)
             chain.state[f"parameters_{i}"] = target.parameters
             learning.append((target, slots))
+        if update.climbs and chain.tune:
+            climbing.append((target, slots))
+    climbs = [round(share * chain.tune) for share in CLIMBS if climbing]
     fits = [round(share * chain.tune) for share in FITS if learning]
     done, recent = 0, np.zeros((0, chain.start.size))
     while True:
         for target, slots in learning if done and done in fits else ():
             target.adapt(target.unconstrain(recent[:, slots]))
-        room = min([chain.room, *(fit - done for fit in fits if fit > done)])
+        for target, slots in climbing if done in climbs else ():
+            higher = lifted(target, target.unconstrain(chain.start[slots]), chain.rng)
+            if higher is not None:
+                natural = np.empty(slots.size)
+                target.constrain(higher, natural)
+                chain.start[slots] = natural
+        room = min([chain.room, *(stop - done for stop in fits + climbs if stop > done)])
         points, table = runner.run(room, chain.rng, done < chain.tune)
         done += len(points)
         recent = np.vstack([recent, points])[-RECENT:] if done <= max(fits, default=0) else recent

@@ -78,3 +78,19 @@ def test_an_error_in_a_native_update_reaches_the_user():
 def test_an_update_that_returns_its_point_is_refused():
     with pytest.raises(TypeError, match="change x in place"):
         ppl.sample(nested(), ppl.as_sampler(walker(lambda target, x, *_: x + 1)), **QUIET)
+
+
+def test_a_nuts_block_climbs_from_where_its_gradient_overflows():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(100), rng.normal(50, 10, 100), rng.normal(2000, 300, 100)])
+    y = (rng.random(100) < 0.7) * rng.poisson(np.exp(X @ [5, 0.04, 0]))
+
+    @ppl.model
+    def counts():
+        present = ppl.prior("present", ppl.Bernoulli(0.7), shape=100)
+        rate = np.exp(X @ ppl.prior("b", ppl.Normal(0, 10), shape=3))
+        ppl.observe("y", ppl.Poisson(present * rate), y)
+
+    init = [{"b": [0, 0, slope]} for slope in (-0.1, 0.001, 0.05, 0.18)]
+    trace = ppl.sample(counts(), "gibbs", steps={"b": "nuts"}, init=init, draws=50, **QUIET)
+    assert abs(trace.posterior["b"][..., 1] - 0.04).max() < 0.003

@@ -42,7 +42,6 @@ _FIELDS = (
     "warp_count",
     "iteration",  # warm-up draws so far
     "first_held",  # the first of them that a fit may use
-    "climb_until",
     "last_fit",
     "next_fit",
     "gradients",  # that warm-up has used

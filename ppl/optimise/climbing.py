@@ -1,0 +1,86 @@
+"""Climbs, as Python sees them. The first one loads the native code of `ascent`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import Target
+from ppl.graph import Array
+from ppl.graph.blackbox import raise_pending
+from ppl.optimise.basins import Basin
+
+PROBES = 7  # gradients that measure the widths at a point
+MARKS = 2 << np.arange(9)  # steps that are looked back at; after the last, warm-up takes over
+_NO_VISITS = np.zeros(0)
+
+
+def climb(target: Target, start: Array, widths: Array, steps: int) -> Array:
+    """The points of a climb by L-BFGS of at most so many steps, as rows from its start to its end.
+
+    `widths` is a guess at each slot's standard deviation given the others; 0 holds a slot still.
+    """
+    return Climber(target, np.random.default_rng(0)).path(start, widths, steps)
+
+
+class Climber:
+    """Climbs on one target, by its gradient if `exact` and otherwise by differences."""
+
+    def __init__(self, target: Target, rng: np.random.Generator, gradient: bool = True) -> None:
+        self.target, self.exact = target, gradient and target.differentiable
+        self.signs = np.sign(rng.random((PROBES, target.dim)) - 0.5)
+        self.evaluations = np.zeros(1, np.int64)
+
+    @property
+    def spent(self) -> int:
+        return int(self.evaluations[0])
+
+    def heights(self, points: Array) -> Array:
+        """With the kernel that the climbs use, so that no other is compiled."""
+        self.evaluations[0] += len(points)
+        found = self.target.logp_and_grad(points)[0] if self.exact else self.target(points)
+        return np.asarray(found)
+
+    def path(self, start: Array, widths: Array, steps: int) -> Array:
+        """The points that one climb passes in at most so many steps, from its start to its end."""
+        anchor, marks = np.array([start, widths], float), np.arange(steps + 1)
+        (_, filled, *_), path, work = self._run(anchor[:1], anchor, marks, weigh=False)
+        return np.vstack([path[:filled], work[0]])
+
+    def basin_above(self, x: Array, widths: Array) -> Basin:
+        anchor = np.array([x, widths])
+        return self.new_basin(anchor[:1], anchor, 0, (), _NO_VISITS)[1]
+
+    def new_basin(
+        self, starts: Array, anchor: Array, stop: int, peaks: Sequence[Basin], visits: Array
+    ) -> tuple[int, Basin]:
+        """Climb from the starts in turn, until one leads to none of the peaks or `stop` is spent.
+
+        `anchor` has a valid point, towards which an invalid start is drawn, and the first widths.
+        Returns the number of starts used, and the basin, whose log mass is -inf if there is none.
+        """
+        found, _, work = self._run(starts, anchor, MARKS, True, stop, peaks, visits)
+        (used, _, peak, log_mass, logp), (x, widths, entry) = found, work[:3].copy()
+        return used, Basin(x, logp, widths, log_mass, peak, entry)
+
+    def _run(
+        self,
+        starts: Array,
+        anchor: Array,
+        marks: Array,
+        weigh: bool,
+        stop: int = 0,
+        peaks: Sequence[Basin] = (),
+        visits: Array = _NO_VISITS,
+    ) -> tuple[Any, Array, Array]:
+        from ppl.optimise import ascent
+
+        target, dim = self.target, self.target.dim
+        rows = np.array([[peak.x for peak in peaks], [peak.widths for peak in peaks]])
+        places, widths = rows.reshape(2, len(peaks), dim)
+        known = ascent.Peaks(places, np.array([peak.logp for peak in peaks]), widths, visits)
+        shared = ascent.Shared(self.exact, self.signs, self.evaluations)
+        path, work = np.empty((marks.size, dim)), np.empty((5, dim))
+        found = ascent.climb(target, shared, known, starts, anchor, stop, marks, path, work, weigh)
+        raise_pending()
+        return found, path, work
