@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ppl.graph import Expr, as_expr, reshape, total
 from ppl.graph.arrays import MAX, SUM, TAKE, collapsed
 from ppl.graph.expr import NUMPY
+from ppl.graph.functions.linalg import transpose
 from ppl.graph.traversal import rebuild
 
 type Call = tuple[str, tuple[Any, ...], dict[str, Any], Expr]  # name, arguments, options, result
@@ -35,11 +36,16 @@ def _contracted(a: Expr, b: Any) -> Expr:
     return _reduced(a[..., None] * (b[..., None, :, :] if a.ndim > 1 else b), -2)
 
 
+def _solved(a: Expr, b: Any) -> Expr:
+    return _contracted(transpose(a), b)
+
+
 # These may become a loop, or scalars. Each row is a plain expression with the same axes.
 _STAND_INS: dict[str, Callable[..., Expr]] = {
     **dict.fromkeys(["cumsum", "cumprod"], _running),
     **dict.fromkeys(["sum", "prod", "max", "min"], _reduced),
-    **dict.fromkeys(["matmul", "dot", "solve"], _contracted),
+    **dict.fromkeys(["matmul", "dot"], _contracted),
+    **dict.fromkeys(["solve"], _solved),
 }
 
 
@@ -60,7 +66,7 @@ def stand_ins(calls: Iterable[Call]) -> dict[Expr, Expr]:
     """For `rebuild`: the calls' results, as expressions through which axes can be followed."""
     new: dict[Expr, Expr] = {}
     for name, args, options, result in calls:
-        if name in _STAND_INS and result.value is None:
+        if name in _STAND_INS and result.value is None and as_expr(args[0]).ndim:
             first, *rest = (rebuild([x], new)[0] if type(x) is Expr else x for x in args)
             if (found := _STAND_INS[name](as_expr(first), *rest, **options)).shape == result.shape:
                 new[result] = found

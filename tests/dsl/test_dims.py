@@ -140,6 +140,8 @@ RIGHT = {
         ppl.dim("other", ["p_", "q_", "r_"]),
         record((m := unknown()) @ m.T, ("site", "other")),
     ),
+    "a linear system": lambda u: record(np.linalg.solve(unknown(), u.a), "year"),
+    "a dot of scalars": lambda u: record(np.dot(u.a[0], u.b[0]), None),
     "a running sum": lambda u: observe(u.a[:, None] + np.cumsum(u.b)),
     "one row each": one_row_each,
     "one to one": one_to_one,
