@@ -18,10 +18,10 @@ _FIELDS = ("slot", "shift", "width", "bend", "slope", "log_slope_gradient")
 WARP = np.dtype((np.record, [(name, float) for name in _FIELDS]))
 
 FEWEST_DRAWS = 30  # fewer say nothing about skew
-BEND_PER_SKEW = -0.3  # about right for the log of a Gamma
+BEND_PER_SKEW = -0.4  # a little over what suits the log of a Gamma, as few draws see a long tail
 LEAST_BEND, MOST_BEND = 0.2, 0.75  # less is noise; more makes the long tail stiff in its turn
-MISFIT_SHARE = 0.75  # a warp must cut the misfit to this share, to pay for its square root and log
-WORST_MISFIT = 8.0  # more means a strong correlation, which the metric removes only if straight
+LEAST_CUT = 0.25  # in the misfit, for a warp to pay for its square root and log
+LEAST_GAIN = 0.01  # in 1 / misfit. It spares a ridge, which the metric removes only if straight.
 
 
 @ppl.jit(allocate=False, inner=True)
@@ -75,8 +75,8 @@ def fit_warps(warps: Array, draws: Array, gradients: Array) -> int:
             trial[t, 0] = unwarp(each, draws[t, i])
             warp(each, trial[t, 0])
             trial[t, 1] = gradients[t, i] * each.slope + each.log_slope_gradient
-        misfit = _moments(trial, 0)[1] * _moments(trial, 1)[1]
-        if misfit < min(MISFIT_SHARE * variance * stiffness, WORST_MISFIT):
+        before, after = variance * stiffness, _moments(trial, 0)[1] * _moments(trial, 1)[1]
+        if before - after > LEAST_CUT and 1 / after - 1 / before > LEAST_GAIN:
             for t in range(len(draws)):
                 draws[t, i], gradients[t, i] = trial[t, 0], trial[t, 1]
             count += 1
