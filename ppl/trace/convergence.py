@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 R_HAT, ESS_PER_CHAIN = 1.01, 100
 FAR_APART = 1.1  # an R-hat that a run which is only a little short does not reach
-SHORTLIST = 24  # elements that get the full diagnostics, for each sign of trouble
+SHORTLISTS = (4, 24)  # elements that get the full diagnostics, for each sign of trouble
+SAFE_R_HAT, SAFE_ESS = 1.007, 300  # if the first few are this good, the rest need no closer look
 FROZEN = 1e-6  # a range that is this small, beside the value and beside all chains', is no move
 _BATCHES = 10  # in each half of each chain
 
@@ -64,10 +65,17 @@ class _Survey:
         self.places = [(k, i) for k, v in self.columns.items() for i in range(v.shape[2])]
         parts = [_screen(part, self.flag("diverging")) for part in _chunks(self.columns.values())]
         *signs, self.shifts = np.concatenate(parts, axis=1)
-        worst = np.unique(np.argsort(-np.nan_to_num(signs, nan=-np.inf))[:, :SHORTLIST])
-        self.worst = worst[~np.isnan(signs[0][worst])]  # without constants
-        draws = [self.columns[k][..., i] for k, i in map(self.places.__getitem__, self.worst)]
-        self.draws = np.array(draws, float).reshape(-1, *self.shape)
+        ranked = np.argsort(-np.nan_to_num(signs, nan=-np.inf))
+        for count in SHORTLISTS:
+            worst = np.unique(ranked[:, :count])
+            self._examine(worst[~np.isnan(signs[0][worst])])  # without constants
+            safe = (self.r_hat < SAFE_R_HAT) & (self.ess > SAFE_ESS * self.shape[0])
+            if safe.all() or count >= len(self.places):
+                break
+
+    def _examine(self, elements: Array) -> None:
+        draws = [self.columns[k][..., i] for k, i in map(self.places.__getitem__, elements)]
+        self.worst, self.draws = elements, np.array(draws, float).reshape(-1, *self.shape)
         self.continuous = np.array([x.dtype == float for x in draws], bool)
         self.r_hat, self.ess = _diagnose(self.draws)
 
@@ -194,7 +202,7 @@ def _by_hand(survey: _Survey) -> str:
 
 def _chunks(columns: Iterable[Array]) -> Iterable[Array]:
     for values in columns:
-        step = max(1, (1 << 21) // (values.shape[0] * values.shape[1]))
+        step = max(1, (1 << 19) // (values.shape[0] * values.shape[1]))
         for start in range(0, max(values.shape[2], 1), step):
             yield values[..., start : start + step]
 
@@ -206,14 +214,17 @@ def _screen(values: Array, diverging: Array) -> Array:
     between half chains, and how far the divergent draws lie from the rest.
     """
     chains, count, size = values.shape
-    scaled = values - values.mean((0, 1))
-    scaled /= np.sqrt(np.einsum("ijk,ijk->k", scaled, scaled) / (chains * count))
     length = count // (2 * _BATCHES)
-    batches = scaled[:, : length * 2 * _BATCHES].reshape(2 * chains, _BATCHES, length, size)
-    means = batches.mean(2)
+    centred = values[:, : length * 2 * _BATCHES] - values[0, 0].astype(float)
+    batches = centred.reshape(2 * chains, _BATCHES, length, size)
+    means = np.full(length, 1 / length) @ batches
+    halves, mean = means.mean(1), means.mean((0, 1))
     spreads = np.einsum("ijkl,ijkl->il", batches, batches) / (length * _BATCHES)
-    shift = np.abs(scaled[diverging].sum(0))
-    return np.array([means.mean(1).var(0), means.var((0, 1)), spreads.var(0), shift])
+    spreads += mean * (mean - 2 * halves)
+    variance = spreads.mean(0)
+    shift = np.abs((values[diverging] - values[0, 0] - mean).sum(0)) / np.sqrt(variance)
+    signs = halves.var(0), means.var((0, 1)), spreads.var(0) / variance
+    return np.array([*(sign / variance for sign in signs), shift])
 
 
 def _diagnose(draws: Array) -> tuple[Array, Array]:
