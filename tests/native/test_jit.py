@@ -148,3 +148,23 @@ def test_views_that_are_not_counted_go_only_to_a_caller_that_counts_none(inner):
         for caller in ppl.jit(last), numba.njit(last), *[halves] * (not inner):
             with pytest.raises(ppl.ModelError, match="halves has allocate=False"):
                 caller(x)
+
+
+def test_ctrl_c_in_native_code_that_returns_arrays_is_a_keyboard_interrupt():
+    script = """
+        import signal, threading
+        import numpy as np
+        from ppl.graph.functions.sparse_routines import factor_pattern
+
+        n = 1000  # every row has an entry in the first column, which fills the factor
+        arrow = np.arange(n + 1), np.zeros(n, int), np.inf
+        factor_pattern(*arrow)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+            while True:
+                factor_pattern(*arrow)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert output_of(start_python(script))[0] == "stopped\n"
