@@ -40,7 +40,7 @@ def _misses(
     reach = reach_past(rows[u.name] for u in block)
     if isinstance(found := joint_draw(block, children, reach), str):
         return None
-    (uniforms, outputs), rng = found, np.random.default_rng(0)
+    (uniforms, outputs, _), rng = found, np.random.default_rng(0)
     misses = {u.name: np.zeros(u.value.size) for u in block}
     ends = {name: (rows[name].min(0), rows[name].max(0)) for name in misses}
     for i in rng.integers(len(rows[block[0].name]), size=REDRAWS):

@@ -32,8 +32,12 @@ class Elements:
     density: Expr | None = None
 
 
-def split(block: ppl.Block, count: int) -> Elements:
+def elements_of(block: ppl.Block, count: int) -> Elements:
     """How to update `count` slots, or so many vectors with fixed totals, in few passes."""
+    return block.once("elements", lambda: _split(block, count))
+
+
+def _split(block: ppl.Block, count: int) -> Elements:
     alone, unknown = Elements(np.arange(count)), block.unknowns[0]
     support = unknown.support
     if len(block.names) > 1 or count < 2 or not (support.elementwise or support.discrete):
@@ -81,7 +85,7 @@ def by_element(block: ppl.Block) -> tuple[ppl.Target, Array, bool]:
     discrete = all(unknown.support.discrete for unknown in block.unknowns)
     target = block.chain.target.conditional(block.names, block.state, transform=not discrete)
     unknown = block.unknowns[0]
-    found = block.once("elements", lambda: split(block, target.dim))
+    found = elements_of(block, target.dim)
     if (density := found.density) is None:
         return target, found.groups, False
     free = variable("free", unknown.shape)

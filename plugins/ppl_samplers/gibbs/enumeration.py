@@ -1,10 +1,13 @@
 """Exact draws of finite discrete unknowns: weigh every value, then pick one."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import ppl
 from ppl.graph import Array
-from ppl_samplers.gibbs.elements import by_element, densities
+from ppl_samplers.gibbs.elements import by_element, densities, elements_of
+from ppl_samplers.gibbs.joint import joint
 from ppl_samplers.supports import immovable, slot_bounds
 
 MOST_WEIGHTS = 20_000_000  # values times elements
@@ -27,10 +30,14 @@ def enumeration(block: ppl.Block) -> ppl.Update | str:
         return "it is not discrete with known, finite bounds"
     if count * lower.size > MOST_WEIGHTS:
         return f"{count:,.0f} values for each of {lower.size:,} elements are too many"
+    last = elements_of(block, lower.size).groups.max()
+    passes = f", in {last + 1} pass{'es' * bool(last)}" * (lower.size > 1)
+    reason = f"{count:.0f} values{passes}"
+    if not last and not isinstance(tables := joint(block), str):  # which weigh all values at once
+        return replace(tables, reason=reason)
     target, groups, separate = by_element(block)
-    passes = f", in {groups.max() + 1} pass{'es' * bool(groups.max())}" * (lower.size > 1)
-    state = np.concatenate([[separate, count, groups.max() + 1], groups, lower, upper])
-    return ppl.Update(_update, target, state, f"{count:.0f} values{passes}")
+    state = np.concatenate([[separate, count, last + 1], groups, lower, upper])
+    return ppl.Update(_update, target, state, reason)
 
 
 @ppl.jit

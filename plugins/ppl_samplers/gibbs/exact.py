@@ -36,11 +36,12 @@ def from_noise(
     move: ppl.Move | None = None,
     uniforms: Expr = NO_UNIFORMS,
     turns: int = 1,
+    check: Any = 0.0,
 ) -> ppl.Update:
     """The update that sets the block to these expressions of fresh noise, `turns` times over."""
     target, noise = block.target(transform=False), move.noise if move else []
     inputs = [*noise, uniforms, *(unknown.value for unknown in block.unknowns), TURN]
-    kernel = target.kernel(values, inputs=inputs)
+    kernel = target.kernel(values, inputs=inputs, check=check)
     state = np.array([sum(x.size for x in noise), uniforms.size, turns], float)
     attached = target.attach(move.kernel(target) if move else kernel, kernel)
     return ppl.Update(_from_noise, attached, state, reason)

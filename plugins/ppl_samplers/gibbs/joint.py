@@ -17,8 +17,8 @@ def joint(block: ppl.Block) -> ppl.Update | str:
     found = block.once("joint", lambda: joint_draw(block.unknowns, block.children))
     if isinstance(found, str):
         return found
-    uniforms, values = found
-    return from_noise(block, values, "by variable elimination", uniforms=uniforms)
+    uniforms, values, check = found
+    return from_noise(block, values, "by variable elimination", uniforms=uniforms, check=check)
 
 
 def is_linked(block: ppl.Block) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 import ppl
 from ppl.graph import Expr, add_all, as_expr, ops, substitute, variable
-from ppl_samplers.gibbs.elements import split
+from ppl_samplers.gibbs.elements import elements_of
 from ppl_samplers.gibbs.exact import TURN, from_noise
 
 # From three uniform numbers: new values, and the log of the ratio that Hastings's rule adds.
@@ -20,7 +20,7 @@ def _metropolis(block: ppl.Block, propose: Proposal, repeats: int, reason: str) 
     [unknown] = block.unknowns
     x, rows = unknown.value, () if unknown.support.elementwise else (None,)
     units = x.shape[: x.ndim - len(rows)]
-    found = block.once("elements", lambda: split(block, math.prod(units)))
+    found = elements_of(block, math.prod(units))
     passes, uniforms = int(found.groups.max()) + 1, variable(("uniforms",), (4, *units))
 
     def moved() -> Expr:

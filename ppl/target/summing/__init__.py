@@ -22,7 +22,7 @@ LEAST_REACH, MOST_REACH = 32, 4096  # how many values of an unbounded count are 
 SUMMED_OUT = "Summed out"  # how the plan begins
 NEGLIGIBLE = 1e-4  # of the mass at every draw, so far below what the Monte Carlo error could show
 
-type Draws = tuple[Expr, list[Expr]]
+type Draws = tuple[Expr, list[Expr], Expr]
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,12 @@ class Summed:
                     return Summed(2 * self.widening)._summed(posterior, discrete)
                 neglected = None
 
-        noise, draws = _draws(found, discrete)
+        noise, draws, undefined = _draws(found, discrete)
         back = dict(zip(own, draws, strict=True))
         children = [term for term in posterior.children if not term.inputs & values]
         children += [Term(f"summed/{i}", x) for i, (_, x) in enumerate(found.totals)]
         smaller = posterior.marginal(rest, children, back, {noise: "uniform"}, plan)
-        return replace(smaller, neglected=neglected, undefined=add_all(found.undefined))
+        return replace(smaller, neglected=neglected, undefined=undefined)
 
 
 class TooNarrow(Exception):
@@ -97,8 +97,8 @@ def joint_draw(
 ) -> Draws | str:
     """An exact draw of discrete unknowns given all others, or why there is none.
 
-    The result is a variable for uniform numbers, and each unknown's value in terms of it. Counts
-    with no upper bound need a `reach` to stop at.
+    The result is a variable for uniform numbers, each unknown's value in terms of it, and a check
+    that is NaN if a density was. Counts with no upper bound need a `reach` to stop at.
     """
     if not all(u.support.discrete for u in unknowns):
         return "they are not all discrete"
@@ -120,7 +120,8 @@ def reach_past(draws: Iterable[Any]) -> float:
 def _draws(found: Elimination, unknowns: Sequence[Unknown]) -> Draws:
     noise = variable(("summed", "noise"), found.state.shape)
     drawn = found.draw(noise)
-    return noise, [take(drawn, at) for at in end_to_end(u.shape for u in unknowns)]
+    values = [take(drawn, at) for at in end_to_end(u.shape for u in unknowns)]
+    return noise, values, add_all(found.undefined)
 
 
 def _largest_count(terms: Sequence[Term]) -> int:
