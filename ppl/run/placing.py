@@ -83,4 +83,4 @@ def _translated(x: Array, source: Target, destination: Target) -> Array:
         return x
     natural = np.empty(source.natural_size)
     source.constrain(x, natural)
-    return destination.unconstrain(natural)
+    return destination.unconstrain(natural) if destination.posterior.changes else natural

@@ -12,6 +12,8 @@ import ppl
 import ppl.testing
 from ppl import observe, prior
 from ppl_samplers.gibbs.conjugacy import Family
+from ppl_samplers.gibbs.interweaving import interweave
+from ppl_samplers.gibbs.slicing import slice_step
 
 
 def run(function, *data, **options):
@@ -232,9 +234,13 @@ def test_interweaving_keeps_the_prior_of_other_families():
         prior("t", ppl.StudentT(3 * h, h, 1 / h), shape=2)
         prior("s", ppl.LogNormal(h, h), shape=3)
 
-    trace = run(model)
+    def sampler(chain):
+        blocks = [ppl.Block(chain, names) for names in (("h", "t", "s"), ("t",), ("s",))]
+        yield from ppl.sweep(chain, [interweave(blocks[0]), *map(slice_step, blocks[1:])])
+
+    sampler.needs = "natural"
+    trace = ppl.sample(ppl.model(model)(), sampler, seed=1, draws=4000, progress=False)
     h, t, s = (trace.posterior[name] for name in "hts")
-    assert plan(trace)["h, t, s"] == "interweave"
     assert_mean(h, 2)
     assert_mean(((np.log(s[..., 0]) - h) / h) ** 2, 1)
     assert_mean(stats.t(3 * h).cdf((t[..., 0] - h) * h) ** 2, 1 / 3)
@@ -246,7 +252,7 @@ def test_nuts_moves_weakly_informed_effects_in_units_of_their_scale():
         observe("y", ppl.Normal(effects, 1000), np.zeros(10))
 
     trace = run(model, tune=1000, draws=1000)
-    assert plan(trace)["tau, a"] == "interweave" and "nuts" in trace.attrs["plan"]
+    assert plan(trace) == {"tau, a": "nuts"}
     assert trace.sample_stats.diverging.mean() < 0.002
     assert_mean(np.log(trace.posterior.tau), -(np.euler_gamma + np.log(2)) / 2)
     resumed = run(model, tune=1000, draws=600, resume=run(model, tune=1000, draws=400))

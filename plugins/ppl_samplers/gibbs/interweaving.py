@@ -2,7 +2,8 @@
 
 Where the data say little about each effect, a small scale holds the effects together and they
 hold the scale down, so plain Gibbs crawls. Updating the scale again, now with the standardised
-effects fixed, cures that (Yu and Meng 2011, JCGS 20).
+effects fixed, cures that (Yu and Meng 2011, JCGS 20). Effects with a Normal conditional are
+standardised by that, which is as good as integrating them out.
 """
 
 from typing import Any
@@ -10,13 +11,11 @@ from typing import Any
 import numpy as np
 
 import ppl
-from ppl.graph import Array, Expr, add_all, as_expr, broadcast, ops, substitute, variable
+from ppl.graph import Array, Expr, add_all, as_expr, broadcast, gradient, ops, substitute, variable
+from ppl_samplers.gibbs.conjugacy import NORMAL, family_of
+from ppl_samplers.gibbs.gaussian import is_diagonal
 from ppl_samplers.gibbs.slicing import new_state, slice_update
 from ppl_samplers.gibbs.structure import depends
-from ppl_samplers.supports import bounds
-
-# In a log scale. Far from the mass, a slice reaches to where the effects round to their mean.
-WARM_UP_SHIFT = 3.0
 
 
 def effects_of(block: ppl.Block) -> tuple[str, ...]:
@@ -39,8 +38,6 @@ def interweave(block: ppl.Block) -> ppl.Update:
     target = block.target(transform=False)
     kernels = block.once("interweave", lambda: _kernels(block, target))
     state = new_state(True, np.zeros(1), np.zeros(1), np.array([[-np.inf], [np.inf]]))
-    real = np.isinf(bounds(block.unknowns[0])).all()
-    state = np.append(state, np.inf if real else WARM_UP_SHIFT)
     reason = f"moves {block.names[0]} with the standardised effects fixed"
     return ppl.Update(_update, target.attach(*kernels), state, reason)
 
@@ -55,10 +52,12 @@ def _kernels(block: ppl.Block, target: ppl.Target) -> list[Any]:
     for effect in effects:
         form = effect.dist.location_scale()
         assert form is not None
-        loc, scale = substitute([form.loc, form.scale], moved)
+        centre, shrinkage = _given_children(block, effect, form.loc, form.scale)
+        loc, scale, shrunk = substitute([centre, form.scale, shrinkage], moved)
         ratio = as_expr(1.0) if scale is form.scale else scale / form.scale
+        ratio = ratio if shrunk is shrinkage else ratio * ops.sqrt(shrunk / shrinkage)
         old = ops.log(effect.value) if form.log else effect.value
-        new = loc + ratio * (old - form.loc)
+        new = loc + ratio * (old - centre)
         moved[effect.value] = ops.exp(new) if form.log else new
         stretch = ops.log(ratio) + (new - old if form.log else 0.0)
         terms.append(broadcast(stretch, effect.shape).sum())
@@ -67,13 +66,26 @@ def _kernels(block: ppl.Block, target: ppl.Target) -> list[Any]:
     return [target.kernel(outputs, inputs=[shift]) for outputs in ([add_all(terms)], values)]
 
 
+def _given_children(
+    block: ppl.Block, effect: ppl.Unknown, loc: Expr, scale: Expr
+) -> tuple[Expr, Expr]:
+    """An effect's conditional mean and its share of the prior's variance, if that is Normal."""
+    alone, x = ppl.Block(block.chain, (effect.name,)), effect.value
+    others = {unknown.value for unknown in block.unknowns} - {x}
+    separate = not any(term.inputs & others for term in alone.children)
+    if not (separate and family_of(alone) is NORMAL and is_diagonal(alone, effect)):
+        return loc, as_expr(1.0)
+    [score] = gradient(add_all(term.total for term in alone.children), [x])
+    slope, curvature = substitute([score, *gradient(score.sum(), [x])], {x: broadcast(0, x.shape)})
+    shrinkage = 1 / (1 - ops.square(scale) * curvature)
+    return shrinkage * (loc + ops.square(scale) * slope), shrinkage
+
+
 @ppl.jit
 def _update(
     target: ppl.Target, x: Array, state: Array, rng: np.random.Generator, tuning: bool
 ) -> None:
     shift = np.zeros(1)
-    slice_update(target, shift, state[:-1], rng, tuning)
-    if tuning:
-        shift[0] = min(max(shift[0], -state[-1]), state[-1])
+    slice_update(target, shift, state, rng, tuning)
     if shift[0]:
         target.evaluate(1, shift, x)

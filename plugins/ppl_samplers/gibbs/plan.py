@@ -75,8 +75,8 @@ def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any], target_accept: float |
     rows += _for_continuous(chain, blocks)
     for name, block in blocks.items():
         names = (name, *effects_of(block))
-        drawn = any(row.step is conjugate and set(names) <= set(row.names) for row in rows)
-        if len(names) > 1 and not drawn and taken.isdisjoint(names):
+        together = any(set(names) <= set(row.names) for row in rows)
+        if not together and taken.isdisjoint(names):
             rows.append(Row(names, "interweave", interweave))
     return [_with_option(row, target_accept) for row in chosen + rows]
 
