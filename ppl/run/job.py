@@ -164,7 +164,7 @@ class Job:
         target, inits = self.target(), [init for init in self.inits if init]
         if target.posterior.neglected is not None:
             try:
-                find_start(target, self.rng(SEARCH_STREAM))
+                find_start(target, self.rng(SEARCH_STREAM), None, "gradient" in self.needs)
             except SamplingError:  # the data may need larger counts than any in the sum
                 raise TooNarrow from None
         placed = len(inits) == self.chains and "jumps" not in self.needs

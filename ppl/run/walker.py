@@ -144,7 +144,7 @@ class Walker:
         elif rows.stop > rows.start:
             kept = slice((job.tune - before - 1) % job.thin, None, job.thin)
             stats = {name: values[kept] for name, values in stats.items()}
-            require_wide_enough(self.target, points[kept])
+            require_wide_enough(self.target, points[kept], rows.start)
             self.record.write(self.target, rows, points[kept], stats)
         self.done, self.position = after, points[-1].copy()
 

@@ -182,6 +182,12 @@ def counts_that_repeat():
     ppl.observe("y", ppl.Normal(t[0] * n, np.exp(t[1])), [1, 1, 1, 1])
 
 
+def counts_seen_with_chances_that_vary():
+    t, n = two(), ppl.prior("n", ppl.DiscreteUniform([2, 3], 11))
+    logits = t[0] + t[1] * Y[:6].reshape(2, 3)
+    ppl.observe("y", ppl.Binomial(n[:, None], logits=logits), [[1, 0, 2], [3, 3, 1]])
+
+
 def change_point():
     t, at = two(), ppl.prior("at", ppl.DiscreteUniform(1, 11))
     ppl.observe("y", ppl.Normal(np.where(np.arange(12) < at, t[0], t[1]), 1), Y)
@@ -247,6 +253,7 @@ def fixed_total():
         series_that_begin_alike,
         sites_that_repeat,
         counts_that_repeat,
+        counts_seen_with_chances_that_vary,
         change_point,
         missing_predictor,
         thinned_counts,
@@ -266,7 +273,7 @@ def test_the_work_does_not_grow_with_rows_that_repeat():
     @ppl.model
     def repeated(copies):
         t, y = two(), np.tile([[0, 1, 1, 0], [0, 1, 0, 2]], (copies, 1))
-        chain = ppl.MarkovChain([0.2, 0.5, 0.3], moves(t))
+        chain = ppl.MarkovChain(np.eye(3)[y[:, 2]], moves(t))
         ppl.observe("y", ppl.Normal(t[1] * ppl.prior("z", chain, shape=y.shape), 1), y)
         n = ppl.prior("n", ppl.Binomial(20, expit(t[0])), shape=(len(y), 1))
         ppl.observe("seen", ppl.Binomial(n, expit(t[1])), y)

@@ -20,7 +20,8 @@ from ppl.target.target import Target
 
 LEAST_REACH, MOST_REACH = 32, 4096  # how many values of an unbounded count are summed over
 SUMMED_OUT = "Summed out"  # how the plan begins
-NEGLIGIBLE = 1e-4  # of the mass at every draw, so far below what the Monte Carlo error could show
+NEGLIGIBLE = 1e-4  # of the mass at a draw, so far below what the Monte Carlo error could show
+CHECK_EVERY = 8  # so many draws, since a check takes as long as two gradients or more
 
 type Draws = tuple[Expr, list[Expr], Expr]
 
@@ -84,9 +85,10 @@ class TooNarrow(Exception):
     """A truncated sum leaves out mass that matters."""
 
 
-def require_wide_enough(target: Target, points: Array) -> None:
-    """Raise `TooNarrow` if the target has a truncated sum, and it falls short at these points."""
+def require_wide_enough(target: Target, points: Array, first: int = 0) -> None:
+    """Raise `TooNarrow` if a truncated sum falls short at these draws, numbered from `first`."""
     if (neglected := target.posterior.neglected) is not None:
+        points = points[-first % CHECK_EVERY :: CHECK_EVERY]
         shares = target.attach(target.kernel([neglected])).evaluate(0, points)
         if not (shares <= NEGLIGIBLE).all():
             raise TooNarrow

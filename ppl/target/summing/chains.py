@@ -31,18 +31,17 @@ class Tree:
     linked: Array
 
 
-def times_in_series(linked: Array) -> Array:
-    """Series lie end to end, and `linked` is false where one begins."""
-    return np.asarray(np.arange(len(linked)) - np.flatnonzero(~linked)[np.cumsum(~linked) - 1])
-
-
 def tree_of(linked: Array, digests: Array, columns: Array, links: Array) -> Tree:
-    """From each step's digest and column of `own`, and each link's column of `links`."""
+    """From each step's digest and column of `own`, and each link's column of `links`.
+
+    Series lie end to end, and `linked` is false where one begins.
+    """
     after = np.append(np.flatnonzero(~linked)[1:], len(linked))  # where each series gets its leaf
     steps = np.full((len(linked), 2), -1)
     steps[linked, 0], steps[:, 1] = links, columns
     steps, joined = np.insert(steps, after, -1, axis=0), np.insert(linked, after, True)
-    times, series = times_in_series(joined), np.cumsum(~joined) - 1
+    series = np.cumsum(~joined) - 1
+    times = np.arange(len(joined)) - np.flatnonzero(~joined)[series]
     own = mixed(np.insert(digests, after, 0), times)
     sums = np.cumsum(own)
     order = np.lexsort([times, series // SIDE_BY_SIDE])

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,15 @@ MANY_ENTRIES = 256  # in a smaller table, merging twins saves less than the comp
 
 # Some elements, and how far each is above its lower bound, given the state so far and uniforms.
 type Draw = tuple[Array, Callable[[Expr, Expr], Expr]]
+
+
+class Tables(NamedTuple):
+    """Tables with an entry for each of `scopes`. Each place has its `twin` among those."""
+
+    tables: list[Expr]
+    scopes: Array
+    twin: Array
+    digests: Array
 
 
 class Elimination:
@@ -100,19 +109,43 @@ class Elimination:
                 parts.append(summed(part, -2, len(rows)) if len(rows) > 1 else _written_out(part))
         if -np.inf in map(number, parts):
             return const(-np.inf)
-        joint = reduce(ops.add, sorted(parts, key=lambda part: part.size), const(0.0))
-        self.undefined.append(ops.where(joint == joint, 0, np.nan).sum())
-        return ops.where(joint == joint, joint, -np.inf)  # as a sampler rejects a NaN
+        return reduce(ops.add, sorted(parts, key=lambda part: part.size), const(0.0))
+
+    def _distinct(
+        self, factors: Placed, scopes: Array, cases: Sequence[Sequence[Array]], apart: Array | None
+    ) -> Tables:
+        """The joint table for each case. Twins are merged, unless their rows of `apart` differ."""
+        tables, twin = (
+            [self._joint(factors, scopes, steps) for steps in cases],
+            np.arange(len(scopes)),
+        )
+        found = twin.astype(np.uint64)
+        if apart is not None:
+            found = mixed(digests(tables, len(scopes)), *apart.T)
+            firsts, repeats = kinds(found)
+            if 0 < 2 * len(firsts) <= len(scopes):
+                twin, scopes = repeats, scopes[firsts]
+                kept = [(f, twin[at], firsts[twin[at]] == at) for f, at in factors]
+                factors = [(f.part(first), at[first]) for f, at, first in kept if first.any()]
+                if any(table.shape[-1:] == twin.shape for table in tables):
+                    tables = [self._joint(factors, scopes, steps) for steps in cases]
+        self.undefined += [ops.where(x == x, 0, np.nan).sum() for x in tables]
+        tables = [ops.where(x == x, x, -np.inf) for x in tables]  # as a sampler rejects a NaN
+        return Tables(tables, scopes, twin, found)
 
     def _group(self, group: Group) -> Draw:
         factors, scopes = self._taken(group.elements), np.c_[group.elements, group.neighbours]
         size, *others = self.sizes[scopes[0]].tolist()
-        cases, twin = math.prod(others), np.arange(len(scopes))
-        if len(scopes) > 1 and len(scopes) * size * cases >= MANY_ENTRIES:
-            roles = mixed(np.arange(self.state.size))
-            roles[group.elements] = mixed(-1, self.lower[group.elements])
-            found = mixed(digests(factors, len(scopes), self.state, roles), *group.neighbours.T)
-            factors, scopes, twin = _merged(factors, scopes, found)
+        cases = math.prod(others)
+        numbers = len(variables(factor.log_weight for factor, _ in factors)) == 1
+        one_by_one = size * cases <= FEW_CASES and not numbers
+        steps = [np.indices((size, *others, 1), sparse=True)[:-1]]
+        if one_by_one:
+            steps = [tuple(map(np.array, ks)) for ks in np.ndindex(size, *others)]
+        many = len(scopes) > 1 and len(scopes) * size * cases >= MANY_ENTRIES
+        flat, scopes, twin, _ = self._distinct(
+            factors, scopes, steps, group.neighbours if many else None
+        )
         count, neighbours = len(scopes), scopes[:, 1:]
 
         def case(state: Expr) -> Expr:
@@ -130,20 +163,14 @@ class Elimination:
                 found = ops.where(case == i, option, found)
             return broadcast(found, (count,))
 
-        numbers = len(variables(factor.log_weight for factor, _ in factors)) == 1
-        if size * cases <= FEW_CASES and not numbers:
-            flat = [
-                self._joint(factors, scopes, [*map(np.array, ks)])
-                for ks in np.ndindex(size, *others)
-            ]
+        if one_by_one:
             columns = [[x for x in flat[i::cases] if number(x) != -np.inf] for i in range(cases)]
             message = chosen([log_sum(x or [const(-np.inf)]) for x in columns], case(self.state))
 
             def weight(k: Any, case: Expr) -> Expr:
                 return chosen(flat[k * cases : (k + 1) * cases], case)
         else:
-            steps = np.indices((size, *others, 1), sparse=True)[:-1]
-            joint = self._joint(factors, scopes, steps)
+            [joint] = flat
             rows = joint.shape[-1] if joint.shape else 1  # one, if they are all alike
             joint = broadcast(joint, (size, *others, rows))
             message = take(logsumexp(joint, 0), case(self.state) * rows + np.arange(count) % rows)
@@ -182,17 +209,12 @@ class Elimination:
             single += [(factor.part(~pair), last[~pair])] * (not pair.all())
             paired += [(factor.part(pair), np.searchsorted(ends, last[pair]))] * bool(pair.any())
 
-        roles, odd = np.zeros(self.state.size, np.uint64), chains.times_in_series(chain.linked) % 2
-        roles[chain.elements] = mixed(1 + slots, self.lower[chain.elements])
-        found = digests(single, len(steps), self.state, roles)
-        roles[chain.elements] = mixed(roles[chain.elements], odd[times])  # a link's two ends differ
-        between = mixed(digests(paired, len(ends), self.state, roles), odd[ends])
-        factors, scopes, column = _merged(single, steps, found)
-        own = broadcast(self._joint(factors, scopes, [*digits]), (states, len(scopes)))
-        factors, scopes, link = _merged(paired, np.c_[steps[ends - 1], steps[ends]], between)
-        links = self._joint(factors, scopes, [*digits[..., None], *digits])
+        [own], scopes, column, found = self._distinct(single, steps, [[*digits]], steps[:, :0])
+        own, scopes = broadcast(own, (states, len(scopes))), np.c_[steps[ends - 1], steps[ends]]
+        pairs = [*digits[..., None], *digits]
+        [links], _, link, between = self._distinct(paired, scopes, [pairs], scopes[:, :0])
         links = broadcast(links, (states, states, *(links.shape[-1:] or (1,))))
-        found[ends] += between
+        found[ends] = mixed(found[ends], between)
         tree = chains.tree_of(chain.linked, found, column, link % links.shape[-1])
         padding = (steps < 0).sum() * math.log(size)  # which was summed over too
         self.totals.append((chain.elements, chains.log_total(own, links, tree) - padding))
@@ -204,15 +226,6 @@ class Elimination:
             return take(const(digits), path + states * slots[order]) if slots.any() else path
 
         return chain.elements[order], draw
-
-
-def _merged(factors: Placed, scopes: Array, digests: Array) -> tuple[Placed, Array, Array]:
-    """The factors and scopes of one of each kind, if that halves them, and each place's twin."""
-    firsts, twin = kinds(digests)
-    if 2 * len(firsts) > len(scopes):
-        return factors, scopes, np.arange(len(scopes))
-    kept = [(f, at, firsts[twin[at]] == at) for f, at in factors]
-    return [(f.part(k), twin[at[k]]) for f, at, k in kept if k.any()], scopes[firsts], twin
 
 
 def _written_out(table: Expr) -> Expr:

@@ -134,7 +134,7 @@ def summed(table: Expr, axis: int, length: int) -> Expr:
 
 
 def _by_statistics(table: Expr, weights: Array, axis: int) -> Expr | None:
-    """The weighted sum, if all that varies along the axis is known and can be summed now."""
+    """The weighted sum, if it needs no entry for each row at each value that is tried."""
 
     def varies(x: Expr) -> bool:
         return x.ndim >= -axis and x.shape[axis] > 1
@@ -161,9 +161,21 @@ def _by_statistics(table: Expr, weights: Array, axis: int) -> Expr | None:
         first = [dropped(args[0])] if op is ops.where else []
         branches = [(x, weights) for x in args[len(first) :]]
     else:
-        return None
+        return _by_parts(table, weights, axis)
     sums = [_by_statistics(x, w, axis) for x, w in branches]
     return None if any(x is None for x in sums) else op(*first, *sums)
+
+
+def _by_parts(x: Expr, weights: Array, axis: int) -> Expr | None:
+    """Where only the weights depend on the values, by a shift: Σ (n - y) x is n Σ x - Σ y x."""
+    least = weights.min(axis, keepdims=True)
+    rest = compact(weights - least)
+    if max(x.ndim, rest.ndim) > -axis or (least.ndim > -axis and least.min() < 0):
+        return None
+    if compact(least).ndim <= -axis:
+        return total(ops.times(compact(weights), x), [0])
+    shift = ops.times(compact(least.squeeze(axis)), total(x, [0]))
+    return shift + total(ops.times(rest, x), [0]) if rest.any() else shift
 
 
 def compact(array: Array) -> Array:

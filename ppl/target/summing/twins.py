@@ -7,24 +7,22 @@ import numpy as np
 from ppl.graph import Array, Expr, positions, walk
 from ppl.graph.arrays import BROADCAST, MAX, SCATTER, SUM, TAKE
 from ppl.graph.rewrites.rows import stir
-from ppl.target.summing.factors import Placed
 
 
-def digests(factors: Placed, count: int, state: Expr, roles: Array) -> Array:
-    """For each of `count` places, 64 bits that are equal only where the factors are.
-
-    Elements of the state with equal `roles` count as the same.
-    """
-    found, sums = {state: roles}, np.zeros(count, np.uint64)
-    for node in walk([factor.log_weight for factor, _ in factors], skip={state}):
-        digest = _digest(node, [found[arg] for arg in node.args], state)
-        found[node] = digest if digest.shape == node.shape else np.resize(digest, node.shape)
-    for factor, places in factors:
-        np.add.at(sums, places, found[factor.log_weight].ravel()[factor.rows])
+def digests(tables: Sequence[Expr], count: int) -> Array:
+    """For each of `count` places along the last axis, 64 bits that stand for its entries."""
+    found: dict[Expr, Array] = {}
+    for node in walk(tables):
+        digest = _digest(node, [found[arg] for arg in node.args])
+        found[node] = digest.reshape(node.shape)
+    sums = np.zeros(count, np.uint64)
+    for i, table in enumerate(tables):
+        rows = found[table].reshape(-1, *table.shape[-1:] or (1,))
+        sums += mixed(i, np.arange(len(rows))[:, None], rows).sum(0)
     return sums
 
 
-def _digest(node: Expr, args: Sequence[Array], state: Expr) -> Array:
+def _digest(node: Expr, args: Sequence[Array]) -> Array:
     op, known = node.op, [arg.value for arg in node.args]
     if node.value is not None:
         return mixed(node.value)
@@ -34,8 +32,6 @@ def _digest(node: Expr, args: Sequence[Array], state: Expr) -> Array:
         return mixed(id(op), hash(node.params), *args)
     if op is TAKE and known[1] is not None:
         return np.asarray(args[0].ravel()[known[1].astype(np.intp)])
-    if op is TAKE and state not in set(walk(node.args[:1])):
-        return mixed(id(node.args[0]), args[1])
     if op in (SUM, MAX):
         return mixed(id(op), args[0].sum(node.params))
     if op is SCATTER and all(places is not None for places in known[1::2]):
