@@ -30,6 +30,7 @@ NECK = 14  # a spread that has changed by six decades may have stopped only for 
 REFITS = 2  # of the coordinates, when a much heavier basin turns up
 MOST_NEW = 32  # basins in a round: where every climb finds another, sweeps do better
 SWEPT_SLOTS, SWEPT_PEAKS = 4, 6  # in a round, and climbs from each sweep
+CRESTED = 0.1  # of a sweep's points: where it is far too coarse, a third of them are crests
 _CHORD = np.array([[0.15], [0.38], [0.5], [0.8]])  # uneven, so as to miss no valley of a wave
 
 
@@ -96,6 +97,7 @@ class Search:
         self.spreads = _spreads(target)
         cheap = CHEAP // target.cost if self.climber.exact else 1
         self.bonus = min(max(cheap, 1), MOST_BONUS)
+        self.resolved = False  # whether the latest sweep was fine enough to see all its crests
         self.unfinished = False  # whether it was still finding much of the mass when it had to stop
 
     @property
@@ -165,7 +167,8 @@ class Search:
         best = max(range(len(peaks)), key=lambda k: peaks[k].log_mass)
         # A climb that ends far below, even with no peak, is also a sign of rough ground.
         count = len(self.basins) - sum(not basin.peak for basin in heavy(self.basins))
-        count = min(len(peaks), FEW_PEAKS) if self.visits[best] >= SURE_VISITS else count
+        if self.visits[best] >= SURE_VISITS and self.resolved:
+            count = min(len(peaks), FEW_PEAKS)
         return count + HEAVY_SHARES * (len(heavy(peaks)) - 1)
 
     def _starts(self, shares: int) -> Array:
@@ -259,10 +262,12 @@ class Search:
         )
         # A slot whose peak is narrowest beside its prior has most room for other peaks.
         room = np.nan_to_num(places.std(0) / best.widths, posinf=0) * self.rng.random(target.dim)
+        self.resolved = True
         for slot in np.argsort(-room)[:slot_count]:
             points = np.tile(best.x, (len(places), 1))
             points[:, slot] = np.sort(places[:, slot])
             heights = self.climber.heights(points)
             tops = 1 + np.flatnonzero(np.diff(np.sign(np.diff(heights))) < 0)
+            self.resolved &= tops.size < CRESTED * len(points)
             crests.append(points[tops[np.argsort(-heights[tops])[:SWEPT_PEAKS]]])
         return np.concatenate(crests)

@@ -9,6 +9,7 @@ from optimise.multimodal import CASES
 from scipy import special
 
 import ppl
+from ppl.optimise.survey import survey
 
 pytestmark = pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
 sample = functools.partial(ppl.sample, progress=False, seed=0)
@@ -88,6 +89,19 @@ def test_a_prior_far_from_the_data(unit):
         assert found == pytest.approx(y.mean(), abs=0.1 * unit)
 
 
+@pytest.mark.parametrize(("handicap", "empty"), [(0, False), (40, True)])
+def test_a_mirror_image_in_many_dimensions_counts_only_if_it_is_as_high(handicap, empty):
+    def body():
+        x = ppl.prior("x", ppl.Flat(), shape=300)
+        sides = [ppl.Normal(centre, 1).logp(x).sum() for centre in (-1, 1)]
+        ppl.factor("f", np.logaddexp(sides[0] - handicap, sides[1]))
+
+    rng = np.random.default_rng(0)
+    draws = rng.normal([[-1], [1]], 1, (2, 300))
+    found = survey(model_of(body).compile(), rng, [], True)
+    assert found.lack_mass(draws, rng).tolist() == [empty, False]
+
+
 def test_an_init_far_below_the_mass_is_left():
     def hills():
         x = ppl.prior("x", ppl.Flat())
@@ -107,6 +121,21 @@ def test_one_peak_among_a_thousand(sampler):
         ppl.observe("y", ppl.Normal(np.sin(ppl.prior("w", ppl.Uniform(0, 10)) * t), 0.7), y)
 
     assert abs(sample(model_of(body), sampler).posterior.w - 5.3).max() < 0.002
+
+
+def test_a_wide_peak_that_many_climbs_reach_does_not_end_the_search_for_a_narrow_one():
+    """A frequency of zero fits better than most, and is easy to find."""
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.uniform(0, 1000, 100))
+    y = np.sin(5.3 * t) + rng.normal(0, 0.7, 100)
+
+    def body():
+        ppl.observe("y", ppl.Normal(np.sin(ppl.prior("w", ppl.Uniform(0, 10)) * t), 0.7), y)
+
+    target = model_of(body).compile()
+    for seed in range(8):
+        best = ppl.find_modes(target, np.random.default_rng(seed))[0]
+        assert target.constrain(best.x)["w"] == pytest.approx(5.3, abs=0.002)
 
 
 def test_more_modes_than_can_be_mapped_are_reported():
