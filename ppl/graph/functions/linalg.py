@@ -181,6 +181,11 @@ def outer_sum(a: Expr, b: Expr) -> Expr:
     return _product(a, b, flip_a=True)
 
 
+def row_products(a: Expr) -> Expr:
+    """a aᵀ."""
+    return _product(a, a, flip_b=True)
+
+
 def if_used(adjoint: Expr, share: Expr, axes: int = 2) -> Expr:
     """A matrix's adjoint, or zero if its result is unused: a failure there must not spread NaN."""
     used = total(adjoint != 0, range(adjoint.ndim - axes, adjoint.ndim)) > 0
@@ -189,6 +194,8 @@ def if_used(adjoint: Expr, share: Expr, axes: int = 2) -> Expr:
 
 def _product_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
     (a, b), (*_, flip_a, flip_b) = node.args, node.params
+    if a is b and flip_b and not flip_a:  # the two shares are one product
+        return [if_used(adjoint, _product(adjoint + transpose(adjoint), a)), None]
     by_a = (b, adjoint, flip_b, True) if flip_a else (adjoint, b, False, not flip_b)
     by_b = (adjoint, a, True, flip_a) if flip_b else (a, adjoint, not flip_a, False)
     return [

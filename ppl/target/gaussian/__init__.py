@@ -15,6 +15,7 @@ from ppl.graph.analysis.pieces import joined, parted
 from ppl.target.centring import centred
 from ppl.target.gaussian.choice import Choice, choose
 from ppl.target.gaussian.effects import hierarchical, select
+from ppl.target.gaussian.principal import on_principal_axes, with_known_factors
 from ppl.target.gaussian.shear import sheared
 from ppl.target.gaussian.states import in_states
 from ppl.target.gaussian.walls import with_soft_walls
@@ -24,11 +25,14 @@ from ppl.target.transforms import rounded, unconstrained
 LAYERS = 3  # effects that scale other effects wait for a layer of their own
 
 
-def gaussian_coordinates(posterior: Posterior) -> Posterior:
-    """Unconstrain the posterior, with its effects in Gaussian coordinates where that pays."""
+def gaussian_coordinates(posterior: Posterior, budget: float = 0) -> Posterior:
+    """Unconstrain the posterior, with its effects in Gaussian coordinates where that pays.
+
+    Their precision may cost at least `budget` for each gradient, in the units of `Target.cost`.
+    """
     standardised = hierarchical(posterior)
     posterior, likeness = with_soft_walls(
-        rounded(centred(posterior, dict.fromkeys(standardised, 0)))
+        with_known_factors(rounded(centred(posterior, dict.fromkeys(standardised, 0))))
     )
     if likeness is posterior:
         posterior = likeness = in_states(unconstrained(posterior))
@@ -39,7 +43,9 @@ def gaussian_coordinates(posterior: Posterior) -> Posterior:
         names, coefficients = select(likeness, waiting, by_hand=not layer)
         if not names:
             break
-        if choice := choose(likeness, names, coefficients):
+        if likeness is posterior:
+            posterior = likeness = on_principal_axes(posterior, names)
+        if choice := choose(likeness, names, coefficients, budget):
             names, exact = choice.names, choice.exact and likeness is posterior
             removable = len(names) < len(posterior.free) and not posterior.state
             rewrite = _integrated_out if exact and removable else _whitened

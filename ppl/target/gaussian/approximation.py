@@ -16,6 +16,7 @@ from ppl.target.gaussian.pseudo_data import Predictors, rows_of
 
 LONGEST_SUM = 64  # a longer sum of effects is held by a constraint, so that Q stays sparse
 DENSE_FROM = 48  # below this order, a call to LAPACK costs more than it saves
+LOW_RANK = 0.7  # with more rows than this for each column, a dense Q is cheaper
 
 # Costs, in the units of `graph.cost`, with the reverse pass. They were fitted to timings.
 TERM = 20  # a gathered term of Q
@@ -65,10 +66,13 @@ class Approximation:
         whole = labels is None
         labels = np.zeros(self.linear.columns.size, np.intp) if labels is None else labels
         n, longest = labels.size, self.longest_row(labels)
+        blas = whole and not self.linear.sums
+        if blas and (plan := self._low_rank(labels, most)):
+            return plan
         if longest > factors.LARGEST_BLOCK and longest**3 * BLAS_PRODUCT > most:
             return None
         exact, learned = (
-            Terms([part.within(n) for part in parts], labels, whole and not self.linear.sums)
+            Terms([part.within(n) for part in parts], labels, lambda x: blas and x.suits_blas(n))
             for parts in (self.exact, self.learned)
         )
         i, j = (
@@ -77,6 +81,28 @@ class Approximation:
         )
         layout = self._layout(i, j, n, exact.dense.value.size + learned.dense.value.size, most)
         return Plan(self, layout, labels, exact, learned) if layout else None
+
+    def _low_rank(self, labels: Array, most: float) -> "Plan | None":
+        """The plan for long rows that are fewer than the columns, if the rest of Q is diagonal.
+
+        It is for Normal outcomes alone. With so little data, pseudo-data saves no steps.
+        """
+        n, long = labels.size, [part for part in self.exact if part.is_long()]
+        rank = sum(part.value.size for part in long)
+        squares = all(part.left is part.right and (part.value > 0).all() for part in long)
+        work = 3 * BLAS_PRODUCT * rank**2 * (n + rank) + TERM * rank * n
+        if (
+            self.learned
+            or not squares
+            or not 0 < rank < LOW_RANK * n
+            or n < DENSE_FROM
+            or work > most
+        ):
+            return None
+        exact, learned = (Terms(x, labels, Rows.is_long) for x in (self.exact, self.learned))
+        if (exact.matrix.i != exact.matrix.j).any() or np.unique(exact.matrix.i).size < n:
+            return None
+        return Plan(self, factors.low_rank(n, rank), labels, exact, learned)
 
     def _layout(
         self, i: Array, j: Array, n: int, dense_rows: int, most: float

@@ -37,7 +37,9 @@ class Choice(NamedTuple):
     exact: bool  # whether the unknowns are exactly Gaussian, with this Q
 
 
-def choose(posterior: Posterior, effects: list[str], coefficients: list[str]) -> Choice | None:
+def choose(
+    posterior: Posterior, effects: list[str], coefficients: list[str], budget: float
+) -> Choice | None:
     """The first of the plans above that is affordable; None if the effects are best as they are."""
 
     def approximate(names: list[str], lumped: bool = False) -> tuple[Approximation, bool]:
@@ -62,12 +64,16 @@ def choose(posterior: Posterior, effects: list[str], coefficients: list[str]) ->
     if exact:
         gain *= size**0.25  # as the steps of a draw grow with the dimension
     elif all(_is_heavy_tailed(posterior, name) for name in effects) and not few:
-        gain = 1  # Q is then too rough to save steps
-    most = max(gain * max(step, LEAST_STEP), THIN * size)
+        gain, budget = 1, 0  # Q is then too rough to save steps
+    most = max(gain * max(step, LEAST_STEP), THIN * size, budget)
     whole, exact = approximate(effects + coefficients) if coefficients else (own, exact)
     if plan := whole.plan(None, most):
         found = chosen(effects + coefficients, plan, exact)
-        return choose(posterior, effects, []) if coefficients and _is_collinear(found) else found
+        return (
+            choose(posterior, effects, [], budget)
+            if coefficients and _is_collinear(found)
+            else found
+        )
 
     own = approximate(effects, lumped=True)[0]
     if longest > sum(part.value.size for part in own.learned) > 0:

@@ -1,4 +1,4 @@
-"""Three ways to hold a precision matrix Q and its Cholesky factor L: in blocks, sparse, or dense.
+"""Ways to hold a precision matrix Q and a factor L: in blocks, sparse, dense, or of low rank.
 
 A layout says where each entry of Q's lower triangle is stored, and gives each column a `position`
 in the vectors that its factor works on.
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.graph import Array, Expr, add_all, ops, positions, take, total
+from ppl.graph import Array, Expr, add_all, as_expr, ops, positions, take, total
 from ppl.graph.analysis.pieces import joined, numbered
 from ppl.graph.functions import linalg
 from ppl.graph.functions.sparse_cholesky import SparsePattern
@@ -33,33 +33,74 @@ class Factor(NamedTuple):
     cancellation: Expr  # Σ Qᵢᵢ / Lᵢᵢ², by which rounding errors have grown
 
 
+class Product(NamedTuple):
+    """The part of Q that is leftᵀ diag(weights) right."""
+
+    left: Expr
+    weights: Expr
+    right: Expr
+
+
 @dataclass(frozen=True)
 class Layout:
     name: str
     position: Array
     size: int
     place: Callable[[Array, Array], Array]
-    factor: Callable[[Expr], Factor]
+    factor: Callable[..., Factor]  # of the entries, and of any `Product`s that Q has beside them
     runs: Array | None = None  # where each run of entries that one vector loop reads begins
     vector_runs: Array | None = None  # the same in a vector
 
 
-def dense(n: int, extra: Expr | None = None) -> Layout:
-    """For LAPACK. `extra` is a further part of Q, as a whole matrix."""
+def dense(n: int) -> Layout:
+    """For LAPACK."""
 
-    def factor(entries: Expr) -> Factor:
+    def factor(entries: Expr, *products: Product) -> Factor:
         index = positions((n, n))
         matrix = take(entries, np.maximum(index, index.T))
-        matrix = matrix if extra is None else matrix + extra[::-1, ::-1]
+        for left, weights, right in products:
+            matrix = matrix + linalg.outer_sum(left, weights[:, None] * right)[::-1, ::-1]
         lower = linalg.cholesky(matrix)
-
-        def solve(vector: Expr, transposed: bool = False) -> Expr:
-            return linalg.solve_rows(lower, vector[None], lower=True, transposed=transposed)[0]
-
-        sums = _sums([tuple(take(x, np.diag(index)) for x in (matrix, lower))])
-        return Factor(solve, lambda v: solve(v, True), lambda v: v @ lower, *sums)
+        return Factor(
+            lambda v: _solved(lower, v),
+            lambda v: _solved(lower, v, transposed=True),
+            lambda v: v @ lower,
+            *_sums([tuple(take(x, np.diag(index)) for x in (matrix, lower))]),
+        )
 
     return Layout("dense", np.arange(n)[::-1], n * n, lambda i, j: n * n - 1 - (j * n + i), factor)
+
+
+def low_rank(n: int, rank: int) -> Layout:
+    """For a diagonal D and a few long rows, as with more coefficients than rows of data.
+
+    With Q = D½ (I + AᵀA) D½ and C Cᵀ = I + A Aᵀ, the factor has L⁻ᵀ = D⁻½ (I - Aᵀ C⁻ᵀ (C + I)⁻¹ A),
+    which is not triangular (Andrews 1968, AIAA Journal 6).
+    """
+
+    def factor(entries: Expr, *products: Product) -> Factor:
+        root = ops.sqrt(entries)
+        a = as_expr(np.concatenate([ops.sqrt(w)[:, None] * rows for rows, w, _ in products]))
+        a = a * (1 / root)
+        matrix = linalg.row_products(a) + np.eye(rank)
+        lower = linalg.cholesky(matrix)
+        raised, diagonal = lower + np.eye(rank), np.arange(rank) * (rank + 1)
+
+        def less(v: Expr, first: Expr, second: Expr) -> Expr:
+            return v - _solved(second, _solved(first, a @ v), transposed=True) @ a
+
+        return Factor(
+            lambda v: less(v / root, lower, raised),
+            lambda v: less(v, raised, lower) / root,
+            lambda v: v * root + _solved(raised, a @ (v * root)) @ a,
+            *_sums([(entries, root), (take(matrix, diagonal), take(lower, diagonal))]),
+        )
+
+    return Layout(f"diagonal plus rank {rank}", np.arange(n), n, lambda i, j: i, factor)
+
+
+def _solved(lower: Expr, vector: Expr, transposed: bool = False) -> Expr:
+    return linalg.solve_rows(lower, vector[None], lower=True, transposed=transposed)[0]
 
 
 def sparse(pattern: SparsePattern) -> Layout:

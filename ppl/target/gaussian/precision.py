@@ -4,7 +4,7 @@ The sum over the rows is done here, ahead of time. What is left for each entry i
 a known number with three factors: the weight's, and one from each side.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,7 @@ import numpy as np
 from ppl.graph import Array, Expr, add_all, broadcast, const, scatter, take
 from ppl.graph.analysis.affine import OFFSET, Entries, stacked
 from ppl.graph.analysis.pieces import Pieces, numbered
-from ppl.graph.functions import linalg
-from ppl.target.gaussian.factors import Layout
+from ppl.target.gaussian.factors import Layout, Product
 
 FEW_LOOPS = 4  # up to this many kinds of term each get a loop, in which scalar factors are free
 LONG_LOOP = 256  # and past that, the kinds that have this many terms
@@ -55,20 +54,28 @@ class Rows(NamedTuple):
         weights = numbered(self.factor)[1].size
         return min(float(lengths[0] @ lengths[1]), float(kinds[0]) * kinds[1] * weights) / 2
 
+    def is_long(self) -> bool:
+        """Whether its rows read several columns each."""
+        return bool((self.left.column != OFFSET).sum() > 2 * self.value.size)
+
     def suits_blas(self, n: int) -> bool:
         """Whether a matrix product is cheaper, as it is when each entry has its own factor."""
         return self.term_bound() > max(5000, self.value.size * n * n / BLAS_GAIN)
 
-    def by_blas(self, factors: Pieces, n: int, values: Expr) -> Expr:
-        """The whole precision matrix, with these values of the weights."""
+    def product(self, factors: Pieces, n: int, values: Expr) -> Product:
+        """The rows as whole matrices, with these values of the weights."""
 
         def matrix(side: Entries) -> Expr:
-            side = side.where(side.column != OFFSET)
-            terms = factors.gather(side.factor) * side.value
-            return scatter([(terms, side.row * n + side.column)], (self.value.size, n))
+            side, shape = side.where(side.column != OFFSET), (self.value.size, n)
+            places, by_column = side.row * n + side.column, np.zeros(n, np.intp)
+            by_column[side.column] = side.factor
+            if (by_column[side.column] == side.factor).all():
+                known = np.bincount(places, side.value, shape[0] * n).reshape(shape)
+                return factors.gather(by_column) * known
+            return scatter([(factors.gather(side.factor) * side.value, places)], shape)
 
         weights = broadcast(values * factors.gather(self.factor), self.value.shape)
-        return linalg.outer_sum(matrix(self.left), weights[:, None] * matrix(self.right))
+        return Product(matrix(self.left), weights, matrix(self.right))
 
 
 class Gram:
@@ -185,11 +192,13 @@ def _alike(places: Array, size: int, *keys: Array) -> Array:
 class Terms:
     """All that some rows add to the `matrix` Q, and through their `offsets` to the linear term.
 
-    With `blas`, parts that suit it are left out of `matrix`, and marked in `by_blas`.
+    The parts that `is_dense` picks are left out of `matrix`, and marked in `by_blas`.
     """
 
-    def __init__(self, parts: Sequence[Rows], labels: Array, blas: bool) -> None:
-        flags = [blas and part.suits_blas(labels.size) for part in parts]
+    def __init__(
+        self, parts: Sequence[Rows], labels: Array, is_dense: Callable[[Rows], bool]
+    ) -> None:
+        flags = [is_dense(part) for part in parts]
         self.rows = rows = Rows.joined(parts)
         self.by_blas = np.repeat(np.array(flags, bool), [part.value.size for part in parts])
         self.dense = Rows.joined([part for part, flag in zip(parts, flags, strict=True) if flag])
@@ -218,12 +227,12 @@ class Assembly:
         offsets = -self.terms.offsets.values(weights)[self.offsets.order]
         return np.concatenate([matrix, offsets, weights[self.terms.by_blas]])
 
-    def expressions(self, values: Expr) -> tuple[Expr, Expr, list[Expr]]:
-        """The stored entries of Q, the linear term, and any part of Q that is a whole matrix."""
+    def expressions(self, values: Expr) -> tuple[Expr, Expr, list[Product]]:
+        """The stored entries of Q, the linear term, and any part of Q that goes through BLAS."""
         matrix, offsets, weights = (
             take(values, at) for at in np.split(np.arange(values.size), self.ends[:-1])
         )
-        whole = [self.terms.dense.by_blas(self.factors, self.n, weights)] if weights.size else []
+        whole = [self.terms.dense.product(self.factors, self.n, weights)] if weights.size else []
         return self.matrix.of(matrix), self.offsets.of(offsets), whole
 
 

@@ -15,7 +15,7 @@ from ppl.graph.analysis.affine import OFFSET, Linearisation, affine_nodes
 from ppl.graph.analysis.pieces import numbered
 from ppl.graph.simplify import is_truth
 from ppl.graph.traversal import with_args
-from ppl.target.gaussian.factors import Layout
+from ppl.target.gaussian.factors import Layout, Product
 from ppl.target.gaussian.precision import Assembly, Rows, Terms, vector_sum
 from ppl.target.posterior import Compile
 
@@ -92,7 +92,7 @@ class PseudoData:
             variable(("pseudo-data", tag, i), (int(n),)) for i, n in enumerate(sizes)
         ]
 
-    def expressions(self) -> tuple[Expr, Expr, list[Expr]]:
+    def expressions(self) -> tuple[Expr, Expr, list[Product]]:
         """As for an `Assembly`."""
         entries, offsets, whole = self.assembly.expressions(self.parameters[0])
         return entries, add_all([offsets, self.pulls.of(self.parameters[1])], offsets.shape), whole

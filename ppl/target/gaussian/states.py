@@ -45,7 +45,7 @@ def in_states(posterior: Posterior) -> Posterior:
 
 
 def _rewritten(posterior: Posterior, node: Expr, states: dict[str, Array]) -> Posterior | None:
-    """`states` marks the elements that are no innovations any longer, and gets this node's too."""
+    """`states` marks the elements that are states already: the last choice for an innovation."""
     count, steps = node.shape[0], node.shape[1] - 1
     before = [variable(("before", i), (steps,)) for i in range(count)]
     updates = [broadcast(x, (steps,)) for x in updates_of(node, before)]
@@ -57,10 +57,12 @@ def _rewritten(posterior: Posterior, node: Expr, states: dict[str, Array]) -> Po
 
     old = [posterior.free[name] for name in names]
     form = affine_form(everything, old)
-    is_own = np.bincount(form.columns)[form.columns] == 1
-    is_own &= (form.rows < count * steps) & ~np.concatenate([*map(states.get, names)])[form.columns]
-    rows, first = np.unique(form.rows[is_own], return_index=True)
-    entries = np.flatnonzero(is_own)[first]
+    (own,) = np.nonzero(
+        (np.bincount(form.columns)[form.columns] == 1) & (form.rows < count * steps)
+    )
+    own = own[np.argsort(np.concatenate([*map(states.get, names)])[form.columns[own]], stable=True)]
+    rows, first = np.unique(form.rows[own], return_index=True)
+    entries = own[first]
     columns, scales = form.columns[entries], take(form.values, entries)
     is_state = np.isin(np.arange(form.shape[1]), columns)
     if 2 * rows.size < steps:

@@ -17,7 +17,6 @@ from ppl.graph import (
     total,
 )
 from ppl.graph.analysis.pieces import joined, parted
-from ppl.target.gaussian import factors
 from ppl.target.gaussian.approximation import Plan
 from ppl.target.gaussian.precision import Assembly
 from ppl.target.gaussian.pseudo_data import PseudoData
@@ -50,9 +49,7 @@ class Transport:
         if n > size:
             sums = np.arange(size, n)
             entries *= 1 + SLACK * np.isin(np.arange(layout.size), layout.place(sums, sums))
-        if whole := [matrix for part in parts for matrix in part[2]]:
-            layout = factors.dense(n, add_all(whole))
-        self.factor = layout.factor(entries)
+        self.factor = layout.factor(entries, *(product for part in parts for product in part[2]))
 
         slopes = gradient(approximation.form.linear, self.variables)
         slopes = substitute(slopes, {x: broadcast(0.0, x.shape) for x in self.variables})
