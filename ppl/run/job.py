@@ -18,6 +18,7 @@ from ppl.run.machine import require_memory
 from ppl.run.registry import NEEDS, Entry
 from ppl.statements import Deterministic
 from ppl.target import AUTOMATIC, UNCONSTRAINED, Summed
+from ppl.target.pipeline import with_budget
 from ppl.target.summing import TooNarrow, require_wide_enough
 
 RECOVERY_STREAM = 2**31  # past any child that a sampler spawns from its generator
@@ -43,6 +44,7 @@ class Job:
     survey: Survey | None = None
     automatic: Sequence[str] = ()  # which of "tune" and "thin" warm-up has yet to choose
     widening: int = 1  # of the sums over counts with no upper bound
+    budget: int = 0  # for Gaussian coordinates, if the cheapest have proved too rough
 
     def __post_init__(self) -> None:
         for name, least in (("draws", 0), ("tune", 0), ("chains", 1), ("thin", 1)):
@@ -86,13 +88,14 @@ class Job:
     def target(self) -> Target:
         """A new target on the scale that the sampler asks for."""
         passes, needs = self.sampler.passes_for(self.model, self.options), self.needs
-        discrete = any(unknown.support.discrete for unknown in self.model.unknowns.values())
-        if "continuous" in needs and "natural" not in needs and discrete:
+        if "natural" in needs:
+            target = self.model.compile(False, centring="centring" in needs, passes=passes)
+        else:
             usual = AUTOMATIC if "centring" in needs else UNCONSTRAINED
-            passes = [Summed(self.widening), *(usual if passes is None else passes)]
-        target = self.model.compile(
-            "natural" not in needs, centring="centring" in needs, passes=passes
-        )
+            discrete = any(unknown.support.discrete for unknown in self.model.unknowns.values())
+            summed = [Summed(self.widening)] if discrete and "continuous" in needs else []
+            passes = with_budget((*summed, *(usual if passes is None else passes)), self.budget)
+            target = self.model.compile(passes=passes)
         target.vectorise = not self.sampler.markov
         return target
 

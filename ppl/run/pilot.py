@@ -48,6 +48,7 @@ class Mixing:
     count: int  # draws in a chain
     size: int  # elements
     stuck: Array  # for each chain, whether it stayed where it was
+    steps: float  # evaluations for a draw
 
     @property
     def quick(self) -> bool:
@@ -73,6 +74,7 @@ def mixing(pilots: Sequence[Pilot]) -> Mixing:
     """By batch means of coarse ranks, and of their distance from the middle, as R-hat has it."""
     draws = np.stack([np.hstack(pilot.batches) for pilot in pilots], axis=1)
     size, chains, length = len(draws), len(pilots), draws.shape[2] // BATCHES
+    steps = sum(pilot.steps for pilot in pilots) / draws[0].size
     draws = draws[..., -length * BATCHES :]
     some = np.sort(draws[..., :: max(length // 3, 1)].reshape(size, -1))
     edges = some[:, (_QUANTILES * some.shape[1]).astype(int)]
@@ -88,4 +90,4 @@ def mixing(pilots: Sequence[Pilot]) -> Mixing:
     time = length * max(overall.max(), BATCHES * between.max() / DRIFT_DISCOUNT)
     alone = length * ((overall - between) / np.maximum(1 - between, 0.01)).max()
     stuck = (draws[..., -1] == draws[..., -length]).all(0)
-    return Mixing(float(time), float(alone), length * BATCHES, size, stuck)
+    return Mixing(float(time), float(alone), length * BATCHES, size, stuck, steps)

@@ -133,9 +133,8 @@ def _run(
     """The trace, how many densities were NaN, and the problems that are known without a check."""
     model = job.model
     job.prepare()
-    began, steps = time.perf_counter(), job.target().posterior.plan
+    began = time.perf_counter()
     job = job.surveyed()
-    plan = {"plan": "\n".join(steps)} if steps else {}
 
     def build(result: Result) -> xr.DataTree:
         totals = {"sampling_time": time.perf_counter() - began, "nan_count": result.nan_count}
@@ -144,7 +143,13 @@ def _run(
             groups = earlier.extended(groups)
             totals = {key: value + earlier.trace.attrs[key] for key, value in totals.items()}
         posterior = groups["posterior"]
-        reached: dict[str, Any] = {"finished": posterior.sizes["draw"], **result.chosen}
+        reached: dict[str, Any] = {
+            "finished": posterior.sizes["draw"],
+            "budget": job.budget,
+            **result.chosen,
+        }
+        steps = replace(job, budget=reached["budget"]).target().posterior.plan
+        plan = {"plan": "\n".join(steps)} if steps else {}
         if job.sampler.markov:
             reached["log_densities"] = log_densities(model, posterior)
         about = building.attributes(model, **(settings | reached))

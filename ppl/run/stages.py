@@ -1,8 +1,9 @@
 """Run a job's chains, and choose the length of warm-up and the thinning where those are left open.
 
 Warm-up goes on, twice as long each time, until its second half shows how fast the chains mix. The
-thinning follows from that, and is fixed before the first kept draw. Every choice depends only on
-draws and counted work, so it is the same on any threads or executor.
+thinning follows from that, and is fixed before the first kept draw. Chains that mix slowly first
+try costlier Gaussian coordinates. Every choice depends only on draws and counted work, so it is the
+same on any threads or executor.
 """
 
 import math
@@ -18,7 +19,7 @@ from ppl.errors import say
 from ppl.graph import Array
 from ppl.run import remote
 from ppl.run.job import Job
-from ppl.run.pilot import Mixing, Pilot, mixing
+from ppl.run.pilot import Mixing, mixing
 from ppl.run.placing import strayed
 from ppl.run.progress import Progress
 from ppl.run.records import Result, joined
@@ -35,7 +36,12 @@ WARM_UP_SHARE = 1 / 3  # of that allowance, so that most is left for the draws
 CAUTION, UNNOTICED = 3, 0.005  # thin this much more, for long tails, within this share of WORK
 SLOW, SLOW_CAUTION = 10, 1.5  # a longer time was 2 to 4 times too low, as slower ones hid under it
 SHORTEST_WARM_UP = 200  # from which a thinning can be judged
+EASY_STEPS = 20  # for an effective draw, in coordinates that suit the posterior
+MANY_STEPS = 100  # in one draw, which show as much as slow mixing does that they do not
+UNSEEN = 10  # times as long as the pilot shows, that chains which are still apart may take
 LONG = 3  # a run that grows by this factor says so
+
+type Trial = tuple[Job, Result, Mixing]
 
 
 def left_open(job: Job, given: Mapping[str, Any]) -> list[str]:
@@ -76,9 +82,11 @@ class Stages:
         for attempt in range(MOST_WARM_UPS):
             result = self._stage(job, starts)
             found, tuned = mixing(result.pilots), tuned + job.tune
+            if not attempt and (rival := _fuller(job, found)):
+                job, result, found = self._better((job, result, found), rival)
             if found.quick and not attempt:
                 break
-            affordable = _affordable(job, result.pilots)
+            affordable = _affordable(job, found)
             allowed = max(LEAST_STRETCH * plain, affordable)
             if "thin" in job.automatic:
                 thin = _thinning(found, allowed - tuned, UNNOTICED * affordable)
@@ -90,7 +98,7 @@ class Stages:
                 break
             self._leave(job, result)
             job, starts = replace(job, tune=2 * job.tune), _restarts(result.snapshots, lost)
-        self.chosen = {"tune": tuned, "thin": thin}
+        self.chosen = {"tune": tuned, "thin": thin, "budget": job.budget}
         if tuned + DRAWS * thin >= LONG * plain:
             say(
                 f"The chains mix slowly, so this run takes {tuned:,} warm-up draws and "
@@ -102,6 +110,17 @@ class Stages:
             return self._on_threads(self.chains)
         self._leave(job, result)
         return self._stage(replace(job, tune=0), result.snapshots)
+
+    def _better(self, first: Trial, rival: Job) -> Trial:
+        """Warm a rival up from the start, and go on with whichever needs less work."""
+        chains, self.chains = self.chains, None
+        self.spent += rival.chains * rival.tune
+        result = self._stage(rival, [])
+        second = rival, result, mixing(result.pilots)
+        if _work(rival, second[2]) < _work(first[0], first[2]):
+            return second
+        self.chains = chains
+        return first
 
     def _leave(self, job: Job, result: Result) -> None:
         self.spent += job.chains * job.tune
@@ -139,9 +158,27 @@ class Stages:
         return replace(result, warmup=warmup, chosen=self.chosen)
 
 
-def _affordable(job: Job, pilots: Sequence[Pilot]) -> float:
+def _fuller(job: Job, found: Mixing) -> Job | None:
+    """The job in the fullest Gaussian coordinates that could pay, if those are other ones."""
+    if found.quick and found.steps < MANY_STEPS:
+        return None
+    most = WORK / (job.chains * DRAWS * EASY_STEPS)
+    rival = replace(job, budget=int(min(_work(job, found) / EASY_STEPS, most)), survey=None)
+    if rival.target().posterior.plan == job.target().posterior.plan:
+        return None
+    rival.prepare()
+    return rival.surveyed()
+
+
+def _work(job: Job, found: Mixing) -> float:
+    """The operations for an effective draw."""
+    time = found.time * (UNSEEN if found.apart else 1)
+    return time * found.steps * (job.target().cost + STEP_OVERHEAD)
+
+
+def _affordable(job: Job, found: Mixing) -> float:
     """How many draws a chain can make for WORK. That in a black box cannot be counted."""
-    steps = sum(pilot.steps for pilot in pilots) / (job.tune / 2)  # for a draw of every chain
+    steps = job.chains * found.steps  # for a draw of every chain
     return 0 if job.calls_python else WORK / (steps * (job.target().cost + STEP_OVERHEAD))
 
 

@@ -114,7 +114,7 @@ class Earlier:
     def onward(self, tune: int) -> dict[str, Any]:
         """The arguments that differ for the draws still to come. `tune` is the sampler's own."""
         if self.exact:
-            return {"tune": 0}
+            return {"tune": 0, "budget": self.settings.get("budget", 0)}
         say(
             f"The trace has no sampler state that this release of ppl can use. Its {self.count:,} "
             "draws a chain are kept, and each chain warms up again from its last draw."

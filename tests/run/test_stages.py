@@ -170,3 +170,43 @@ def test_a_banana_is_right_by_default(sampler):
     y = np.concatenate([run(banana(), sampler, seed=seed).posterior["y"] for seed in range(3)])
     assert array_stats.ess(y, method="bulk") > 1200
     assert abs(y.mean() - 1) < 4 * array_stats.mcse(y, method="mean")
+
+
+@ppl.model
+def age_period_cohort():
+    rng, (age, period) = np.random.default_rng(0), np.divmod(np.arange(143), 11)
+
+    def walk(name, size):
+        scale = ppl.prior(f"{name}_scale", ppl.HalfNormal(0.5))
+        return np.cumsum(ppl.prior(name, ppl.Normal(0, scale), shape=size))
+
+    eta = np.cumsum(walk("age", 13))[age] + walk("period", 11)[period]
+    eta += walk("cohort", 23)[period - age + 12] + ppl.prior("level", ppl.Normal(0, 10))
+    ppl.observe("y", ppl.Poisson(log_rate=eta), rng.poisson(np.exp(4 + 0.3 * age - age**2 / 99)))
+
+
+def test_slow_chains_get_fuller_coordinates_and_keep_them():
+    model = age_period_cohort()
+    assert "level" not in run(model, tune=10, draws=5).attrs["plan"]
+    trace = run(model, draws=30, save_warmup=True)
+    assert "level" in trace.attrs["plan"] and chosen(trace) == (400, 1)
+    assert trace.warmup_posterior.sizes["draw"] == 400
+    with ThreadPoolExecutor(8) as pool:
+        begun = run(model, draws=7, executor=pool)
+    for draws in (3, 20):
+        begun = ppl.sample(model, resume=begun, draws=draws, check=False, progress=False)
+    assert begun.posterior.equals(trace.posterior) and begun.attrs["plan"] == trace.attrs["plan"]
+
+
+def test_fuller_coordinates_that_do_not_pay_are_dropped():
+    tried = []
+
+    def sampler(chain):
+        tried.append(chain.target.cost)
+        while True:
+            chain.start[:] = 0.9 * chain.start + 0.01 * chain.rng.normal(size=chain.start.size)
+            yield chain.start, {"n_steps": 1000}
+
+    sampler.needs = ["stages", "centring"]
+    trace = run(age_period_cohort(), sampler, tune=200, draws=5)
+    assert max(tried) > min(tried) and "level" not in trace.attrs["plan"]

@@ -11,6 +11,7 @@ from scipy.special import expit
 import ppl
 from ppl import Normal, observe, prior
 from ppl.process import one_blas_thread
+from ppl.target.pipeline import AUTOMATIC, with_budget
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
 
@@ -25,6 +26,8 @@ RNG = np.random.default_rng(0)
 N = 90
 A, B, X = RNG.integers(9, size=N), RNG.integers(5, size=N), RNG.normal(size=(N, 3))
 TIME = np.arange(N)
+WIDE = np.random.default_rng(1).normal(size=(N, 200)) / 14
+KINSHIP = WIDE @ WIDE.T
 
 
 def scale(name="s", **shape):
@@ -130,6 +133,14 @@ PREDICTORS = {
         "sparse",
     ),
     "a GP": (lambda: np.linalg.cholesky(kernel(N)) @ prior("z", Normal(0, 1), shape=N), "dense"),
+    "twice summed": (
+        lambda: np.cumsum(np.cumsum(prior("d", Normal(0, scale() / 200), shape=N))),
+        "sparse",
+    ),
+    "relatives": (
+        lambda: prior("u", ppl.MvNormal(np.zeros(N), cov=scale() ** 2 * KINSHIP / scale("t"))),
+        "diagonal",
+    ),
     "scales of scales": (scales_of_scales, "diagonal"),
 }
 Y = np.sin(TIME / 9) + RNG.normal(size=9)[A]
@@ -184,8 +195,55 @@ NOT_INTEGRATED = ("heavy tails", "between walls", "areas", "scales of scales")
 
 @pytest.mark.parametrize("name", [name for name in PREDICTORS if name not in NOT_INTEGRATED])
 def test_gaussian_effects_are_integrated_out_and_drawn_from_their_conditional(name):
-    model, rng = model_of(name, "normal"), np.random.default_rng(1)
-    target, plain = model.compile(centring=True), model.compile()
+    assert_integrated_out(model_of(name, "normal"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "local", "plan"),
+    [
+        (40, False, "diagonal"),
+        (89, False, "diagonal"),
+        (200, False, "diagonal"),
+        (200, True, "rank"),
+    ],
+)
+@pytest.mark.parametrize("noise", ["unknown", "by row"])
+def test_a_dense_design_needs_no_dense_precision(columns, local, plan, noise):
+    @ppl.model
+    def shrinkage():
+        spread = scale() * (scale("local", shape=columns) if local else 1)
+        mean = WIDE[:, :columns] @ prior("b", Normal(0, spread), shape=columns)
+        mean += X @ prior("beta", Normal(0, 2), shape=3)
+        sd = scale("noise") if noise == "unknown" else 1 + TIME / N
+        ppl.deterministic("misfit", ((Y - mean) / sd) ** 2)
+        observe("y", Normal(mean, sd), Y)
+
+    model = shrinkage()
+    target = assert_integrated_out(model, with_budget(AUTOMATIC, 1e7 * local))
+    assert plan in target.posterior.plan[0]
+    x = np.full(target.dim, 0.1)
+    point = target.constrain(x)
+    mean = WIDE[:, :columns] @ point["b"] + X @ point["beta"]
+    misfit = target.kernel([model.deterministics["misfit"].value])(x)[1]
+    np.testing.assert_allclose(misfit, ((Y - mean) / point.get("noise", 1 + TIME / N)) ** 2)
+
+
+def test_turned_effects_that_are_sampled_keep_their_density():
+    @ppl.model
+    def two_outcomes():
+        observe("y", Normal(WIDE @ prior("b", Normal(0, scale()), shape=200), 1), Y)
+        observe("k", ppl.Poisson(log_rate=prior("a", Normal(0, scale("t")), shape=9)), TIME[:9])
+
+    target, plain = two_outcomes().compile(centring=True), two_outcomes().compile()
+    x, steps = RNG.normal(0, 0.5, target.dim), 1e-5 * np.eye(target.dim)
+    ahead, behind = (plain_point(target, plain, x + sign * steps) for sign in (1, -1))
+    expected = plain.logp(plain_point(target, plain, x)) + np.linalg.slogdet(ahead - behind)[1]
+    assert target.logp(x) == pytest.approx(expected - target.dim * np.log(2e-5), abs=1e-4)
+    np.testing.assert_allclose(target.unconstrain(target.constrain(x)), x, atol=1e-8)
+
+
+def assert_integrated_out(model, passes=AUTOMATIC):
+    target, plain, rng = model.compile(passes=passes), model.compile(), np.random.default_rng(1)
     assert target.posterior.plan[0].startswith("Integrated out") and not target.adaptive
     x = rng.normal(0, 0.5, target.dim)
     mode = plain_point(target, plain, x)
@@ -205,6 +263,7 @@ def test_gaussian_effects_are_integrated_out_and_drawn_from_their_conditional(na
     draws = plain.unconstrain(target.recover(np.tile(x, (400, 1)), rng))
     white = (draws - mode)[:, gone] @ np.linalg.cholesky((precision + precision.T) / 2)
     assert stats.kstest(np.square(white).sum(1), stats.chi2(gone.sum()).cdf).pvalue > 1e-5
+    return target
 
 
 @pytest.mark.parametrize("name", ["crossed", "cumsum", "areas", "slopes"])
