@@ -43,8 +43,10 @@ def find_mass(
 
     This is the quick search that starts every chain. It fits the coordinates of an adaptive target.
     """
-    # A copy shares the coordinates, but not the count of NaNs, which far-flung starts would raise.
-    return heavy(Search(copy.copy(target), rng, [init], True).run())
+    searched = copy.copy(target)  # with its own count of NaNs, which far-flung starts would raise
+    basins = heavy(Search(searched, rng, [init], True).run())
+    target.parameters[:] = searched.parameters
+    return basins
 
 
 def basin_above(target: Target, x: Array, rng: np.random.Generator, gradient: bool = True) -> Basin:

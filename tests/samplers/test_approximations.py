@@ -81,6 +81,22 @@ def test_a_logistic_hierarchy_with_many_groups(sampler):
 
 
 @pytest.mark.parametrize("sampler", ["laplace", "pathfinder"])
+def test_a_mixed_model_is_fitted_in_the_coordinates_that_the_search_learned(sampler):
+    """With so many trials, the slope's posterior is that of its maximum likelihood estimate."""
+    rng, x = np.random.default_rng(0), np.array([-1.0, 0, 1])
+    y = rng.binomial(10_000, special.expit(rng.normal(0, 0.7, (60, 1)) + 1.5 * x))
+
+    def body():
+        u = ppl.prior("u", ppl.Normal(0, ppl.prior("tau", ppl.HalfNormal(1))), shape=(60, 1))
+        slope = ppl.prior("slope", ppl.Normal(0, 2))
+        ppl.observe("y", ppl.Binomial(10_000, logits=u + slope * x), y)
+
+    trace = sample(model_of(body), sampler)
+    assert trace.attrs["pareto_k"] < 0.7
+    assert trace.posterior.slope.mean() == pytest.approx(1.5, abs=0.016)  # four standard errors
+
+
+@pytest.mark.parametrize("sampler", ["laplace", "pathfinder"])
 def test_a_poor_approximation_says_so(sampler):
     model = model_of(lambda: ppl.prior("x", ppl.Gamma(0.3, rate=1), shape=60))
     with pytest.warns(ppl.ConvergenceWarning, match="cannot be trusted"):
