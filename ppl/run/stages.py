@@ -37,7 +37,7 @@ CAUTION, UNNOTICED = 3, 0.005  # thin this much more, for long tails, within thi
 SLOW, SLOW_CAUTION = 10, 1.5  # a longer time was 2 to 4 times too low, as slower ones hid under it
 SHORTEST_WARM_UP = 200  # from which a thinning can be judged
 EASY_STEPS = 20  # for an effective draw, in coordinates that suit the posterior
-MANY_STEPS = 100  # in one draw, which show as much as slow mixing does that they do not
+MANY_STEPS = 50  # in one draw, which show as much as slow mixing does that they do not
 UNSEEN = 10  # times as long as the pilot shows, that chains which are still apart may take
 LONG = 3  # a run that grows by this factor says so
 

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.graph import Array, Expr, add_all, broadcast, const, scatter, take
+from ppl.graph import Array, Expr, broadcast, scatter, take
 from ppl.graph.analysis.affine import OFFSET, Entries, stacked
 from ppl.graph.analysis.pieces import Pieces, numbered
 from ppl.target.gaussian.factors import Layout, Product
+from ppl.target.gaussian.sums import Sum
 
-FEW_LOOPS = 4  # up to this many kinds of term each get a loop, in which scalar factors are free
-LONG_LOOP = 256  # and past that, the kinds that have this many terms
 BLAS_GAIN = 30  # how many multiplications of a matrix product take as long as one gathered term
 
 
@@ -125,70 +124,6 @@ class Gram:
         return np.asarray(product[self._at])
 
 
-class Sum:
-    """Terms that are added into an array of `size`, sorted so that most of them need no gather.
-
-    With the terms' `known` values, places whose terms are all alike are worked out only once, as
-    are those of groups that share a covariance and a design.
-    """
-
-    def __init__(
-        self,
-        pieces: Pieces,
-        factors: Sequence[Array],
-        places: Array,
-        size: int,
-        runs: Array | None,
-        known: Array | None = None,
-    ) -> None:
-        self.pieces, self.factors, self.places, self.size = pieces, factors, places, size
-        self.copies, kept = None, np.arange(places.size)
-        if known is not None and runs is None and places.size > size:
-            copies = _alike(places, size, *factors, known.view(np.int64))
-            if (distinct := np.flatnonzero(copies[places] == places)).size < places.size / 2:
-                self.copies, kept = copies, distinct
-        run = np.zeros_like(kept) if runs is None else np.searchsorted(runs, places, "right")
-        # A factor of few elements, such as a set of coefficients, counts as that many scalars.
-        few = np.array([x.size <= 16 for x in pieces.starts])
-        owners = [pieces.piece_of(each[kept]) for each in factors]
-        keys = [
-            np.where(few[at], each[kept], pieces.size + at)
-            for at, each in zip(owners, factors, strict=True)
-        ]
-        kind = numbered(run, *keys)[0]
-        counts = np.bincount(kind)
-        if counts.size > FEW_LOOPS:
-            kind = np.where(counts[kind] >= max(LONG_LOOP, kind.size / 64), kind, -1)
-        order = np.lexsort([places[kept], kind])
-        self.order = kept[order]
-        self.loops = np.split(np.arange(kind.size), np.flatnonzero(np.diff(kind[order])) + 1)
-
-    def of(self, values: Expr) -> Expr:
-        """The array, given the terms' values in `order`."""
-        parts = []
-        for loop in self.loops if self.order.size else ():
-            own, terms = self.order[loop], take(values, loop)
-            if terms.value is not None and not np.ptp(terms.value):
-                terms = const(terms.value[0])
-            for each in sorted(
-                (self.pieces.gather(x[own]) for x in self.factors), key=lambda x: x.size
-            ):
-                terms = terms * each
-            parts.append(scatter([(terms, self.places[own])], (self.size,)))
-        whole = add_all(parts, (self.size,))
-        return whole if self.copies is None else take(whole, self.copies)
-
-
-def _alike(places: Array, size: int, *keys: Array) -> Array:
-    """For each place, the first that has the same terms. A term is known by its keys."""
-    kind = numbered(*(np.unique(key, return_inverse=True)[1] for key in keys))[0]
-    marks = np.random.default_rng(0).integers(2**64, size=kind.max() + 1, dtype=np.uint64)
-    sums = np.zeros(size, np.uint64)
-    np.add.at(sums, places, marks[kind])
-    _, first, which = np.unique(sums, return_index=True, return_inverse=True)
-    return np.asarray(first[which])
-
-
 class Terms:
     """All that some rows add to the `matrix` Q, and through their `offsets` to the linear term.
 
@@ -211,11 +146,10 @@ class Terms:
 class Assembly:
     """Those terms, sorted for a layout. Their values are one vector, known or to be learned."""
 
-    def __init__(self, terms: Terms, factors: Pieces, layout: Layout, known: bool = False) -> None:
+    def __init__(self, terms: Terms, factors: Pieces, layout: Layout) -> None:
         self.terms, self.factors, self.n = terms, factors, layout.position.size
         places = layout.place(terms.matrix.i, terms.matrix.j)
-        values = terms.matrix.values(terms.rows.value) if known else None
-        self.matrix = Sum(factors, terms.matrix.factors, places, layout.size, layout.runs, values)
+        self.matrix = Sum(factors, terms.matrix.factors, places, layout.size, layout.runs)
         self.offsets = vector_sum(factors, terms.offsets.factors, terms.offsets.i, layout)
         self.ends = np.cumsum(
             [self.matrix.order.size, self.offsets.order.size, terms.dense.value.size]

@@ -87,7 +87,10 @@ class PseudoData:
         )
         self.order = own[self.pulls.order]
         self.coupled = numbered(entries.row, np.append(labels + 1, 0)[entries.column])[0]
-        sizes, tag = (self.assembly.ends[-1], own.size), next(iter(linear.columns.starts)).params
+        sizes, tag = (
+            (self.assembly.ends[-1], self.order.size),
+            next(iter(linear.columns.starts)).params,
+        )
         self.parameters = [
             variable(("pseudo-data", tag, i), (int(n),)) for i, n in enumerate(sizes)
         ]

@@ -36,7 +36,7 @@ class Transport:
         approximation, layout = plan.approximation, plan.layout
         self.variables, self.linear = approximation.variables, approximation.linear
         self.position, n, size = layout.position, layout.position.size, self.linear.size
-        exact = Assembly(plan.exact, self.linear.factors, layout, known=True)
+        exact = Assembly(plan.exact, self.linear.factors, layout)
         parts = [exact.expressions(const(exact.values(plan.exact.rows.value)))]
         self.learner, self.has_exact_data = None, bool(plan.exact.offsets.i.size)
         if approximation.learned:
