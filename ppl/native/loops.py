@@ -2,7 +2,7 @@
 
 A loop runs over rows, and along each row a vector at a time. The last vector of a row is moved
 back to end with the row, and its repeated lanes are left out of sums, so nothing outside an array
-is ever touched.
+is ever touched. The rows may be those of a table in long form, and may then differ in length.
 """
 
 import math
@@ -15,6 +15,7 @@ from ppl.graph.data import Array, Shape
 from ppl.graph.expr import Expr
 from ppl.native import maths
 from ppl.native.ir import INTEGER, REAL, Place, Value
+from ppl.native.runs import grid_width, run_starts
 from ppl.native.schedule import LOG_PRODUCT, Loop, Part
 from ppl.native.scope import Scope
 
@@ -29,19 +30,28 @@ class LoopWriter:
         self.scope, self.code, self.loop = scope, scope.code, loop
         keys = dict.fromkeys(key for member in loop.members for key in _keys(member))
         size = math.prod(loop.shape)
-        last = loop.shape[-1]
+        flat = [_index(key, size).ravel() for key in keys] if len(loop.shape) == 1 else []
+        flat = flat if any(_step(index[None]) is None for index in flat) else []
+        last = (flat and grid_width(flat)) or loop.shape[-1]
         # Short rows are run together as one long one, in which their patterns have this period.
         self.period = last if last <= SHORT_ROW and size >= 8 * last else 1
         self.columns = last if keys and self.period == 1 else size
         self.rows = size // self.columns
         self.indices = {key: _index(key, last).reshape(self.rows, -1) for key in keys}
         self.steps = {key: _step(index) for key, index in self.indices.items()}
+        self.runs = run_starts(flat) if flat and last == size and self._may_overrun() else None
+        if self.runs is not None:
+            for key, index in self.indices.items():
+                if np.isin(np.flatnonzero(np.diff(index[0])) + 1, self.runs).all():
+                    self.steps[key] = 0
         self.width = self._width()
         # Patterns that are the same in every vector are read, or written, outside the loop.
         self.fixed = {
             key: index.flat[: self.width].tolist()
             for key, index in self.indices.items()
-            if self.width % last == 0 and (index.reshape(-1, last) == index.flat[:last]).all()
+            if self.runs is None
+            and self.width % last == 0
+            and (index.reshape(-1, last) == index.flat[:last]).all()
         }
         self.hoisted: dict[tuple[Expr, Key], Value] = {}
         self.values: dict[Expr, Value] = {}
@@ -49,8 +59,20 @@ class LoopWriter:
         self.lane_positions: dict[Key, list[Value]] = {}
         self.running: dict[Part, list[Place]] = {}
 
+    def _may_overrun(self) -> bool:
+        """Whether a vector may run on into the next row: it must only add, and at known places."""
+
+        def is_safe(x: Expr | Part) -> bool:
+            if isinstance(x, Part):
+                return x.index is None or (bool(_keys(x)) and not self._sets(x))
+            return x not in self.loop.stored and (x.op is not TAKE or bool(_keys(x)))
+
+        return all(map(is_safe, self.loop.members))
+
     def _width(self) -> int:
         lanes = self.scope.lanes
+        if self.runs is not None:
+            return min(lanes, self.columns)
         if self.period > 1 and self.indices:
             return max(lanes // self.period, 1) * self.period
         nodes = [member for member in self.loop.members if isinstance(member, Expr)]
@@ -72,12 +94,11 @@ class LoopWriter:
             p for p, key in patterns.items() if key not in self.fixed and self.steps[key] == 0
         ]
         self._prepare(whole + by_lane)
-        with self.code.repeat(self.rows) as row:
+        with self.code.repeat(self._row_count()) as row:
             self.row_starts = {key: self._row_start(key, row) for key in self.indices}
             for part in by_row:
                 self._begin(part)
-            with self.code.repeat(self.columns, self.width) as column:
-                self._vector(row, column)
+            (self._row if self.runs is None else self._run)(row)
             for part in by_row:
                 place = self.scope.accumulator(part.target) + self.row_starts[patterns[part]]
                 place.store(_combine(part, place.load(), self._end(part)))
@@ -115,22 +136,48 @@ class LoopWriter:
     def _put(self, part: Part, place: Place, value: Value) -> None:
         place.store(value if self._sets(part) else _combine(part, place.load(value.width), value))
 
+    def _row_count(self) -> Value | int:
+        if self.runs is None:
+            return self.rows
+        return self.scope.memory.data(np.array(self.runs.size - 1, np.int64)).load(kind=INTEGER)
+
     def _row_start(self, key: Key, row: Value) -> Value | int:
         starts = self.indices[key][:, 0]
-        if self.rows == 1 or self.steps[key] is None:
+        if self.runs is not None and self.steps[key] == 0:
+            starts = self.indices[key][0, self.runs[:-1]]
+        elif self.rows == 1 or self.steps[key] is None:
             return int(starts[0])
-        if np.ptp(np.diff(starts)) == 0:
+        elif np.ptp(np.diff(starts)) == 0:
             return row * int(starts[1] - starts[0]) + int(starts[0])  # type: ignore[no-any-return]
         return (self.scope.memory.data(starts) + row).load(kind=INTEGER)
 
-    def _vector(self, row: Value, column: Value) -> None:
-        self.column, self.fresh = column, None
-        if self.columns % self.width:
-            last = self.columns - self.width
-            self.column = (column < last).choose(column, column.like(last))
-            lane = self.code.table(range(self.width), INTEGER)
-            self.fresh = lane > (column - self.column - 1).splat(self.width)
-        self.flat = row * self.columns + self.column if self.rows > 1 else self.column
+    def _row(self, row: Value) -> None:
+        with self.code.repeat(self.columns, self.width) as column:
+            self.column, self.fresh = column, None
+            if self.columns % self.width:
+                self._move_back(column)
+            self.flat = row * self.columns + self.column if self.rows > 1 else self.column
+            self._vector()
+
+    def _run(self, row: Value) -> None:
+        """One of the unequal rows, within the single long one."""
+        bounds = self.scope.memory.data(np.asarray(self.runs, np.int64)) + row
+        start, stop = bounds.load(kind=INTEGER), (bounds + 1).load(kind=INTEGER)
+        with self.code.repeat(stop - start, self.width) as done:
+            lane = self._move_back(start + done)
+            self.fresh &= lane < (stop - self.column).splat(self.width)
+            self.flat = self.column
+            self._vector()
+
+    def _move_back(self, column: Value) -> Value:
+        """Keep the vector at this column inside the row. Returns the numbers of its lanes."""
+        last = self.columns - self.width
+        self.column = (column < last).choose(column, column.like(last))
+        lane = self.code.table(range(self.width), INTEGER)
+        self.fresh = lane > (column - self.column - 1).splat(self.width)
+        return lane
+
+    def _vector(self) -> None:
         for member in self.loop.members:
             if isinstance(member, Part):
                 self._contribute(member)
@@ -207,9 +254,8 @@ class LoopWriter:
         value = before * value if logs else _combine(part, before, value)
         if self.fresh is not None:
             value = self.fresh.choose(value, before)
-        if (
-            logs and part.values.size > 500 * self.width * part.target.size
-        ):  # the product could overflow
+        vectors = part.values.size / (self.width * part.target.size)
+        if logs and (vectors > 500 or self.runs is not None):  # the product could overflow
             large = value > 2.0**512
             value = large.choose(value * 2.0**-512, value)
             logs[0].store(logs[0].load(self.width) + large.choose(512 * math.log(2), 0.0))

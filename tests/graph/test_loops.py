@@ -37,6 +37,35 @@ def test_short_rows(rows, columns, lanes, monkeypatch):
     assert_compiles_right(function, *(rng.normal(size=shape) for shape in shapes))
 
 
+@pytest.mark.parametrize("lanes", [4, 8])
+@pytest.mark.parametrize(
+    "lengths",
+    [[5] * 3, [8] * 4, [11] * 2, [40] * 7, [6, 5], [1, 20, 1, 1, 9, 8, 16, 2], [900, 3, 1500]],
+    ids=str,
+)
+@pytest.mark.parametrize("other", ["none", "within", "nested", "crossed"])
+def test_rows_in_long_form(lengths, other, lanes, monkeypatch):
+    monkeypatch.setattr(kernel, "host_lanes", lambda: lanes)
+    rng, n = np.random.default_rng(0), sum(lengths)
+    group, x = rng.permutation(len(lengths)).repeat(lengths), rng.normal(size=n)
+    second = {
+        "none": group,
+        "within": np.concatenate([np.arange(k) for k in lengths]),
+        "nested": np.arange(len(lengths)).repeat(lengths) // 2,
+        "crossed": rng.integers(4, size=n),
+    }[other]
+
+    def only_sums(a, b, each):
+        eta = a[group] * x + b[second] + each
+        # A lane that ran on into another group would take the log of a negative number.
+        own = np.log(1 - 100 * (a[group] - values[0][group]) ** 2)
+        return [np.logaddexp(0, eta / 1000).sum(), total(eta * eta + own) / n, largest(eta)]
+
+    values = [rng.normal(size=size) for size in (len(lengths), max(lengths), ())]
+    assert_compiles_right(only_sums, *values)
+    assert_compiles_right(lambda a, b, _: [a[group] * b[second]], *values)
+
+
 @pytest.mark.parametrize("steps", [1, 2, 5])
 @pytest.mark.parametrize("size", [1, 3, 10])  # the last is too large to be written out in scalars
 def test_carries_that_swap_repeat_and_stand_still(size, steps):

@@ -251,11 +251,11 @@ def test_each_branch_is_computed_on_its_own_rows():
     assert count(reduced, ops.cos) == N - flag.sum()
 
 
-def test_sorted_groups_are_interleaved_and_softplus_stays_a_bare_sum():
+def test_rows_are_sorted_by_group_and_softplus_stays_a_bare_sum():
     reduced = reduced_sum(bernoulli(flag, a[np.sort(g)] + k * x))
     nodes = walk([reduced])
     (index,) = [n.args[1].value for n in nodes if n.op.name == "take" and n.size == N]
-    assert np.mean(np.diff(index) == 0) < 0.5
+    assert (np.diff(index) >= 0).all()
     assert any(n.op.name == "sum" and n.args[0].op is ops.softplus for n in nodes)
 
 

@@ -22,7 +22,7 @@ FEW_ROWS = 32  # below this, the data is not looked at
 # A shape that depends on the data's values means compiling anew for each data set, so it has to
 # save at least this many arithmetic operations.
 WORTHWHILE = 1000
-STREAMS = 8  # rows in runs longer than this are read from this many places in turn
+SHORTEST_RUN = 5  # of rows in one group, on average, that pays for a loop of its own
 
 
 def is_leaf(node: Expr) -> bool:
@@ -180,20 +180,27 @@ def _own_loop(nodes: list[Expr], rows: Array) -> _Loop:
     place = np.full(atom.size, -1)
     worthwhile = len(unknown) == len(leaves) or cost * atom.size >= WORTHWHILE
     if worthwhile and (cells := find_cells(leaves, atom.shape, rows)):
-        place[rows] = cells[0]
-        return _Loop(cells[1], place, set(), frozenset(leaves))
+        order = _by_group(unknown, atom.shape, cells[1])
+        place[rows] = np.argsort(order)[cells[0]]
+        return _Loop(cells[1][order], place, set(), frozenset(leaves))
     # Choosing rows is free unless it turns plain loads of unknowns into gathers.
     free = atom.ndim == 1 and all(x.op is TAKE and 2 * x.args[0].size <= x.size for x in unknown)
     dropped = atom.size - rows.size
     if cost * dropped < WORTHWHILE or not (free or dropped >= 3 * rows.size):
         rows = np.arange(atom.size)
-    indices = (read(leaf, atom.shape, rows) for leaf in unknown)
-    if free and worthwhile and any(np.mean(i[1:] != i[:-1]) < 1 / STREAMS for i in indices):
-        # The gradient adds into a[group] row by row, and additions to one element have to queue.
-        order = positions((STREAMS, math.ceil(rows.size / STREAMS))).T.ravel()
-        rows = rows[order[order < rows.size]]
+    if free and worthwhile:
+        rows = rows[_by_group(unknown, atom.shape, rows)]
     place[rows] = np.arange(rows.size)
     return _Loop(rows, place, set())
+
+
+def _by_group(leaves: Sequence[Expr], shape: Shape, rows: Array) -> Array:
+    """An order of the rows that brings each group's together, the largest groups first."""
+    indices = (read(leaf, shape, rows) for leaf in leaves)
+    keys = sorted(((np.count_nonzero(np.bincount(x)), x) for x in indices), key=lambda x: -x[0])
+    if not keys or keys[-1][0] * SHORTEST_RUN > rows.size:
+        return np.arange(rows.size)
+    return np.lexsort([index for _, index in keys])
 
 
 def _cost(nodes: Collection[Expr]) -> float:
