@@ -8,7 +8,7 @@ for orthonormal directions u. So the inverse mass matrix is diagonal plus low ra
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ppl
 from ppl.graph import Array
@@ -28,10 +28,27 @@ class Metric(NamedTuple):
 
 @ppl.jit(allocate=False, inner=True)
 def _stretch(metric: Metric, vector: Array, out: Array) -> None:
-    for j in range(len(metric.directions)):
-        direction = metric.directions[j]
-        along = metric.stretch[j] * dot(direction, vector)
-        add_scaled(out, out if j else vector, along, direction)
+    """Four directions at a time, so that their sums do not wait for each other."""
+    rows, rank = metric.directions, len(metric.directions)
+    for j in range(0, rank - 3, 4):
+        a, b, c, d = rows[j], rows[j + 1], rows[j + 2], rows[j + 3]
+        p = q = r = s = lanes.spread(0.0)
+        for i in range(0, vector.size, lanes.LANES):
+            x = lanes.load(vector, i)
+            p, q = p + x * lanes.load(a, i), q + x * lanes.load(b, i)
+            r, s = r + x * lanes.load(c, i), s + x * lanes.load(d, i)
+        p, q = _along(metric, j, p), _along(metric, j + 1, q)
+        r, s = _along(metric, j + 2, r), _along(metric, j + 3, s)
+        for i in range(0, vector.size, lanes.LANES):
+            x = lanes.load(out if j else vector, i) + p * lanes.load(a, i) + q * lanes.load(b, i)
+            lanes.store(out, i, x + r * lanes.load(c, i) + s * lanes.load(d, i))
+    for j in range(rank - rank % 4, rank):
+        add_scaled(out, out if j else vector, metric.stretch[j] * dot(rows[j], vector), rows[j])
+
+
+@ppl.jit(allocate=False, inner=True)
+def _along(metric: Metric, j: int, products: Any) -> Any:
+    return lanes.spread(metric.stretch[j] * lanes.total(products))
 
 
 @ppl.jit(allocate=False, inner=True)
