@@ -185,9 +185,9 @@ def _affordable(job: Job, found: Mixing) -> float:
 def _thinning(found: Mixing, allowed: float, unnoticed: float) -> int:
     """A whole autocorrelation time: more than a check needs, as a pilot misses rare excursions.
 
-    None will bring together chains that are still far apart, or stop ones that run away.
+    None will bring together chains that each keep to their own region, or stop ones that run away.
     """
-    if found.quick or found.apart or found.time > HOPELESS:
+    if found.quick or found.separate or found.time > HOPELESS:
         return 1
     least = found.time * (SLOW_CAUTION if found.time > SLOW else 1)
     wanted = np.clip(unnoticed / DRAWS, least, CAUTION * found.time)
