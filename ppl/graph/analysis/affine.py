@@ -50,6 +50,8 @@ class Entries(NamedTuple):
     value: Array
 
     def where(self, which: Array) -> "Entries":
+        if which.dtype == bool and which.all():
+            return self
         return Entries(*(array[which] for array in self))
 
     def merged(self) -> "Entries":

@@ -57,15 +57,29 @@ def numbered(*keys: Array) -> tuple[Array, Array]:
     """Number the distinct combinations of non-negative keys, in order. Give a place of each too."""
     code, count = np.zeros(len(keys[0]), np.intp), 1
     for key in keys:
-        width = int(key.max(initial=0)) + 1
-        code, count = code * width + key, count * width
-        if count <= 4 * code.size + 1000:  # a table is quicker than sorting
-            present = np.zeros(count, bool)
-            present[code] = True
-            code, count = (np.cumsum(present) - 1)[code], int(present.sum())
-        else:
-            distinct, code = np.unique(code, return_inverse=True)
-            count = distinct.size
+        if (width := int(key.max(initial=0)) + 1) > 1:
+            if count * width > _table_size(code):
+                code, count = _compacted(code, count)
+            code *= width
+            code += key
+            count *= width
+    code, count = _compacted(code, count)
     places = np.empty(count, np.intp)
     places[code] = np.arange(code.size)
     return code, places
+
+
+def _table_size(code: Array) -> int:
+    """Up to this many possible codes, a table is quicker than sorting."""
+    return 4 * code.size + 1000
+
+
+def _compacted(code: Array, count: int) -> tuple[Array, int]:
+    """Codes below `count`, in the same order but with no gaps; and how many there are."""
+    if count > _table_size(code):
+        distinct, code = np.unique(code, return_inverse=True)
+        return code, distinct.size
+    present = np.zeros(count, bool)
+    present[code] = True
+    found = int(present.sum())
+    return code if found == count else (np.cumsum(present) - 1)[code], found

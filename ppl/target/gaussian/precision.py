@@ -34,6 +34,8 @@ class Rows(NamedTuple):
             pairs = zip(sides, starts, strict=False)
             return stacked([side._replace(row=side.row + start) for side, start in pairs])
 
+        if len(parts) == 1:
+            return parts[0]
         left, right = moved(x.left for x in parts), moved(x.right for x in parts)
         weights = (np.concatenate([np.zeros(0, int), *(part[i] for part in parts)]) for i in (2, 3))
         return cls(left, right, *weights)
@@ -93,18 +95,20 @@ class Gram:
             self.i = self.j = np.zeros(0, np.intp)
             self.factors: Sequence[Array] = [self.i]
             return
-        both = stacked([left, right])
-        keys, places = numbered(both.row, *([] if labels is None else [labels[both.column]]))
-        self.rows = both.row[places]
+        keys, self.rows = [left.row, right.row], np.arange(rows.value.size)
+        if labels is not None and labels.any():  # each label's part of a row is a row of its own
+            both = stacked([left, right])
+            code, places = numbered(both.row, labels[both.column])
+            keys, self.rows = np.split(code, [left.row.size]), both.row[places]
 
         def matrix(side: Entries, keys: Array, *kind: Array) -> tuple[Any, Array]:
             code, examples = numbered(*kind)
-            shape = (places.size, examples.size)
-            return sparse.csr_array((side.value.astype(float), (keys, code)), shape), examples
+            shape = (self.rows.size, examples.size)
+            return sparse.csr_array((np.asarray(side.value, float), (keys, code)), shape), examples
 
-        weight, count = rows.factor[left.row], left.row.size
-        first, a = matrix(left, keys[:count], left.column, left.factor, weight)
-        self._right, b = matrix(right, keys[count:], right.column + 1, right.factor)
+        weight = rows.factor[left.row]
+        first, a = matrix(left, keys[0], left.column, left.factor, weight)
+        self._right, b = matrix(right, keys[1], right.column + 1, right.factor)
         self._left = first.T.tocsr()
         pattern = (abs(self._left) @ abs(self._right)).tocoo()
         lower = left.column[a[pattern.row]] >= right.column[b[pattern.col]]
@@ -137,9 +141,8 @@ class Terms:
         self.rows = rows = Rows.joined(parts)
         self.by_blas = np.repeat(np.array(flags, bool), [part.value.size for part in parts])
         self.dense = Rows.joined([part for part, flag in zip(parts, flags, strict=True) if flag])
-        self.matrix = Gram(
-            rows._replace(left=rows.left.where(~self.by_blas[rows.left.row])), labels
-        )
+        listed = rows.left.where(~self.by_blas[rows.left.row]) if any(flags) else rows.left
+        self.matrix = Gram(rows._replace(left=listed), labels)
         self.offsets = Gram(rows, None)
 
 

@@ -75,18 +75,24 @@ class PseudoData:
         labels: Array,
         layout: Layout,
     ) -> None:
+        from scipy import sparse
+
         self.variables, self.predictors, self.linear = variables, predictors, linear
         self.assembly, self.size = Assembly(terms, linear.factors, layout), terms.rows.value.size
         # Each entry of a predictor is a number times one of a few *kinds*: a factor times a column.
-        self.entries = entries = terms.rows.left
-        self.kind, examples = numbered(entries.column + 1, entries.factor)
+        entries = terms.rows.left
+        kind, examples = numbered(entries.column + 1, entries.factor)
         self.kinds = entries.where(examples)
         (own,) = np.nonzero(self.kinds.column != OFFSET)
         self.pulls = vector_sum(
             linear.factors, [self.kinds.factor[own]], self.kinds.column[own], layout
         )
         self.order = own[self.pulls.order]
-        self.coupled = numbered(entries.row, np.append(labels + 1, 0)[entries.column])[0]
+        # A *part* of a row is its offsets, or its columns with one label.
+        part, examples = numbered(entries.row, np.append(labels + 1, 0)[entries.column])
+        self.parts = entries.where(examples)
+        shape = examples.size, self.kinds.row.size
+        self.design = sparse.csr_array((entries.value, (part, kind)), shape, float)
         sizes, tag = (
             (self.assembly.ends[-1], self.order.size),
             next(iter(linear.columns.starts)).params,
@@ -106,14 +112,11 @@ class PseudoData:
         weights, gradients, factors, columns = self._averages(points, compile)
 
         # b = gradient + W η, with the part of the mean η that Q and the offsets couple to a column.
-        entries, kinds = self.entries, self.kinds
-        parts = (
-            entries.value * (factors[:, kinds.factor] * columns[:, kinds.column]).mean(0)[self.kind]
-        )
-        offsets = np.bincount(entries.row, parts * (entries.column == OFFSET), self.size)
-        means = np.bincount(self.coupled, parts)[self.coupled] + offsets[entries.row]
-        pulls = entries.value * (gradients[entries.row] + weights[entries.row] * means)
-        found = np.append(self.assembly.values(weights), np.bincount(self.kind, pulls)[self.order])
+        kinds, row = self.kinds, self.parts.row
+        means = self.design @ (factors[:, kinds.factor] * columns[:, kinds.column]).mean(0)
+        means += np.bincount(row, means * (self.parts.column == OFFSET), self.size)[row]
+        pulls = (gradients[row] + weights[row] * means) @ self.design
+        found = np.append(self.assembly.values(weights), pulls[self.order])
         return np.where(np.isfinite(found), found, 0)
 
     def _averages(self, points: Array, compile: Compile) -> tuple[Array, Array, Array, Array]:
