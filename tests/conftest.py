@@ -1,4 +1,4 @@
-"""Shared settings. `HYPOTHESIS_PROFILE=long pytest tests/test_properties.py` searches harder."""
+"""Shared settings. `HYPOTHESIS_PROFILE=long pytest -m hypothesis` searches harder."""
 
 import os
 
