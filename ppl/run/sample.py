@@ -89,7 +89,8 @@ def sample(
     }
     again = earlier is not None and earlier.is_started_by(checkpoint, draws)
     given |= {"draws": None} if again else {}
-    job, settings = _settle(model, sampler, given, earlier)
+    widening = earlier.settings.get("widening", 1) if earlier else 1
+    job, settings = _settle(model, sampler, given, earlier, widening)
     if earlier and again and not earlier.left:
         say(f"The run in {resume} is finished. For more draws, give its trace as resume=.")
         return _checked(model, earlier.trace) if check else earlier.trace
@@ -200,7 +201,7 @@ def _automatic(model: Model, options: Mapping[str, Any], widening: int) -> str:
 
 
 def _settle(
-    model: Model, sampler: Any, given: dict[str, Any], earlier: Earlier | None, widening: int = 1
+    model: Model, sampler: Any, given: dict[str, Any], earlier: Earlier | None, widening: int
 ) -> tuple[Job, dict[str, Any]]:
     """Fill in the defaults, or the earlier run's values. Also return the settings to save."""
     if isinstance(sampler, int | np.integer):
@@ -233,4 +234,4 @@ def _settle(
         job = replace(job, automatic=left_open(job, given))
         settings["automatic"] = job.automatic
     about = {"fingerprint": model.fingerprint, "provenance": record(model, job.var_names)}
-    return job, settings | {"sampler": entry.name} | about
+    return job, settings | {"sampler": entry.name, "widening": widening} | about

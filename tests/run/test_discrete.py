@@ -178,6 +178,18 @@ def test_draws_do_not_depend_on_how_the_run_is_divided():
     assert resumed.posterior.equals(whole.posterior) and remote.posterior.equals(whole.posterior)
 
 
+def test_a_sum_that_was_widened_stays_so_in_a_resumed_run():
+    def model():
+        n = prior("n", ppl.Poisson(prior("rate", ppl.Gamma(4, rate=0.25))))
+        observe("y", ppl.Binomial(n, 0.1), [1, 2])
+
+    whole, parts = (run(model, draws=n, chains=2, check=False) for n in (40, 30))
+    for _ in range(5):
+        parts = run(model, draws=2, check=False, resume=parts)
+        assert parts.attrs["plan"] == whole.attrs["plan"] and "up to 34," not in parts.attrs["plan"]
+    assert parts.posterior.equals(whole.posterior)
+
+
 def test_calibration():
     def model(y=None):
         stay, gap = prior("stay", ppl.Beta(4, 2)), prior("gap", ppl.Normal(2, 0.5))
