@@ -23,6 +23,7 @@ R_HAT, ESS_PER_CHAIN = 1.01, 100
 FAR_APART = 1.1  # an R-hat that a run which is only a little short does not reach
 SHORTLISTS = (4, 24)  # elements that get the full diagnostics, for each sign of trouble
 SAFE_R_HAT, SAFE_ESS = 1.007, 300  # if the first few are this good, the rest need no closer look
+HEAVY_TAILS = 0.03  # spreads that differ more between half chains can hide trouble from the signs
 FROZEN = 1e-6  # a range that is this small, beside the value and beside all chains', is no move
 _BATCHES = 10  # in each half of each chain
 
@@ -66,7 +67,8 @@ class _Survey:
         parts = [_screen(part, self.flag("diverging")) for part in _chunks(self.columns.values())]
         *signs, self.shifts = np.concatenate(parts, axis=1)
         ranked = np.argsort(-np.nan_to_num(signs, nan=-np.inf))
-        for count in SHORTLISTS:
+        heavy = (signs[2] > HEAVY_TAILS).any()
+        for count in SHORTLISTS[-1:] if heavy else SHORTLISTS:
             worst = np.unique(ranked[:, :count])
             self._examine(worst[~np.isnan(signs[0][worst])])  # without constants
             safe = (self.r_hat < SAFE_R_HAT) & (self.ess > SAFE_ESS * self.shape[0])

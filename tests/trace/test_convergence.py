@@ -77,3 +77,12 @@ def test_a_wall_is_cured_by_putting_it_in_the_prior():
     assert "diverged" in found and "ppl.Truncated" in found and "target_accept" not in found
     cured = ppl.model(lambda: ppl.prior("x", ppl.Truncated(ppl.Normal(0, 1), lower=-1)))
     assert warned(cured()) == ""
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_local_scale_that_sticks_near_zero_is_found_among_heavy_tails(seed):
+    rng = np.random.default_rng(seed)
+    x = abs(rng.standard_cauchy((4, 1000, 20)))
+    x[0, 300:450, 7] = rng.uniform(0.01, 0.02, 150)
+    posterior = xr.Dataset({"x": (("chain", "draw", "k"), x)})
+    assert "x[7]" in " ".join(problems(flat(), xr.DataTree.from_dict({"posterior": posterior})))
