@@ -203,9 +203,19 @@ def _rival_labels(draft: Any, arguments: Mapping[str, Any]) -> Iterator[tuple[st
             columns = {key: np.asarray(table[key]) for key in table.columns}
             columns = {key: x for key, x in columns.items() if x.ndim == 1}
             numbers = [x.astype(float) for x in columns.values() if x.dtype.kind in "iuf"]
-            for key, x in columns.items():  # numbers may share values by chance
-                if (x.dtype.kind in "OU" or key == labels.dim) and disagree(labels.index, x):
-                    yield f"{name}[{key!r}]", pd.Index(x), numbers
+            for key in _naming_columns(columns, labels):
+                if disagree(labels.index, columns[key]):
+                    yield f"{name}[{key!r}]", pd.Index(columns[key]), numbers
+
+
+def _naming_columns(columns: Mapping[Any, Array], labels: Labels) -> list[Any]:
+    """The columns that may say which group each row is of. Numbers may share values by chance."""
+    import pandas as pd
+
+    keys = [key for key, x in columns.items() if x.dtype.kind in "OU" or key == labels.dim]
+    if any(labels.index.equals(pd.Index(columns[key])) for key in keys):
+        return [key for key in keys if key == labels.dim]  # others may name a neighbour
+    return keys
 
 
 def _title(data: Any) -> str:

@@ -204,6 +204,18 @@ def test_data_whose_labels_disagree_with_the_groups_is_refused(law, data, declar
         assert list(by_group(law, data, declared).coords["site"].values) == declared
 
 
+def test_a_table_in_order_may_name_the_groups_again_in_another_column():
+    table = GROUPS.assign(upstream=["p", "q", "r"])
+    model = by_group(lambda x: ppl.Normal(x.area, 1), table, SHUFFLED)
+    np.testing.assert_array_equal(model.unknowns["a"].dist.loc, GROUPS.area)
+
+
+def test_a_column_named_as_the_dimension_must_be_in_order_whatever_the_others_are():
+    table = GROUPS.rename(columns={"name": "site"}).assign(upstream=SITES)
+    with pytest.raises(ppl.ModelError, match="pairs the labels of"):
+        by_group(lambda x: ppl.Normal(x.area, 1), table)
+
+
 def test_data_that_is_put_in_order_inside_the_function_is_accepted():
     model = by_group(lambda x: ppl.Normal(x.set_index("name").area.loc[SITES], 1), GROUPS)
     np.testing.assert_array_equal(model.unknowns["a"].dist.loc, [1, 5, 2.5])
