@@ -51,6 +51,15 @@ def test_the_disk_cache_follows_content(tmp_path):
     assert run() == (["3.0"] * 2, True)
 
 
+def test_one_function_with_other_options_has_its_own_cache_entry():
+    def total(n):
+        return np.ones(n).sum()
+
+    assert ppl.jit(total)(3) == 3
+    with pytest.raises(numba.TypingError, match="ones"):
+        ppl.jit(allocate=False)(total)(3)
+
+
 def test_a_notebook_may_define_a_helper_or_constant_again():
     cells = {"__name__": "__main__", "ppl": ppl, "SCALE": 2.0}
     exec("@ppl.jit(inner=True)\ndef helper(x): return SCALE * x", cells)

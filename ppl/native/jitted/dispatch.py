@@ -41,7 +41,7 @@ def compiled(function: Any, allocate: bool, inner: bool, inline: bool) -> Any:
     options |= {"nopython": True, "nogil": True, "no_cfunc_wrapper": True}
     kind = Dispatcher if in_file else Interactive
     result = kind(function, locals={}, targetoptions=options, pipeline_class=_WholeCompiler)
-    return _with_cache(result, function) if in_file else result
+    return _with_cache(result, function, (allocate, inline)) if in_file else result
 
 
 def c_callback(function: Any, signature: str) -> Any:
@@ -49,13 +49,14 @@ def c_callback(function: Any, signature: str) -> Any:
     kinds = sigutils.normalize_signature(signature)
     result = ccallback.CFunc(function, kinds, {}, dict(_MATHS), pipeline_class=_WholeCompiler)
     with _compiling():
-        _with_cache(result, function).compile()
+        _with_cache(result, function, "C").compile()
     return result
 
 
-def _with_cache(owner: Any, function: Any) -> Any:
+def _with_cache(owner: Any, function: Any, options: Any) -> Any:
+    """One function may be compiled in several ways, which the `options` tell apart."""
     with contextlib.suppress(RuntimeError):  # no source file, or nowhere to write: no cache
-        owner._cache = _Cache(function)
+        owner._cache = _Cache(function, options)
     return owner
 
 
@@ -195,12 +196,13 @@ class _Files(IndexDataCacheFile):  # type: ignore[misc]
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, options: Any) -> None:
         super().__init__(function)
+        self.options = options
         self._cache_file.__class__ = _Files
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return signature, codegen.magic_tuple(), Sources(self._py_func).digest()
+        return signature, codegen.magic_tuple(), self.options, Sources(self._py_func).digest()
 
     @uninterrupted()  # LLVM's callback for the code would swallow Ctrl-C, and leave a null address
     def load_overload(self, signature: Any, context: Any) -> Any:
