@@ -32,8 +32,8 @@ def _digest(node: Expr, args: Sequence[Array]) -> Array:
         return mixed(id(op), hash(node.params), *args)
     if op is TAKE and known[1] is not None:
         return np.asarray(args[0].ravel()[known[1].astype(np.intp)])
-    if op in (SUM, MAX):
-        return mixed(id(op), args[0].sum(node.params))
+    if op in (SUM, MAX):  # mixed first, or max(a + b, 0) would pass for max(a, b)
+        return mixed(id(op), mixed(args[0]).reshape(args[0].shape).sum(node.params))
     if op is SCATTER and all(places is not None for places in known[1::2]):
         digest = np.zeros(node.size, np.uint64)
         for part, places in zip(args[::2], known[1::2], strict=True):
