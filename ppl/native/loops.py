@@ -3,10 +3,11 @@
 A loop runs over rows, and along each row a vector at a time. The last vector of a row is moved
 back to end with the row, and its repeated lanes are left out of sums, so nothing outside an array
 is ever touched. The rows may be those of a table in long form, and may then differ in length.
+There a row's last vector runs on into the next row, and those lanes are left out instead.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -30,9 +31,8 @@ class LoopWriter:
         self.scope, self.code, self.loop = scope, scope.code, loop
         keys = dict.fromkeys(key for member in loop.members for key in _keys(member))
         size = math.prod(loop.shape)
-        flat = [_index(key, size).ravel() for key in keys] if len(loop.shape) == 1 else []
-        flat = flat if any(_step(index[None]) is None for index in flat) else []
-        last = (flat and grid_width(flat)) or loop.shape[-1]
+        flat = _long_form(keys, loop.shape)
+        last = (grid_width(flat) if flat else None) or loop.shape[-1]
         # Short rows are run together as one long one, in which their patterns have this period.
         self.period = last if last <= SHORT_ROW and size >= 8 * last else 1
         self.columns = last if keys and self.period == 1 else size
@@ -291,6 +291,12 @@ def _index(key: Key, last: int) -> Array:
         return np.asarray(key).astype(np.int64)
     index = np.squeeze(broadcast_positions(*key))
     return index[..., :2] if last > 16 else index  # the start of a long row shows its step
+
+
+def _long_form(keys: Iterable[Key], shape: Shape) -> list[Array]:
+    """The indices of a flat loop, if some are irregular, so that it would pay to find its rows."""
+    flat = [_index(key, shape[0]).ravel() for key in keys] if len(shape) == 1 else []
+    return flat if any(_step(index[None]) is None for index in flat) else []
 
 
 def _step(index: Array) -> int | None:

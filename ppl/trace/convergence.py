@@ -222,7 +222,7 @@ def _screen(values: Array, diverging: Array) -> Array:
     means = np.full(length, 1 / length) @ batches
     halves, mean = means.mean(1), means.mean((0, 1))
     spreads = np.einsum("ijkl,ijkl->il", batches, batches) / (length * _BATCHES)
-    spreads += mean * (mean - 2 * halves)
+    spreads += mean * (mean - 2 * halves)  # about the mean, and no longer about the first draw
     variance = spreads.mean(0)
     shift = np.abs((values[diverging] - values[0, 0] - mean).sum(0)) / np.sqrt(variance)
     signs = halves.var(0), means.var((0, 1)), spreads.var(0) / variance

@@ -28,7 +28,7 @@ LAYERS = 3  # effects that scale other effects wait for a layer of their own
 def gaussian_coordinates(posterior: Posterior, budget: float = 0) -> Posterior:
     """Unconstrain the posterior, with its effects in Gaussian coordinates where that pays.
 
-    Their precision may cost at least `budget` for each gradient, in the units of `Target.cost`.
+    A `budget` raises what their precision may cost a gradient, in the units of `Target.cost`.
     """
     standardised = hierarchical(posterior)
     posterior, likeness = with_soft_walls(

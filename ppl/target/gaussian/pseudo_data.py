@@ -93,10 +93,8 @@ class PseudoData:
         self.parts = entries.where(examples)
         shape = examples.size, self.kinds.row.size
         self.design = sparse.csr_array((entries.value, (part, kind)), shape, float)
-        sizes, tag = (
-            (self.assembly.ends[-1], self.order.size),
-            next(iter(linear.columns.starts)).params,
-        )
+        sizes = self.assembly.ends[-1], self.order.size
+        tag = next(iter(linear.columns.starts)).params
         self.parameters = [
             variable(("pseudo-data", tag, i), (int(n),)) for i, n in enumerate(sizes)
         ]

@@ -104,10 +104,8 @@ def joint_draw(
     """
     if not all(u.support.discrete for u in unknowns):
         return "they are not all discrete"
-    ranges, terms = (
-        ranges_of(unknowns, reach),
-        [term.log_density for term in (*unknowns, *children)],
-    )
+    ranges = ranges_of(unknowns, reach)
+    terms = [term.log_density for term in (*unknowns, *children)]
     try:
         return _draws(sum_over(terms, {u.value: ranges[u.value] for u in unknowns}), unknowns)
     except Tangled as reason:

@@ -114,11 +114,12 @@ class Elimination:
     def _distinct(
         self, factors: Placed, scopes: Array, cases: Sequence[Sequence[Array]], apart: Array | None
     ) -> Tables:
-        """The joint table for each case. Twins are merged, unless their rows of `apart` differ."""
-        tables, twin = (
-            [self._joint(factors, scopes, steps) for steps in cases],
-            np.arange(len(scopes)),
-        )
+        """The joint table for each case. Twins are merged, unless their rows of `apart` differ.
+
+        With no `apart`, twins are not looked for.
+        """
+        tables = [self._joint(factors, scopes, steps) for steps in cases]
+        twin = np.arange(len(scopes))
         found = twin.astype(np.uint64)
         if apart is not None:
             found = mixed(digests(tables, len(scopes)), *apart.T)
