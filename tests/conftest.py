@@ -1,4 +1,4 @@
-"""Shared settings. `HYPOTHESIS_PROFILE=long pytest -m hypothesis` searches harder."""
+"""Shared settings. With `HYPOTHESIS_PROFILE=long`, the property tests search harder."""
 
 import os
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import say
+from ppl.errors import SamplingError, say
 from ppl.graph import Array
 from ppl.run import remote
 from ppl.run.job import Job
@@ -166,8 +166,11 @@ def _fuller(job: Job, found: Mixing) -> Job | None:
     rival = replace(job, budget=int(min(_work(job, found) / EASY_STEPS, most)), survey=None)
     if rival.target().posterior.plan == job.target().posterior.plan:
         return None
-    rival.prepare()
-    return rival.surveyed()
+    try:
+        rival.prepare()
+        return rival.surveyed()
+    except SamplingError:  # a fuller Q may have no factor at any start, where the first had one
+        return None
 
 
 def _work(job: Job, found: Mixing) -> float:
