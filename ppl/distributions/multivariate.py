@@ -186,6 +186,8 @@ class _Residual(MvNormal):
 def _gaussian_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
     """With a = cov⁻¹ r, the slopes are (a aᵀ - cov⁻¹) / 2 in cov, and -a in r."""
     _, _, _, factor, white = node.args
+    if factor.op is not linalg.CHOLESKY:  # a pass has found a cheaper factor
+        return [adjoint, None, None, None, None]
     a = linalg.solve_rows(factor, white, lower=True, transposed=True)
     weighted = ops.times(adjoint[..., None], a)
     weight = total(adjoint, [adjoint.ndim - 1])[..., None, None]
