@@ -163,3 +163,18 @@ def test_refusals():
     for sampler, option in ("smc", "particles"), ("laplace", "pool"), ("pathfinder", "paths"):
         with pytest.raises(ppl.ModelError, match=f"{option} must be a whole number"):
             sample(regression(3)[0], sampler, **{option: 0})
+
+
+def test_laplace_fits_its_coordinates_at_the_top():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(np.exp(3 + np.cumsum(rng.normal(0, 0.1, 80))))
+
+    def body():
+        walk = ppl.RandomWalk(ppl.prior("s", ppl.HalfNormal(1)), start=ppl.Normal(0, 5))
+        mean, k = np.exp(ppl.prior("x", walk, shape=80)), ppl.prior("k", ppl.LogNormal(4, 1))
+        ppl.observe("y", ppl.NegativeBinomial(mean=mean, concentration=k), y)
+
+    exact = sample(model_of(body), cores=1).posterior.s
+    for seed in range(3):
+        found = sample(model_of(body), "laplace", seed=seed).posterior.s
+        assert abs(found.mean() - exact.mean()) < 0.2 * exact.std()

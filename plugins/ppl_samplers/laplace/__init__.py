@@ -1,6 +1,7 @@
 """The Laplace approximation, corrected by importance sampling."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ppl_samplers import importance
 MOST_MODES = 16
 FEW_SLOTS = 30  # up to here, the curvature of standardised effects is measured too
 MOST_SLOTS = 2000  # for a dense Hessian
+MOST_FITS, FIT_STEPS = 40, 30  # turns of adapting and climbing, and the steps of each climb
+SETTLED = 1e-3  # a turn's gain in log density: the top is then a small part of a width away
 STEP = 0.02  # in widths, for the differences
 
 
@@ -29,9 +32,30 @@ def laplace(run: ppl.Run, *, pool: int | None = None) -> ppl.Draws:
         )
     basins = ppl.find_mass(target, run.rng, run.init)
     peaks = [basin for basin in basins if basin.peak][:MOST_MODES] or basins[:1]
+    if len(peaks) == 1 and target.centred_slots.size:
+        peaks = [_refitted(target, peaks[0])]
     parts = [_at(target, peak, slots) for peak in peaks]
     log_masses = [peak.logp - part.logp(peak.x) for peak, part in zip(peaks, parts, strict=True)]
     return importance.weighted_draws(run, parts, np.array(log_masses), pool)
+
+
+def _refitted(target: ppl.Target, basin: ppl.Basin) -> ppl.Basin:
+    """The top of a basin, in coordinates that were fitted there.
+
+    The effects and the other unknowns climb in turn. Together they would leave the mass, for
+    places where coordinates that were fitted elsewhere overstate the volume.
+    """
+    x, effects = basin.x, np.isin(np.arange(target.dim), target.centred_slots)
+    widths = np.where(effects, 1, basin.widths)
+    for _ in range(MOST_FITS):
+        gain = 0.0
+        for moving in effects, ~effects:
+            x = target.adapt(x[None])[0] if target.adaptive else x
+            path = ppl.climb(target, x, widths * moving, FIT_STEPS)
+            x, gain = path[-1], gain + target.logp(path[-1]) - target.logp(path[0])
+        if gain < SETTLED:
+            break
+    return replace(basin, x=x, logp=target.logp(x), widths=widths)
 
 
 def _at(target: ppl.Target, peak: ppl.Basin, slots: np.ndarray) -> importance.Approximation:
