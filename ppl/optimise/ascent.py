@@ -32,6 +32,7 @@ class Shared(NamedTuple):
     exact: bool  # whether to use the target's gradient, or differences
     signs: Array  # rows of ±1, along which widths are measured
     evaluations: Array  # one number: how many there have been
+    thorough: bool  # whether to follow a slow climb to its top, however many slots there are
 
 
 class Peaks(NamedTuple):
@@ -228,7 +229,8 @@ def _ascend(
             _copy(work[2], gradient)
             logp = found
         if (steps + 1) % STALL_STEPS == 0:
-            if not stalled and STALL_GAIN < logp - earlier < (x.size - FEW_SLOTS) / 5:
+            slow = STALL_GAIN < logp - earlier < (x.size - FEW_SLOTS) / 5
+            if slow and not (stalled or shared.thorough):
                 break  # with many slots, chance alone changes the density by more
             stalled, earlier = stalled or logp < earlier + STALL_GAIN, logp
         if stalled:  # at the top, or misled by the widths: measure them and start afresh

@@ -41,11 +41,25 @@ class Climber:
         found = self.target.logp_and_grad(points)[0] if self.exact else self.target(points)
         return np.asarray(found)
 
+    def rounding_error(self, basin: Basin) -> float:
+        """The scatter of the log density over steps too short for any bend to show.
+
+        It is a median, so that one true step or kink adds nothing.
+        """
+        points = basin.x + 1e-6 * np.arange(9)[:, None] * self.signs[0] * basin.widths
+        return float(np.median(abs(np.diff(self.heights(points), 2))))
+
     def path(self, start: Array, widths: Array, steps: int) -> Array:
         """The points that one climb passes in at most so many steps, from its start to its end."""
         anchor, marks = np.array([start, widths], float), np.arange(steps + 1)
         (_, filled, *_), path, work = self._run(anchor[:1], anchor, marks, weigh=False)
         return np.vstack([path[:filled], work[0]])
+
+    def onwards(self, x: Array, widths: Array, steps: int) -> tuple[Array, Array]:
+        """Where a climb that is not given up for being slow ends, and the widths there."""
+        anchor = np.array([x, widths])
+        work = self._run(anchor[:1], anchor, np.array([steps]), weigh=False, thorough=True)[2]
+        return work[0], work[1]
 
     def basin_above(self, x: Array, widths: Array) -> Basin:
         anchor = np.array([x, widths])
@@ -72,6 +86,7 @@ class Climber:
         stop: int = 0,
         peaks: Sequence[Basin] = (),
         visits: Array = _NO_VISITS,
+        thorough: bool = False,
     ) -> tuple[Any, Array, Array]:
         from ppl.optimise import ascent
 
@@ -79,7 +94,7 @@ class Climber:
         rows = np.array([[peak.x for peak in peaks], [peak.widths for peak in peaks]])
         places, widths = rows.reshape(2, len(peaks), dim)
         known = ascent.Peaks(places, np.array([peak.logp for peak in peaks]), widths, visits)
-        shared = ascent.Shared(self.exact, self.signs, self.evaluations)
+        shared = ascent.Shared(self.exact, self.signs, self.evaluations, thorough)
         path, work = np.empty((marks.size, dim)), np.empty((5, dim))
         found = ascent.climb(target, shared, known, starts, anchor, stop, marks, path, work, weigh)
         raise_pending()

@@ -9,10 +9,11 @@ from ppl.dsl import Model, Target
 from ppl.dsl.models import require_model
 from ppl.errors import ModelError, SamplingError
 from ppl.graph import Array
-from ppl.optimise.polishing import Mode, Summit, polish
+from ppl.optimise.polishing import Mode, Summit, approach, polish
 from ppl.optimise.search import Search
 from ppl.optimise.starts import find_start
 from ppl.process import one_blas_thread
+from ppl.target.gaussian.principal import with_known_factors
 from ppl.target.summing import Summed
 from ppl.target.transforms import unconstrained_without_jacobian, without_priors
 
@@ -44,7 +45,12 @@ def find_mle(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str
 def _maximum(model: Model, form: str, init: Mapping[str, Any] | None) -> dict[str, Any]:
     require_model(model, f"find_{form}")
     target = model.compile(
-        passes=[Summed(), *[without_priors] * (form == "mle"), unconstrained_without_jacobian]
+        passes=[
+            Summed(),
+            *[without_priors] * (form == "mle"),
+            with_known_factors,
+            unconstrained_without_jacobian,
+        ]
     )
     names = [name for name, u in model.unknowns.items() if u.support.discrete]
     if (
@@ -109,7 +115,11 @@ def _polished(target: Target, starts: list[Array]) -> list[Mode]:
                 break
             if (crest := _crest(target, start, summits)) is None:
                 continue
-            summit = polish(target, crest)
+            crest, widths = approach(target, crest, np.ones(target.dim))
+            if _crest(target, crest, summits) is None:
+                repeats += 1
+                continue
+            summit = polish(target, crest, widths)
             new = not summit.fault and _crest(target, summit.x, summits) is not None
             repeats = 0 if new else repeats + 1
             if new or summit.fault:

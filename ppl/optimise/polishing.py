@@ -1,7 +1,8 @@
 """From near a maximum to its last digits, even at a kink or on a bound; or why there is none.
 
-Each round measures the density's width along each coordinate, turns the axes to match its
-curvature, and hands the resulting well-scaled problem to scipy.optimize.
+A native climb goes most of the way. Then each round measures the density's width along each
+coordinate, turns the axes to match its curvature, and hands the resulting well-scaled problem to
+scipy.optimize.
 """
 
 from dataclasses import dataclass
@@ -11,10 +12,17 @@ import numpy as np
 
 from ppl.dsl import Target
 from ppl.graph import Array
+from ppl.optimise.climbing import Climber
 from ppl.optimise.curvature import STEPS, principal_axes, reach
+from ppl.optimise.search import spread_slots
+from ppl.target.gaussian.effects import is_real
 
 ROUNDS = 40
 MOST_TURNED = 500  # with more unknowns than this, a dense Hessian costs more than it saves
+SETTLED = 1e-6  # after so small a gain, the curvature is as it was
+FEW_SLOTS = 10  # up to here, scans alone are quick
+LEGS, LEG_STEPS = 20, 200  # of a native climb, which measures its widths afresh for each leg
+NUDGE, THINNEST = 1e-13, 1e-50  # relative and absolute widths that only a collapsed spread gives
 
 
 @dataclass(frozen=True)
@@ -34,19 +42,53 @@ class Summit(Mode):
     slots: Any = ()
 
 
-def polish(target: Target, start: Array) -> Summit:
+def approach(target: Target, x: Array, widths: Array) -> tuple[Array, Array]:
+    """The end of a native climb, and the widths there. It stops in the neck of a funnel."""
+    if _climbs_natively(target):
+        climber = Climber(target, np.random.default_rng(0))
+        for _ in range(LEGS):
+            before, (x, widths) = target.logp(x), climber.onwards(x, widths, LEG_STEPS)
+            if not target.logp(x) > before + SETTLED or _collapsed(target, x, widths).any():
+                break
+    return x.copy(), widths
+
+
+def _climbs_natively(target: Target) -> bool:
+    worthwhile = target.dim > FEW_SLOTS or spread_slots(target).any()
+    return bool(worthwhile and target.differentiable and not target.discrete.any())
+
+
+def _collapsed(target: Target, x: Array, widths: Array) -> Array:
+    """The spreads that have shrunk until only rounding holds the density down, if any have."""
+    spreads = spread_slots(target)
+    nudged = x * (1 + NUDGE * np.random.default_rng(0).standard_normal(x.size))
+    thin = widths.min() < THINNEST or 1 < target.logp(x) - target.logp(nudged) < np.inf
+    suspects = spreads.copy()  # and whatever else has a bound to go to, as the noise has
+    for name, own in target.slices.items():
+        suspects[own] |= not is_real(target.posterior.unknowns[name])
+    distances = abs(x - target.home[0]) * suspects
+    return np.asarray((thin and spreads.any()) & (distances >= distances.max() / 2))
+
+
+def polish(target: Target, x: Array, widths: Array) -> Summit:
     """Go uphill until nothing gains."""
-    x, widths, moving = start.copy(), np.ones(target.dim), np.flatnonzero(~target.discrete)
+    moving, gain, scale = np.flatnonzero(~target.discrete), np.inf, np.diag(widths)
     bounded = np.zeros(target.dim, bool)
     for name, own in target.slices.items():
         support = target.posterior.unknowns[name].support
         bounded[own] = support.bounded and support.elementwise and not support.discrete
     for round_ in range(ROUNDS):
         before, logp = x.copy(), target.logp(x)
+        x, widths = approach(target, x, widths.copy())
+        if (slots := _collapsed(target, x, widths)).any():
+            return Summit(x, np.inf, np.diag(widths), "grows without limit", slots)
         # The others settle first, or a discrete value would be judged where it does not belong.
-        for slot in range(target.dim) if round_ else moving.tolist():
+        rough = ~_rounded(target, x, widths)
+        for slot in np.flatnonzero(rough if round_ else rough & ~target.discrete).tolist():
             widths[slot] = _scan(target, x, slot, widths[slot], bounded[slot])
-        scale = principal_axes(target, x, widths) if target.dim <= MOST_TURNED else np.diag(widths)
+        if rough.any() or gain > SETTLED or target.logp(x) > logp + SETTLED:
+            turned = target.dim <= MOST_TURNED
+            scale = principal_axes(target, x, widths) if turned else np.diag(widths)
         x = _optimised(target, x, scale[:, moving])
         # A transform has no resolution left out here, so what still gains will gain for ever.
         far = abs(x) > np.where(bounded, 230, 1e100)
@@ -54,11 +96,20 @@ def polish(target: Target, start: Array) -> Summit:
         if reached == np.inf or (far.any() and not target.logp(near) > reached - 1e-6):
             slots = far if far.any() else abs(x) == abs(x[bounded]).max(initial=0)
             return Summit(x, np.inf, scale, "grows without limit", slots)
-        x = near
-        if round_ and reached - logp <= _noise(logp):
+        x, gain = near, reached - logp
+        if round_ and gain <= _noise(logp):
             return _checked(target, Summit(x, target.logp(x), scale), widths)
     moved = abs(x - before) / widths
     return Summit(x, reached, scale, "was still rising", moved >= 0.1 * moved.max())
+
+
+def _rounded(target: Target, x: Array, widths: Array) -> Array:
+    """The slots along which a native climb has left x on a smooth top of about this width."""
+    if not _climbs_natively(target):
+        return np.zeros(x.size, bool)
+    ahead, behind = (target.logp(x) - target.logp(x + np.diag(w)) for w in (widths, -widths))
+    level = abs(target.logp_and_grad(x)[1] * widths) < 1e-2
+    return np.asarray(level & (np.minimum(ahead, behind) > 0.1) & (np.maximum(ahead, behind) < 3))
 
 
 def _noise(logp: float) -> float:
@@ -128,11 +179,14 @@ def _optimised(target: Target, x: Array, basis: Array) -> Array:
 def _checked(target: Target, summit: Summit, widths: Array) -> Summit:
     """Look along every axis, and outwards, for a path to infinity on which the density holds."""
     x = summit.x
-    axes = [*summit.scale.T, *np.diag(widths), x * max(reach(target, x, x), 1)]
-    for direction in (sign * axis for axis in axes for sign in (1, -1)):
-        if not direction.any() or target.logp(x + direction / 4) < summit.logp - 1e-6:
-            continue
-        if target.discrete[direction != 0].any():
+    axes = np.vstack([summit.scale.T, np.diag(widths), x * max(reach(target, x, x), 1)])
+    directions = np.stack([axes, -axes], 1).reshape(-1, x.size)
+    # A vast axis with a wall behind it is too inexact to follow to its end.
+    vast = abs(directions / widths).max(1) > 1e5
+    walled = directions[vast][target.logp(x - directions[vast]) < summit.logp - 1e3]
+    directions = np.vstack([directions, walled / 1e3])
+    for direction in directions[target.logp(x + directions / 4) >= summit.logp - 1e-6]:
+        if not direction.any() or target.discrete[direction != 0].any():
             continue
         points = x + np.outer([0.5, 1, 2, 4], direction)
         natural = target.constrain(points)

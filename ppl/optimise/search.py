@@ -31,6 +31,7 @@ REFITS = 2  # of the coordinates, when a much heavier basin turns up
 MOST_NEW = 32  # basins in a round: where every climb finds another, sweeps do better
 SWEPT_SLOTS, SWEPT_PEAKS = 4, 6  # in a round, and climbs from each sweep
 CRESTED = 0.1  # of a sweep's points: where it is far too coarse, a third of them are crests
+ROUGH = 1e-5  # of log density: so much rounding error can defeat a line search
 _CHORD = np.array([[0.15], [0.38], [0.5], [0.8]])  # uneven, so as to miss no valley of a wave
 
 
@@ -51,7 +52,7 @@ def find_mass(
 
 def basin_above(target: Target, x: Array, rng: np.random.Generator, gradient: bool = True) -> Basin:
     """Where one climb from x leads, with the spreads held so that it enters no funnel."""
-    widths = np.where(target.discrete | _spreads(target), 0, target.home[1])
+    widths = np.where(target.discrete | spread_slots(target), 0, target.home[1])
     return Climber(target, rng, gradient).basin_above(x, widths)
 
 
@@ -75,7 +76,7 @@ def _positive(unknown: Unknown) -> bool:
     )
 
 
-def _spreads(target: Target) -> Array:
+def spread_slots(target: Target) -> Array:
     """Which slots set the spread of effects that no pass has standardised, and so make a funnel."""
     found, unknowns = np.zeros(target.dim, bool), target.posterior.unknowns
     for effects in unknowns.values():
@@ -96,7 +97,7 @@ class Search:
     ) -> None:
         self.target, self.rng, self.climber = target, rng, Climber(target, rng, gradient)
         self.inits, self.widths = inits, np.where(target.discrete, 0, target.home[1])
-        self.spreads = _spreads(target)
+        self.spreads = spread_slots(target)
         cheap = CHEAP // target.cost if self.climber.exact else 1
         self.bonus = min(max(cheap, 1), MOST_BONUS)
         self.resolved = False  # whether the latest sweep was fine enough to see all its crests
@@ -123,6 +124,7 @@ class Search:
             self._climb(self._swept(more), more)
             self.visits[: visits.size] = visits  # those climbs did not start at random
             self._climb(self._screened(self._starts(more)), more)
+            self._demote_stalled()
             if (shares := shares + more) == MOST_SHARES:
                 masses = np.array([basin.log_mass for basin in self.basins])
                 new = np.logaddexp.reduce(masses[known:]) - np.logaddexp.reduce(masses)
@@ -147,6 +149,7 @@ class Search:
         if self.spreads.any():  # there may be no peak outside the neck, so climb with them held too
             rows = np.where(self.spreads, first, starts[:FEWEST_CLIMBS])
             self._climb(rows, 0, FEWEST_CLIMBS, held=True)
+        self._demote_stalled()
 
     def _fitted(self, x: Array) -> Array:
         """Climb and adapt the coordinates in turn, until x is within a sampler's reach.
@@ -254,6 +257,19 @@ class Search:
         joined = bool(self.climber.heights(way).min() > min(new.logp, peaks[nearest].logp) - 1)
         self.visits[nearest] += joined
         return joined
+
+    def _demote_stalled(self) -> None:
+        """A top is no peak if it lies in rounding error that the highest basin is free of.
+
+        Such error ends a climb on a slope, as it does where a spread is tiny.
+        """
+        if len(self.basins) < 2:
+            return
+        highest, error = max(self.basins, key=lambda b: b.logp), self.climber.rounding_error
+        most = max(ROUGH, 100 * error(highest))
+        stalled = {id(b) for b in heavy(self.basins) if b.peak and error(b) > most}
+        self.visits = self.visits[[id(peak) not in stalled for peak in self.peaks]]
+        self.basins = [replace(b, peak=False) if id(b) in stalled else b for b in self.basins]
 
     def _swept(self, shares: int) -> Array:
         """The highest crests on some lines through the best peak, along one slot each."""

@@ -184,3 +184,65 @@ def test_discrete_unknowns_are_summed_out():
     p = optimize.brentq(lambda p: 4 * p / (1 - (1 - p) ** 4) - seen[seen > 0].mean(), 0.01, 0.99)
     exact = {"psi": seen.mean() / (4 * p), "p": p}
     assert ppl.find_mle(model_of(occupancy)) == pytest.approx(exact, rel=1e-5)
+
+
+def groups(spread, noise, unit=1.0):
+    rng = np.random.default_rng(0)
+    y = unit * rng.normal(rng.normal(3, spread, (40, 1)), noise, (40, 5))
+
+    def body():
+        mu, tau = ppl.prior("mu", ppl.Flat()), ppl.prior("tau", ppl.HalfFlat())
+        a = ppl.prior("a", ppl.Normal(mu, tau), shape=(40, 1))
+        ppl.observe("y", ppl.Normal(a, unit * noise), y)
+
+    return model_of(body), y
+
+
+def correlated_slopes():
+    rng = np.random.default_rng(0)
+    chol = ppl.prior("s", ppl.HalfNormal(1), shape=2)[:, None] * ppl.prior(
+        "L", ppl.LKJCholesky(2, 2)
+    )
+    mean = ppl.prior("m", ppl.Normal(0, 2), shape=2)
+    u = ppl.prior("u", ppl.MvNormal(mean, chol=chol), shape=(30, 2))
+    ppl.observe("y", ppl.Normal(u, 1), rng.normal(1, 1.05, (30, 2)))
+
+
+@pytest.mark.parametrize("make", [lambda: groups(0.1, 1)[0], lambda: model_of(correlated_slopes)])
+def test_a_funnel_that_only_rounding_ends_has_no_maximum(make):
+    with pytest.raises(ppl.SamplingError, match=r"grows without limit at (tau|s|L) ="):
+        ppl.find_map(make())
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e9])
+def test_the_local_peak_of_a_hierarchy(unit):
+    model, y = groups(2, 1, unit)
+    means, error = y.mean(1, keepdims=True), unit**2 / 5
+    found = ppl.find_map(model, init={"a": means, "mu": means.mean(), "tau": means.std()})
+    # At the peak, tau is the standard deviation of the shrunken means.
+    tau = (means.std() + np.sqrt(means.var() - 4 * error)) / 2
+    assert found["tau"] == pytest.approx(tau, rel=1e-5)
+
+
+@pytest.mark.parametrize("fault", ["collinear", "separated"])
+def test_a_flat_direction_among_many_unknowns(fault):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 15)), rng.random(200) < 0.5
+    X[:, 0] = X[:, 1] + (X[:, 2] if fault == "collinear" else y * (X[:, 2] > 1))
+
+    def body():
+        ppl.observe("y", ppl.Bernoulli(logits=X @ ppl.prior("beta", ppl.Flat(), shape=15)), y)
+
+    with pytest.raises(ppl.SamplingError, match=r"No finite maximum.*beta ="):
+        ppl.find_mle(model_of(body))
+
+
+def test_a_known_covariance_times_an_unknown_variance():
+    rng = np.random.default_rng(0)
+    K = 0.7 ** abs(np.arange(30)[:, None] - np.arange(30))
+    y = rng.multivariate_normal(np.zeros(30), 4 * K)
+
+    def body():
+        ppl.observe("y", ppl.MvNormal(np.zeros(30), cov=ppl.prior("v", ppl.HalfFlat()) * K), y)
+
+    assert ppl.find_mle(model_of(body))["v"] == pytest.approx(y @ np.linalg.solve(K, y) / 30)

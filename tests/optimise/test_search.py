@@ -283,3 +283,21 @@ def test_a_gaussian_has_its_own_scale_and_curvature(dim):
     for gradient in True, False:
         found = ppl.curvature(target, rng.normal(size=dim), np.eye(dim), gradient=gradient)
         np.testing.assert_allclose(found, np.linalg.inv(cov), atol=1e-9)
+
+
+def test_a_climb_that_rounding_stalls_is_no_mode():
+    rng = np.random.default_rng(5)
+    X = np.column_stack([np.ones(300), rng.normal(size=(300, 2))])
+    slopes = 1 + np.cumsum(rng.normal(0, [0.1, 0.03, 0.001], (300, 3)), 0)
+    y = (slopes * X).sum(1) + 0.5 * rng.standard_t(5, 300)
+
+    def drifting():
+        q = ppl.prior("q", ppl.HalfNormal(0.3), shape=3)
+        B = ppl.prior("B", ppl.RandomWalk(q[:, None], start=ppl.Normal(0, 3)), shape=(3, 300))
+        ppl.observe("y", ppl.StudentT(5, (B.T * X).sum(1), ppl.prior("s", ppl.HalfNormal(1))), y)
+
+    model = model_of(drifting)
+    for seed in range(3):
+        found = survey(model.compile(centring=True), np.random.default_rng(seed), [], True)
+        assert not found.problems
+        assert all(basin.x[:3].min() > -12 for basin in found.basins if basin.peak)
