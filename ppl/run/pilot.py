@@ -1,7 +1,7 @@
 """The second half of a warm-up, as a trial of how fast the chains mix."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,8 +14,11 @@ BATCHES = 10  # in each chain, for the batch means
 MOST_ELEMENTS = 2000  # of one unknown; more would cost memory, and mix much as these do
 QUICK = 3.3  # R-hat stays under 1.01 in 19 runs of 20 up to a time of 5, and the estimate is noisy
 QUICK_GROWTH = 0.4  # chance lifts the largest of many estimates, and the check's limit rises too
+EVEN = 0.06  # refined steps in a draw. With more, the tails mixed far slower than they seemed.
 DRIFT_DISCOUNT = 3  # four chains' means overstate a time by this factor in 1 run of 100
 _QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+
+type Stats = Mapping[str, Array]
 
 
 @dataclass
@@ -24,9 +27,10 @@ class Pilot:
 
     batches: list[Array] = field(default_factory=list)
     steps: int = 0  # evaluations of the density, if the sampler reports `n_steps`
+    refined: int = 0  # and its `n_refined`
     rng: np.random.Generator | None = None  # for what passes have removed
 
-    def add(self, job: Job, index: int, target: Target, points: Array, steps: int) -> None:
+    def add(self, job: Job, index: int, target: Target, points: Array, stats: Stats) -> None:
         sizes = [place.stop - place.start for place in target.slices.values()]
         if target.adaptive:  # each chain has coordinates of its own
             self.rng = self.rng or job.recovery_rng(index, warmup=True)
@@ -36,7 +40,8 @@ class Pilot:
             parts = np.split(points, np.cumsum(sizes)[:-1], axis=1)
             points = np.hstack([x[:, :: x.shape[1] // MOST_ELEMENTS + 1] for x in parts])
         self.batches.append(points.T.copy())
-        self.steps += int(steps)
+        self.steps += int(np.sum(stats.get("n_steps", len(points))))
+        self.refined += int(np.sum(stats.get("n_refined", 0)))
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,12 @@ class Mixing:
     size: int  # elements
     stuck: Array  # for each chain, whether it stayed where it was
     steps: float  # evaluations for a draw
+    refined: float  # steps in a draw that were too long for the place
 
     @property
     def quick(self) -> bool:
         """Whether 1,000 draws a chain would pass the check."""
-        return self.time <= QUICK + QUICK_GROWTH * math.log(self.size)
+        return self.refined <= EVEN and self.time <= QUICK + QUICK_GROWTH * math.log(self.size)
 
     @property
     def measured(self) -> bool:
@@ -74,7 +80,7 @@ def mixing(pilots: Sequence[Pilot]) -> Mixing:
     """By batch means of coarse ranks, and of their distance from the middle, as R-hat has it."""
     draws = np.stack([np.hstack(pilot.batches) for pilot in pilots], axis=1)
     size, chains, length = len(draws), len(pilots), draws.shape[2] // BATCHES
-    steps = sum(pilot.steps for pilot in pilots) / draws[0].size
+    steps, refined = np.sum([(x.steps, x.refined) for x in pilots], 0) / draws[0].size
     draws = draws[..., -length * BATCHES :]
     some = np.sort(draws[..., :: max(length // 3, 1)].reshape(size, -1))
     edges = some[:, (_QUANTILES * some.shape[1]).astype(int)]
@@ -90,4 +96,4 @@ def mixing(pilots: Sequence[Pilot]) -> Mixing:
     time = length * max(overall.max(), BATCHES * between.max() / DRIFT_DISCOUNT)
     alone = length * ((overall - between) / np.maximum(1 - between, 0.01)).max()
     stuck = (draws[..., -1] == draws[..., -length]).all(0)
-    return Mixing(float(time), float(alone), length * BATCHES, size, stuck, steps)
+    return Mixing(float(time), float(alone), length * BATCHES, size, stuck, steps, refined)

@@ -137,8 +137,8 @@ class Walker:
             self.warmup_nans = self.target.nan_count
             if job.automatic and after > job.tune // 2:
                 late = slice(max(job.tune // 2 - before, 0), None)
-                steps = stats.get("n_steps", np.ones(len(points)))[late].sum()
-                self.pilot.add(job, self.index, self.target, points[late], steps)
+                counts = {name: values[late] for name, values in stats.items()}
+                self.pilot.add(job, self.index, self.target, points[late], counts)
             if job.save_warmup:
                 self.warmup.write(self.target, slice(before, after), points, stats)
         elif rows.stop > rows.start:

@@ -73,6 +73,16 @@ def test_a_slow_chain_is_made_to_pass_the_check_and_the_run_says_so(caplog):
     assert caplog.text.count(f"thin={thin}") == 1
 
 
+@pytest.mark.parametrize(("every", "thinned"), [(5, True), (50, False)])
+def test_frequent_refinement_is_taken_for_slow_tails(every, thinned):
+    def sampler(chain):
+        for t, x in enumerate(autoregression(2)(chain)):
+            yield x, {"n_refined": int(t % every == 0)}
+
+    sampler.needs = ["stages"]
+    assert (chosen(run(normal(), sampler, draws=5))[1] > 1) == thinned
+
+
 def test_what_is_given_is_obeyed():
     tune, thin = chosen(run(normal(), autoregression(16), draws=5, tune=600))
     assert tune == 600 and thin > 1

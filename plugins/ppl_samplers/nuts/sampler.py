@@ -51,7 +51,7 @@ def nuts(
             if header.iteration == header.next_fit:
                 _adapt_target(target, x, state)
             room = min(room, max(1, int(header.next_fit - header.iteration)))  # stop at a fit
-        wanted = STATS if chain.save_warmup or not tuning else {"n_steps": int}
+        wanted = STATS if chain.save_warmup or not tuning else {"n_steps": int, "n_refined": int}
         points, table = np.empty((room, x.size)), np.empty((room, len(wanted)))
         run(target, x, flat, chain.rng, points, table)
         chain.state["nuts"] = flat[: lasting_size(x.size, header.metric_rank)]
