@@ -124,7 +124,7 @@ class Search:
             self._climb(self._swept(more), more)
             self.visits[: visits.size] = visits  # those climbs did not start at random
             self._climb(self._screened(self._starts(more)), more)
-            self._demote_stalled()
+            self._drop_stalled()
             if (shares := shares + more) == MOST_SHARES:
                 masses = np.array([basin.log_mass for basin in self.basins])
                 new = np.logaddexp.reduce(masses[known:]) - np.logaddexp.reduce(masses)
@@ -149,7 +149,7 @@ class Search:
         if self.spreads.any():  # there may be no peak outside the neck, so climb with them held too
             rows = np.where(self.spreads, first, starts[:FEWEST_CLIMBS])
             self._climb(rows, 0, FEWEST_CLIMBS, held=True)
-        self._demote_stalled()
+        self._drop_stalled()
 
     def _fitted(self, x: Array) -> Array:
         """Climb and adapt the coordinates in turn, until x is within a sampler's reach.
@@ -258,18 +258,18 @@ class Search:
         self.visits[nearest] += joined
         return joined
 
-    def _demote_stalled(self) -> None:
-        """A top is no peak if it lies in rounding error that the highest basin is free of.
+    def _drop_stalled(self) -> None:
+        """Forget the basins that lie in rounding error, if the highest one is free of it.
 
-        Such error ends a climb on a slope, as it does where a spread is tiny.
+        Such error ends a climb on a slope, as where a spread is tiny, and would trap a chain too.
         """
         if len(self.basins) < 2:
             return
         highest, error = max(self.basins, key=lambda b: b.logp), self.climber.rounding_error
         most = max(ROUGH, 100 * error(highest))
-        stalled = {id(b) for b in heavy(self.basins) if b.peak and error(b) > most}
+        stalled = {id(b) for b in heavy(self.basins) if error(b) > most}
         self.visits = self.visits[[id(peak) not in stalled for peak in self.peaks]]
-        self.basins = [replace(b, peak=False) if id(b) in stalled else b for b in self.basins]
+        self.basins = [basin for basin in self.basins if id(basin) not in stalled]
 
     def _swept(self, shares: int) -> Array:
         """The highest crests on some lines through the best peak, along one slot each."""

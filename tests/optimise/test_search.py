@@ -300,4 +300,5 @@ def test_a_climb_that_rounding_stalls_is_no_mode():
     for seed in range(3):
         found = survey(model.compile(centring=True), np.random.default_rng(seed), [], True)
         assert not found.problems
-        assert all(basin.x[:3].min() > -12 for basin in found.basins if basin.peak)
+        assert sum(basin.peak for basin in found.basins) == 1
+        assert all(basin.x[:3].min() > -17 for basin in found.basins)
