@@ -12,7 +12,7 @@ import numpy as np
 from ppl.caching import jit
 from ppl.dsl import Target
 from ppl.graph import Array
-from ppl.optimise.basins import HOPELESS, SLACK
+from ppl.optimise.basins import HOPELESS, SLACK, reach
 
 MEMORY = 8  # pairs of steps and changes of gradient
 QUICK = 6  # doublings of the steps: the top of a shorter climb is a safe place to start a chain
@@ -24,6 +24,8 @@ FIRST_STEP = 0.02  # in widths: a longer one, blind to the curvature, would leav
 ARMIJO, WOLFE = 1e-4, 0.9  # the usual conditions on a step's gain and on its final slope
 
 RISING, AT_PEAK, AT_KNOWN_PEAK = range(3)  # how a climb ends
+
+_reach = jit(inner=True)(reach)
 
 
 class Shared(NamedTuple):
@@ -269,7 +271,7 @@ def _weigh(
     # A long climb may have slid far along a ridge since it came within a sampler's reach.
     _copy(x, entry)
     for k in range(-1 if peak and before < QUICK else before - 1, -1, -1):
-        if not _evaluate(target, shared, path[k], widths, gradient) > logp - SLACK * x.size:
+        if not _evaluate(target, shared, path[k], widths, gradient) > logp - _reach(x.size):
             break
         _copy(path[k], entry)
     return peak, log_mass, logp

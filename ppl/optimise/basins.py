@@ -10,6 +10,11 @@ SLACK = 3  # of log density for each slot: warm-up makes that up safely, where a
 HOPELESS = 1e10  # a start so far below another is as good as invalid
 
 
+def reach(dim: int) -> float:
+    """How far below a top a chain may start. With many slots, SLACK lets a whole scale collapse."""
+    return min(SLACK * dim, 300 + dim / 4)
+
+
 @dataclass(frozen=True)
 class Basin:
     """A place `x` with mass around it. It is a `peak` unless its climb never reached a useful top.

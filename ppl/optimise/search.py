@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.dsl import Target, Unknown
 from ppl.graph import Array, as_expr, variables
-from ppl.optimise.basins import HOPELESS, SLACK, Basin, heavy
+from ppl.optimise.basins import HOPELESS, Basin, heavy, reach
 from ppl.optimise.climbing import Climber
 from ppl.optimise.starts import find_start, scattered
 
@@ -160,7 +160,7 @@ class Search:
             path = self.climber.path(x, self.widths * ~self.spreads, FIT_STEPS)
             heights = self.climber.heights(path)
             settled = heights[-1] < heights[len(path) // 2] + 1
-            entry = (heights > heights[-1] - (1 if settled else SLACK * x.size)).argmax()
+            entry = (heights > heights[-1] - (1 if settled else reach(x.size))).argmax()
             if fit and not entry:
                 break
             x = self.target.adapt(path[[entry]])[0]
