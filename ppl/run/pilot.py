@@ -14,7 +14,8 @@ BATCHES = 10  # in each chain, for the batch means
 MOST_ELEMENTS = 2000  # of one unknown; more would cost memory, and mix much as these do
 QUICK = 3.3  # R-hat stays under 1.01 in 19 runs of 20 up to a time of 5, and the estimate is noisy
 QUICK_GROWTH = 0.4  # chance lifts the largest of many estimates, and the check's limit rises too
-EVEN = 0.06  # refined steps in a draw. With more, the tails mixed far slower than they seemed.
+EVEN = 0.05  # refined steps in a draw; with more, the tails mixed far slower than they seemed
+BY_CHANCE = 0.004  # the share of steps that even a normal law has refined, while the size is tuned
 DRIFT_DISCOUNT = 3  # four chains' means overstate a time by this factor in 1 run of 100
 _QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 
@@ -59,7 +60,8 @@ class Mixing:
     @property
     def quick(self) -> bool:
         """Whether 1,000 draws a chain would pass the check."""
-        return self.refined <= EVEN and self.time <= QUICK + QUICK_GROWTH * math.log(self.size)
+        even = self.refined <= EVEN + BY_CHANCE * self.steps
+        return even and self.time <= QUICK + QUICK_GROWTH * math.log(self.size)
 
     @property
     def measured(self) -> bool:

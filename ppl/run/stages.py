@@ -36,7 +36,8 @@ WARM_UP_SHARE = 1 / 3  # of that allowance, so that most is left for the draws
 CAUTION, UNNOTICED = 3, 0.005  # thin this much more, for long tails, within this share of WORK
 SLOW, SLOW_CAUTION = 10, 1.5  # a longer time was 2 to 4 times too low, as slower ones hid under it
 SHORTEST_WARM_UP = 200  # from which a thinning can be judged
-EASY_STEPS = 20  # for an effective draw, in coordinates that suit the posterior
+EASY_STEPS = 7  # times the fourth root of the dimension, for an effective draw in good coordinates
+MOST_BUDGET = WORK / 80_000  # for one gradient, as a plain run takes about that many
 MANY_STEPS = 50  # in one draw, which show as much as slow mixing does that they do not
 UNSEEN = 10  # times as long as the pilot shows, that chains which are still apart may take
 LONG = 3  # a run that grows by this factor says so
@@ -162,8 +163,8 @@ def _fuller(job: Job, found: Mixing) -> Job | None:
     """The job in the fullest Gaussian coordinates that could pay, if those are other ones."""
     if found.quick and found.steps < MANY_STEPS:
         return None
-    most = WORK / (job.chains * DRAWS * EASY_STEPS)
-    rival = replace(job, budget=int(min(_work(job, found) / EASY_STEPS, most)), survey=None)
+    paying = _work(job, found) / (EASY_STEPS * job.target().dim ** 0.25)
+    rival = replace(job, budget=int(min(paying, MOST_BUDGET)), survey=None)
     if rival.target().posterior.plan == job.target().posterior.plan:
         return None
     try:
