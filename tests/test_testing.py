@@ -189,6 +189,11 @@ def test_calibration_catches_a_sampler_that_ignores_the_data():
         calibrate(MODELS[0], from_prior, replications=40, draws=20)
 
 
+def test_calibration_does_not_announce_each_long_run(caplog):
+    calibrate(MODELS[2], "mh", replications=8)
+    assert not caplog.text
+
+
 def test_calibration_needs_outcomes_to_simulate():
     with pytest.raises(ppl.ModelError, match="all None"):
         calibrate(lambda: MODELS[0](np.zeros(4)))

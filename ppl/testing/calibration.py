@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
 
 import ppl
+from ppl.errors import quiet
 from ppl.graph import Array
 from ppl.graph.data import subscript
 from ppl.testing.uniformity import ASPECTS, FALSE_ALARM, faults, scores
@@ -42,12 +44,13 @@ def calibrate(
     simulated = ppl.sample_prior(blank, replications, seed=rng)
     truths, data = (simulated[group].dataset for group in ("prior", "prior_predictive"))
     options = {"chains": 1, "check": False, "progress": False} | options
+    (context := copy_context()).run(quiet.set, True)
     rows = []
     for i, fit_rng in enumerate(rng.spawn(replications)):
         given = {name: data[name].values[0, i] for name in outcomes}
         model = function(**given)
         try:
-            posterior = ppl.sample(model, sampler, seed=fit_rng, **options).posterior
+            posterior = context.run(ppl.sample, model, sampler, seed=fit_rng, **options).posterior
         except Exception as error:
             error.add_note(f"Raised in replication {i}, with the data {given}.")
             raise
