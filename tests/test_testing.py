@@ -190,8 +190,14 @@ def test_calibration_catches_a_sampler_that_ignores_the_data():
 
 
 def test_calibration_does_not_announce_each_long_run(caplog):
-    calibrate(MODELS[2], "mh", replications=8)
-    assert not caplog.text
+    def sticky(chain):
+        yield from random_walk(chain, scale=0.2)
+
+    sticky.needs = ["stages"]
+    ppl.sample(MODELS[0](np.ones(4)), sticky, chains=1, draws=20, check=False, seed=0)
+    assert caplog.text.count("mix slowly") == 1
+    calibrate(MODELS[0], sticky, replications=2, draws=20)
+    assert caplog.text.count("mix slowly") == 1
 
 
 def test_calibration_needs_outcomes_to_simulate():
@@ -200,6 +206,6 @@ def test_calibration_needs_outcomes_to_simulate():
 
 
 def test_the_command(capsys):
-    assert main(["nuts", "--replications", "3"]) == 0
+    assert main(["nuts", "exact", "--replications", "3"]) == 0
     results = [line.split()[4] for line in capsys.readouterr().out.splitlines()]
-    assert results == ["passed", "passed", "passed", "skipped:"]
+    assert results == ["passed"] * 3 + ["skipped:"] * 6 + ["passed"]

@@ -39,7 +39,21 @@ def change_point(y: Any = None) -> None:
     ppl.observe("y", ppl.Poisson(np.where(np.arange(6) < day, 1, rate)), y)
 
 
-MODELS = (normal, counts, groups, change_point)
+@ppl.model
+def states(y: Any = None) -> None:
+    first = ppl.prior("first", ppl.Bernoulli(0.3))
+    second = ppl.prior("second", ppl.Binomial(3, 0.2 + 0.5 * first))
+    ppl.observe("y", ppl.Poisson(np.stack([1 + first, 1 + second])), y)
+
+
+MODELS = (normal, counts, groups, change_point, states)
+
+
+def _obstacle(sampler: str, model: ppl.Model) -> str | None:
+    """The kind of unknown in this model that the sampler is not for, if any."""
+    if sampler == "exact":
+        return None if model.compile().discrete.all() else "continuous"
+    return None if suits(registry().find("sampler", sampler), model, {}) else "discrete"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -53,10 +67,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for function in MODELS:
             began, result = time.perf_counter(), "passed"
             try:
-                if suits(registry().find("sampler", sampler), function(), {}):
-                    calibrate(function, sampler, replications=given.replications, seed=given.seed)
+                if kind := _obstacle(sampler, function()):
+                    result = f"skipped: it has a {kind} unknown"
                 else:
-                    result = "skipped: it has a discrete unknown"
+                    calibrate(function, sampler, replications=given.replications, seed=given.seed)
             except (AssertionError, ppl.SamplingError) as error:
                 notes = getattr(error, "__notes__", [])
                 result, failures = "\n".join([f"FAILED: {error}", *notes]), failures + 1
