@@ -35,6 +35,7 @@ STEP_OVERHEAD = 1000  # operations that a sampler spends around each evaluation
 WARM_UP_SHARE = 1 / 3  # of that allowance, so that most is left for the draws
 CAUTION, UNNOTICED = 3, 0.005  # thin this much more, for long tails, within this share of WORK
 SLOW, SLOW_CAUTION = 10, 1.5  # a longer time was 2 to 4 times too low, as slower ones hid under it
+SUSPICION = 0.25  # the share of WORK that may go on thinning for a hint alone
 SHORTEST_WARM_UP = 200  # from which a thinning can be judged
 EASY_STEPS = 7  # times the fourth root of the dimension, for an effective draw in good coordinates
 MOST_BUDGET = WORK / 80_000  # for one gradient, as a plain run takes about that many
@@ -82,7 +83,7 @@ class Stages:
         starts: list[Snapshot] = []
         for attempt in range(MOST_WARM_UPS):
             result = self._stage(job, starts)
-            found, tuned = mixing(result.pilots), tuned + job.tune
+            found, tuned = _judged(job, result), tuned + job.tune
             if not attempt and (rival := _fuller(job, found)):
                 job, result, found = self._better((job, result, found), rival)
             if found.quick and not attempt:
@@ -117,7 +118,7 @@ class Stages:
         chains, self.chains = self.chains, None
         self.spent += rival.chains * rival.tune
         result = self._stage(rival, [])
-        second = rival, result, mixing(result.pilots)
+        second = rival, result, _judged(rival, result)
         if _work(rival, second[2]) < _work(first[0], first[2]):
             return second
         self.chains = chains
@@ -157,6 +158,13 @@ class Stages:
         parts = [part for part in parts if part.values.shape[1]]
         warmup = joined(parts, axis=1) if parts else None
         return replace(result, warmup=warmup, chosen=self.chosen)
+
+
+def _judged(job: Job, result: Result) -> Mixing:
+    """How the chains mix. Refined steps only hint at slow tails, so a costly run ignores them."""
+    found = mixing(result.pilots)
+    costly = DRAWS * found.time > SUSPICION * _affordable(job, found)
+    return replace(found, refined=0) if costly else found
 
 
 def _fuller(job: Job, found: Mixing) -> Job | None:

@@ -73,8 +73,12 @@ def test_a_slow_chain_is_made_to_pass_the_check_and_the_run_says_so(caplog):
     assert caplog.text.count(f"thin={thin}") == 1
 
 
-@pytest.mark.parametrize(("every", "thinned"), [(5, True), (50, False)])
-def test_frequent_refinement_is_taken_for_slow_tails(every, thinned):
+@pytest.mark.parametrize(
+    ("every", "work", "thinned"), [(5, 1e12, True), (50, 1e12, False), (5, 0, False)]
+)
+def test_frequent_refinement_is_taken_for_slow_tails(every, work, thinned, monkeypatch):
+    monkeypatch.setattr(stages, "WORK", work)
+
     def sampler(chain):
         for t, x in enumerate(autoregression(2)(chain)):
             yield x, {"n_refined": int(t % every == 0)}
