@@ -54,6 +54,11 @@ class Entries(NamedTuple):
             return self
         return Entries(*(array[which] for array in self))
 
+    def dense(self, shape: tuple[int, int]) -> Array:
+        """The values as a matrix, without their factors. None may be an offset."""
+        places = self.row * shape[1] + self.column
+        return np.bincount(places, self.value, shape[0] * shape[1]).reshape(shape)
+
     def merged(self) -> "Entries":
         """With terms that differ only in their values added up."""
         code, places = numbered(self.column + 1, self.factor, self.row)

@@ -87,17 +87,13 @@ class Approximation:
 
         It is for Normal outcomes alone. With so little data, pseudo-data saves no steps.
         """
+        if self.learned or labels.size < DENSE_FROM:
+            return None
         n, long = labels.size, [part for part in self.exact if part.is_long()]
         rank = sum(part.value.size for part in long)
         squares = all(part.left is part.right and (part.value > 0).all() for part in long)
         work = 3 * BLAS_PRODUCT * rank**2 * (n + rank) + TERM * rank * n
-        if (
-            self.learned
-            or not squares
-            or not 0 < rank < LOW_RANK * n
-            or n < DENSE_FROM
-            or work > most
-        ):
+        if not (squares and 0 < rank < LOW_RANK * n and work <= most):
             return None
         exact, learned = (Terms(x, labels, Rows.is_long) for x in (self.exact, self.learned))
         if (exact.matrix.i != exact.matrix.j).any() or np.unique(exact.matrix.i).size < n:

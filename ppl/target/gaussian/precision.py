@@ -68,11 +68,11 @@ class Rows(NamedTuple):
 
         def matrix(side: Entries) -> Expr:
             side, shape = side.where(side.column != OFFSET), (self.value.size, n)
-            places, by_column = side.row * n + side.column, np.zeros(n, np.intp)
+            by_column = np.zeros(n, np.intp)
             by_column[side.column] = side.factor
             if (by_column[side.column] == side.factor).all():
-                known = np.bincount(places, side.value, shape[0] * n).reshape(shape)
-                return factors.gather(by_column) * known
+                return factors.gather(by_column) * side.dense(shape)
+            places = side.row * n + side.column
             return scatter([(factors.gather(side.factor) * side.value, places)], shape)
 
         weights = broadcast(values * factors.gather(self.factor), self.value.shape)

@@ -103,10 +103,10 @@ def _turned(posterior: Posterior, name: str, residuals: _Residuals) -> Posterior
     if not dense or np.ptp(own.factor) or not 0 < others.size <= MOST_OTHERS:
         return posterior
     y, scale = variable(("principal", name), x.shape), residuals.factors.gather(own.factor)
-    beside = _matrix(offsets._replace(column=columns), (rows, others.size))
+    beside = offsets._replace(column=columns).dense((rows, others.size))
     factors = joined([residuals.factors.gather(others)])
     with one_blas_thread():
-        left, lengths, right = np.linalg.svd(_matrix(own, (rows, x.size)), full_matrices=False)
+        left, lengths, right = np.linalg.svd(own.dense((rows, x.size)), full_matrices=False)
         along = left.T @ beside
         across = np.linalg.qr(beside - left @ along, "r")
         back = _completed(right.T, y)
@@ -150,8 +150,3 @@ def _completed(axes: Array, y: Expr) -> Expr:
 
 def _is_square(node: Expr) -> bool:
     return node.op in (ops.square, ops.multiply, ops.times) and node.args[0] is node.args[-1]
-
-
-def _matrix(entries: Entries, shape: tuple[int, int]) -> Array:
-    places = entries.row * shape[1] + entries.column
-    return np.bincount(places, entries.value, shape[0] * shape[1]).reshape(shape)
