@@ -11,7 +11,6 @@ from ppl.graph import Array
 from ppl_samplers import independent
 
 DEGREES = 5  # of freedom, plus one for each direction, so that a t wastes few draws in any number
-BATCHES = 16  # between reports of progress
 EVEN = 0.2  # the share of draws that ignore the approximations' masses, in case those are wrong
 MOST_POOLED, WORK = (
     10,
@@ -71,11 +70,14 @@ def weighted_draws(
     points = np.vstack([part.draw(run.rng, n) for part, n in zip(parts, counts, strict=True)])
     run.rng.shuffle(points)
     log_proposal = np.logaddexp.reduce([p.logp(points) for p in parts] + np.log(shares)[:, None])
-    logp = []
-    for batch in np.array_split(points, min(BATCHES, pool)):
-        logp.append(run.map_rows(target.logp, batch))
-        run.progress(len(logp) / BATCHES)
-    log_weights = np.concatenate(logp) - log_proposal
+    done: list[float] = []
+
+    def logp(rows: Array) -> Array:
+        run.progress(sum(done))
+        done.append(len(rows) / pool)
+        return np.asarray(target.logp(rows))
+
+    log_weights = run.map_rows(logp, points) - log_proposal
     ratios = ppl.softmax(log_weights) * pool
     attrs = independent.evidence(
         run.model,

@@ -13,7 +13,7 @@ import numpy as np
 from ppl.errors import ModelError
 from ppl.graph import ops
 from ppl.graph.data import Array, Shape
-from ppl.graph.expr import Expr, Op, as_expr, common_shape, const, linear_in, make
+from ppl.graph.expr import CONST, Expr, Op, as_expr, common_shape, const, linear_in, make
 
 
 def positions(shape: Shape) -> Array:
@@ -45,6 +45,8 @@ def broadcast(x: Any, shape: Shape) -> Expr:
 
 def take(x: Expr, index: Any) -> Expr:
     """`x.flat[index]`. The caller makes sure that the positions are in range."""
+    if x.op is CONST and x.value is not None and isinstance(index, np.ndarray):
+        return const(np.take(x.value, index.astype(np.intp, copy=False)))
     index = index if isinstance(index, Expr) else const(index)
     return make(TAKE, [x, index], index.shape)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.graph.expr import NUMPY, Expr, Op, linear_in
+from ppl.graph.expr import NUMPY, Expr, Op, as_expr, linear_in
 
 type Pullback = Callable[..., Expr] | None
 
@@ -49,7 +49,12 @@ def elementwise(
 
 def slope(partial: Callable[..., Any]) -> Pullback:
     """The pullback for a partial derivative, given as a function of (result, *arguments)."""
-    return lambda adjoint, *rest: times(adjoint, partial(*rest))
+
+    def rule(adjoint: Expr, *rest: Expr) -> Expr:
+        found = as_expr(partial(*rest))
+        return found if adjoint is as_expr(1.0) else times(adjoint, found)  # no copy of data
+
+    return rule
 
 
 def _same(adjoint: Expr, *_: Expr) -> Expr:

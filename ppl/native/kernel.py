@@ -16,7 +16,7 @@ from ppl.graph.loops.body import walk_inside
 from ppl.graph.rewrites.batch import batched
 from ppl.graph.rewrites.roll import rolled
 from ppl.graph.traversal import variables
-from ppl.native import memory
+from ppl.native import memory, shards
 from ppl.native.ir import INTEGER, POINTER, Code, Place, Value
 from ppl.native.link import has_avx512, host_lanes, link
 from ppl.native.memory import Memory, address_of, aligned
@@ -26,6 +26,7 @@ from ppl.process import once, one_blas_thread
 _FLOAT, _NONE = np.dtype(np.float64), np.zeros(0)
 BLOCK = 256  # points that a batched kernel takes at once
 MANY = 8192  # points that are worth compiling one for
+SEVERAL = 16  # points that are worth taking through each shard together
 UNTHREADED = 500  # BLAS keeps to one thread by itself on a matrix of fewer numbers
 
 # LLVM leaves spilled vectors unaligned, and one that straddles two pages can double a loop's time.
@@ -137,6 +138,7 @@ class Kernel:
         self.header[memory.POOL] = address_of(self.pool)
         self.header[memory.INPUT_SIZE] = self.input_size
         self.header[memory.OUTPUT_SIZE] = self.output_size
+        self._has_density = log_density is not None
         self._graph = inputs, [*outputs, *([] if log_density is None else [log_density])]
 
     @functools.cached_property
@@ -146,6 +148,18 @@ class Kernel:
         empty = not (self.input_size and any(root.size for root in roots))
         graph = None if empty else batched(inputs, roots, BLOCK)
         return graph and Kernel(*graph, given=self.given, parameters=self.parameters)
+
+    @functools.cached_property
+    def stages(self) -> "list[Kernel] | None":
+        """Kernels for what comes before the shards, for each of those, and for what follows."""
+        inputs, roots = self._graph
+        if not (found := shards.apart(roots)):
+            return None
+        packed, bodies, sums, roots = found
+        kernel = functools.partial(Kernel, given=self.given, parameters=self.parameters)
+        density = roots.pop() if self._has_density else None
+        after = kernel([*inputs, sums], roots, log_density=density)
+        return [kernel(inputs, [packed]), *(kernel(x.inputs, x.outputs) for x in bodies), after]
 
     @functools.cached_property
     def guard(self) -> Callable[[Any], Any]:
@@ -219,6 +233,8 @@ class Frame:
     def _rows(self, x: Array) -> tuple[Array, Array]:
         if self.vectorise and x.size >= MANY * self.x.size and self.kernel.batched:
             return self._blocks(x)
+        if self.vectorise and x.size >= SEVERAL * self.x.size and self.kernel.stages:
+            return self._shard_by_shard(x)
         x = np.require(x, requirements=["C", "A"])
         value, result = np.empty(x.shape[:-1]), np.empty((*x.shape[:-1], self.out.size))
         if value.size:
@@ -226,10 +242,23 @@ class Frame:
             self.kernel.guard(_batch()[0])(*arrays, value.size)
         return value, result
 
+    def _frame_for(self, kernel: Kernel) -> "Frame":
+        return Frame(kernel, self.given, self.nan_counter, False, self.parameters)
+
+    @functools.cached_property
+    def _stage_frames(self) -> list["Frame"]:
+        return [self._frame_for(kernel) for kernel in self.kernel.stages or ()]
+
+    def _shard_by_shard(self, x: Array) -> tuple[Array, Array]:
+        """Each shard's data is then fetched from memory once, and not once for each point."""
+        before, *parts, after = self._stage_frames
+        packed = before._rows(x)[1]
+        return after._rows(np.concatenate([x, *(part._rows(packed)[1] for part in parts)], -1))
+
     @functools.cached_property
     def _block_frame(self) -> "Frame":
         assert self.kernel.batched
-        return Frame(self.kernel.batched, self.given, self.nan_counter, False, self.parameters)
+        return self._frame_for(self.kernel.batched)
 
     def _blocks(self, x: Array) -> tuple[Array, Array]:
         rows = x.reshape(-1, self.x.size)

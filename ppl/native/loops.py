@@ -23,6 +23,8 @@ from ppl.native.scope import Scope
 type Key = Expr | tuple[Shape, Shape]  # an index array, or a shape broadcast to another
 
 SHORT_ROW = 4  # rows up to this length share a vector
+LONG = 2048  # elements, from which a loop is worth writing twice
+SAFE = 500  # factors of at most 2, that a product of at most 2^512 can take
 UNCACHED, AHEAD = 1 << 17, 512  # a longer array is asked for this many elements before it is read
 
 
@@ -54,9 +56,7 @@ class LoopWriter:
             and (index.reshape(-1, last) == index.flat[:last]).all()
         }
         self.hoisted: dict[tuple[Expr, Key], Value] = {}
-        self.values: dict[Expr, Value] = {}
         self.row_starts: dict[Key, Value | int] = {}
-        self.lane_positions: dict[Key, list[Value]] = {}
         self.running: dict[Part, list[Place]] = {}
 
     def _may_overrun(self) -> bool:
@@ -98,7 +98,7 @@ class LoopWriter:
             self.row_starts = {key: self._row_start(key, row) for key in self.indices}
             for part in by_row:
                 self._begin(part)
-            (self._row if self.runs is None else self._run)(row)
+            self._row(row)
             for part in by_row:
                 place = self.scope.accumulator(part.target) + self.row_starts[patterns[part]]
                 place.store(_combine(part, place.load(), self._end(part)))
@@ -152,32 +152,50 @@ class LoopWriter:
         return (self.scope.memory.data(starts) + row).load(kind=INTEGER)
 
     def _row(self, row: Value) -> None:
-        with self.code.repeat(self.columns, self.width) as column:
-            self.column, self.fresh = column, None
-            if self.columns % self.width:
-                self._move_back(column)
-            self.flat = row * self.columns + self.column if self.rows > 1 else self.column
-            self._vector()
+        """One row; or one of the unequal runs, within the single long row."""
+        code, width = self.code, self.width
+        start: Value | int = 0
+        stop: Value | int = self.columns
+        if self.runs is not None:
+            bounds = self.scope.memory.data(np.asarray(self.runs, np.int64)) + row
+            start, stop = bounds.load(kind=INTEGER), (bounds + 1).load(kind=INTEGER)
+        if not self._is_long():
+            with code.repeat(stop - start, width) as done:
+                self._vector(row, done + start, stop)
+                self._rescale()
+            return
+        whole, block = (code.literal(-1, INTEGER) + stop - start) & -width, SAFE * width
+        self._vector(row, whole + start, stop)  # first, as the places that it works out are kept
+        self._rescale()
+        with code.when(whole > 0), code.repeat(whole, block) as first:
+            left = whole - first
+            with code.repeat((left < block).choose(left, left.like(block)), width) as done:
+                self._vector(row, done + (first + start))
+            self._rescale()
 
-    def _run(self, row: Value) -> None:
-        """One of the unequal rows, within the single long one."""
-        bounds = self.scope.memory.data(np.asarray(self.runs, np.int64)) + row
-        start, stop = bounds.load(kind=INTEGER), (bounds + 1).load(kind=INTEGER)
-        with self.code.repeat(stop - start, self.width) as done:
-            lane = self._move_back(start + done)
-            self.fresh &= lane < (stop - self.column).splat(self.width)
-            self.flat = self.column
-            self._vector()
+    def _is_long(self) -> bool:
+        """Whether it pays to write a row's last vector apart, so that the others need no care."""
+        size, rows = self.rows * self.columns, self.rows if self.runs is None else self.runs.size
+        even = self.runs is None and not self.columns % self.width and not self._products()
+        return size >= max(LONG, 8 * self.width * rows) and self.width.bit_count() == 1 and not even
 
-    def _move_back(self, column: Value) -> Value:
-        """Keep the vector at this column inside the row. Returns the numbers of its lanes."""
+    def _move_back(self, column: Value, stop: Value | int) -> None:
+        """Keep the vector at this column inside the row, and leave out the lanes from `stop` on."""
         last = self.columns - self.width
         self.column = (column < last).choose(column, column.like(last))
         lane = self.code.table(range(self.width), INTEGER)
         self.fresh = lane > (column - self.column - 1).splat(self.width)
-        return lane
+        if isinstance(stop, Value):
+            self.fresh &= lane < (stop - self.column).splat(self.width)
 
-    def _vector(self) -> None:
+    def _vector(self, row: Value, column: Value, stop: Value | int | None = None) -> None:
+        """The work at a column. With a `stop`, this may be the row's last vector."""
+        self.values: dict[Expr, Value] = {}
+        self.lane_positions: dict[Key, list[Value]] = {}
+        self.column, self.fresh = column, None
+        if stop is not None and (isinstance(stop, Value) or stop % self.width):
+            self._move_back(column, stop)
+        self.flat: Value = row * self.columns + self.column if self.rows > 1 else self.column
         for member in self.loop.members:
             if isinstance(member, Part):
                 self._contribute(member)
@@ -252,14 +270,22 @@ class LoopWriter:
         running, *logs = self.running[part]
         before = running.load(self.width)
         value = before * value if logs else _combine(part, before, value)
-        if self.fresh is not None:
-            value = self.fresh.choose(value, before)
-        vectors = part.values.size / (self.width * part.target.size)
-        if logs and (vectors > 500 or self.runs is not None):  # the product could overflow
-            large = value > 2.0**512
-            value = large.choose(value * 2.0**-512, value)
-            logs[0].store(logs[0].load(self.width) + large.choose(512 * math.log(2), 0.0))
-        running.store(value)
+        running.store(value if self.fresh is None else self.fresh.choose(value, before))
+
+    def _products(self) -> list[list[Place]]:
+        """The running products that are long enough to overflow, each with a sum of logs."""
+        return [
+            places
+            for part, places in self.running.items()
+            if part.target.op is LOG_PRODUCT
+            and (self.runs is not None or part.values.size > SAFE * self.width * part.target.size)
+        ]
+
+    def _rescale(self) -> None:
+        for running, logs in self._products():
+            large = (value := running.load(self.width)) > 2.0**512
+            running.store(large.choose(value * 2.0**-512, value))
+            logs.store(logs.load(self.width) + large.choose(512 * math.log(2), 0.0))
 
     def _end(self, part: Part) -> Value:
         value, *logs = (place.load(self.width) for place in self.running[part])

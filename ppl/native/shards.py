@@ -5,13 +5,14 @@ same, to the last bit, on any number of threads.
 """
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 
 from ppl.graph.analysis.cost import cost
 from ppl.graph.analysis.pieces import joined, parted
 from ppl.graph.arrays import MAX, SCATTER, SUM, TAKE, add_all, parts_of, positions, scatter, total
-from ppl.graph.expr import Expr, Op, const, make, variable
+from ppl.graph.expr import CONST, Expr, Op, const, make, variable
 from ppl.graph.loops.body import Body, Driver
 from ppl.graph.traversal import substitute, walk
 from ppl.process import loaded
@@ -20,6 +21,7 @@ SHARDS = 8  # enough for four chains on 32 cores, and each takes milliseconds to
 WORTHWHILE = 3e6  # the cost of about 100 µs, against a few to hand shards over
 LONG, ROWS = 1 << 16, 64 * SHARDS  # the fewest elements and rows in a sum that is cut
 TRAFFIC = 16  # the longest sum must be this many times all that goes in and out of the shards
+CACHED = 1 << 21  # numbers that a core's share of the last cache may hold
 
 
 def _routine(node: Expr) -> Driver:
@@ -117,16 +119,37 @@ def _stretches(length: int) -> list[tuple[int, int]]:
     return list(pairwise([*range(0, length, -(-length // SHARDS)), length]))
 
 
-def assistants(count: int, stop: threading.Event) -> list[threading.Thread]:
-    """Start threads that take shards of any kernel until `stop`; none, if no kernel has shards."""
+def apart(roots: Sequence[Expr]) -> tuple[Expr, Sequence[Body], Expr, list[Expr]] | None:
+    """The shards' input, their bodies, a variable for their results, and the roots in that.
 
-    def assist() -> None:
+    It is None unless there are shards whose data, taken together, is too large for the cache.
+    """
+    for node in (x for x in walk(roots) if x.op is SHARED):
+        data = (x for body in node.params for x in walk(body.outputs) if x.op is CONST)
+        if sum(x.size for x in data) > CACHED:
+            sums = variable("sums of shards", node.shape)
+            return node.args[0], node.params, sums, substitute(roots, {node: sums})
+    return None
+
+
+@contextmanager
+def assistants(count: int) -> Iterator[None]:
+    """Meanwhile, keep so many threads to take shards, once any kernel has those."""
+
+    def assist(others: int) -> None:
+        while not (sharing := loaded("ppl.native.jitted.sharing")):
+            if stop.wait(0.05):
+                return
+        if others and not stop.wait(0.01):  # each starts the next, so a short run starts only one
+            threading.Thread(target=assist, args=[others - 1]).start()
         while not stop.is_set():
             if not sharing.assist():
                 stop.wait(0.001)
 
-    sharing = loaded("ppl.native.jitted.sharing")
-    threads = [threading.Thread(target=assist) for _ in range(count if sharing else 0)]
-    for thread in threads:
-        thread.start()
-    return threads
+    stop = threading.Event()
+    try:
+        if count:
+            threading.Thread(target=assist, args=[count - 1]).start()
+        yield
+    finally:
+        stop.set()

@@ -12,6 +12,7 @@ from ppl.graph import Array
 from ppl.run.machine import on_threads
 
 TASK = 10**7  # operations that are worth handing to a thread
+PIECES, LONGEST = 64, 4 * 10**9  # no more pieces than this, unless each would have more operations
 
 
 @dataclass
@@ -63,7 +64,7 @@ class Chain:
 class Run:
     """What a sampler of independent draws is given. It returns `Draws` with `draws` rows.
 
-    `progress` takes the share of the work that is done, from 0 to 1.
+    `progress` takes the share of the work that is done, from 0 to 1, from any thread.
     """
 
     model: Model
@@ -80,7 +81,8 @@ class Run:
 
     def map_rows(self, function: Callable[[Array], Array], points: Array) -> Array:
         """A function of rows, such as `target.logp`, in pieces short enough to heed Ctrl-C."""
-        pieces = np.clip(len(points) * self.target.cost // TASK, 1, max(len(points), 1))
+        work = len(points) * self.target.cost
+        pieces = max(min(work // TASK, max(PIECES, work // LONGEST), len(points)), 1)
         return np.concatenate(self.map(function, np.array_split(points, pieces)))
 
 

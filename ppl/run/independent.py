@@ -1,10 +1,12 @@
 """Run a sampler that returns all its draws at once."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
 
 from ppl.errors import SamplingError
+from ppl.native.shards import assistants
 from ppl.process import one_blas_thread
 from ppl.run import weights
 from ppl.run.contract import Draws, Run
@@ -17,11 +19,13 @@ from ppl.target.summing import require_wide_enough
 def run_independent(job: Job, cores: int, bar: Progress) -> tuple[Result, list[str]]:
     """The draws, split into chains, and any reasons not to trust them."""
     target, count, rng = job.target(), job.chains * job.draws, job.rng(0)
+    lock = threading.Lock()
 
     def progress(share: float) -> None:
-        bar.update(int(share * bar.total))
+        with lock:
+            bar.update(int(share * bar.total))
 
-    with one_blas_thread():
+    with one_blas_thread(), assistants(cores - 1):
         run = Run(job.model, target, rng, count, cores, job.inits[0], progress)
         found = job.sampler.function(run, **job.options)
     bar.close(bar.total)

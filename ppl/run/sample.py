@@ -15,6 +15,7 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.dsl.models import require_model
 from ppl.errors import ConvergenceWarning, ModelError, listed, require_count, say
+from ppl.native.shards import assistants
 from ppl.ode import failure_advice
 from ppl.optimise.feasibility import covariance_advice
 from ppl.run.groups import groups_of
@@ -133,9 +134,10 @@ def _run(
 ) -> tuple[xr.DataTree, int, Sequence[str]]:
     """The trace, how many densities were NaN, and the problems that are known without a check."""
     model = job.model
-    job.prepare()
-    began = time.perf_counter()
-    job = job.surveyed()
+    with assistants(cores - 1):
+        job.prepare()
+        began = time.perf_counter()
+        job = job.surveyed()
 
     def build(result: Result) -> xr.DataTree:
         totals = {"sampling_time": time.perf_counter() - began, "nan_count": result.nan_count}

@@ -53,16 +53,13 @@ class Chains:
         count = min(cores, len(self.walkers))
         parts = 1 if self.calls_python else count  # a pool that it starts would inherit a part
         threads = [threading.Thread(target=self._work, args=(i, parts)) for i in range(count)]
-        spare: list[threading.Thread] = []
         try:
-            with one_blas_thread():
+            with one_blas_thread(), assistants(cores - count):
                 for thread in threads:
                     thread.start()
                 for thread in threads:
                     while thread.is_alive() and not self.errors:
                         thread.join(0.1)
-                        if thread.is_alive() and not spare:
-                            spare = assistants(cores - count, self.stop)
                         watch(self.done)
         finally:
             self.stop.set()

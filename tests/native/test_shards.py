@@ -77,14 +77,41 @@ def test_more_callers_than_the_board_holds_get_their_own_results():
     target = ppl.model(logistic)().compile()
     points = np.random.default_rng(1).normal(size=(48, 40, 3))
     alone = [target.logp_and_grad(rows)[1] for rows in points]
-    spare = shards.assistants(8, stop := threading.Event())
-    try:
-        with ThreadPoolExecutor(len(points)) as pool:
-            together = list(pool.map(lambda rows: target.logp_and_grad(rows)[1], points))
-    finally:
-        stop.set()
-    assert len(spare) == 8
+    with shards.assistants(8), ThreadPoolExecutor(len(points)) as pool:
+        together = list(pool.map(lambda rows: target.logp_and_grad(rows)[1], points))
     np.testing.assert_array_equal(together, alone)
+
+
+def test_assistants_take_shards_and_end_with_their_block(monkeypatch):
+    ppl.model(logistic)().compile().logp(np.zeros(3))
+    seen, all_came = set(), threading.Event()
+
+    def assist():
+        seen.add(threading.current_thread())
+        if len(seen) == 5:
+            all_came.set()
+
+    monkeypatch.setattr("ppl.native.jitted.sharing.assist", assist)
+    with shards.assistants(5):
+        assert all_came.wait(60)
+    for thread in list(seen):
+        thread.join(60)
+        assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("function", [logistic, wide, grouped, two_outcomes, softmax])
+def test_many_points_go_shard_by_shard_to_the_same_values(function, monkeypatch):
+    monkeypatch.setattr(shards, "CACHED", 0)
+    target = ppl.model(function)().compile(centring=True)
+    points = np.random.default_rng(1).normal(0, 0.3, (2, 10, target.dim))
+    points[1, 3] = np.nan
+    alone = [target.logp_and_grad(x) for x in points.reshape(20, -1)]
+    heights, slopes = target.logp_and_grad(points)
+    assert target._kernels.method("logp_and_grad").stages
+    assert target.nan_count == 2
+    np.testing.assert_allclose(heights.ravel(), [x[0] for x in alone], rtol=1e-13)
+    np.testing.assert_allclose(slopes.reshape(20, -1), [x[1] for x in alone], rtol=1e-10)
+    np.testing.assert_allclose(target.logp(points), heights, rtol=1e-12)
 
 
 def test_spare_cores_leave_the_draws_as_they_are():

@@ -5,6 +5,7 @@ variables. So the entries of `scale * effects[group]` for a million rows have on
 and sums over the rows can be done ahead of time.
 """
 
+import functools
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -38,6 +39,7 @@ from ppl.graph.traversal import dependants, substitute, walk
 OFFSET = -1  # the column of the part that is free of the variables
 MOST_CHUNKS = 32  # of a sum, before its equal entries are merged
 LARGEST_OFFSET = 1 << 23  # elements; a sum over more of them is not looked into
+LONG = 10_000  # entries, from which memory matters more than calls do
 FEW_SUMS = 8  # a node with more long sums than this is a design matrix, not a constraint
 
 
@@ -52,10 +54,11 @@ class Entries(NamedTuple):
     def where(self, which: Array) -> "Entries":
         if which.dtype == bool and which.all():
             return self
-        return Entries(*(array[which] for array in self))
+        which = np.flatnonzero(which) if which.dtype == bool else which
+        return Entries(*(_picked(array, which) for array in self))
 
     def dense(self, shape: tuple[int, int]) -> Array:
-        """The values as a matrix, without their factors. None may be an offset."""
+        """The values as a matrix, without their factors."""
         places = self.row * shape[1] + self.column
         return np.bincount(places, self.value, shape[0] * shape[1]).reshape(shape)
 
@@ -63,6 +66,12 @@ class Entries(NamedTuple):
         """With terms that differ only in their values added up."""
         code, places = numbered(self.column + 1, self.factor, self.row)
         return self.where(places)._replace(value=np.bincount(code, self.value, places.size))
+
+
+def _picked(array: Array, at: Array) -> Array:
+    """One number that is broadcast stays so, since there may be millions of entries."""
+    is_long_constant = at.size > LONG and array.strides == (0,)
+    return np.broadcast_to(array[0], at.shape) if is_long_constant else array[at]
 
 
 def stacked(chunks: Sequence[Entries]) -> Entries:
@@ -113,18 +122,23 @@ class Linearisation:
         self.columns, self.factors = Pieces(variables), Pieces([const(1.0)])
         self.size, self.longest = self.columns.size, longest
         self.sums: list[Entries] = []
-        self._moving = set(variables)
+        self._moving, self._every = set(variables), functools.cache(np.arange)
         self._forms: dict[Expr, list[Entries]] = {}
         for x in variables:
             rows = np.arange(x.size)
             self._forms[x] = [_plain(rows, rows + self.columns.starts[x], 0, 1.0)]
 
-    def entries(self, root: Expr) -> Entries:
-        """The root's terms, some of which may repeat."""
+    def entries(self, root: Expr) -> tuple[Entries, list[Entries]]:
+        """The root's terms in the variables, some of which may repeat; and its offsets.
+
+        Those come in chunks, as they may be several times as many, and are seldom all needed.
+        """
         self._moving = dependants([root], self._moving)
         for node in walk([root], self._forms, lambda x: [x.args[i] for i in self._linear(x)]):
             self._forms[node] = self._form(node)
-        return stacked(self._forms[root])
+        own = [chunk.where(chunk.column != OFFSET) for chunk in self._forms[root]]
+        offsets = [chunk.where(chunk.column == OFFSET) for chunk in self._forms[root]]
+        return stacked([x for x in own if x.row.size]), [x for x in offsets if x.row.size]
 
     def weights(self, weight: Expr, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """The factor and the value of each element of something that is free of the variables."""
@@ -154,7 +168,7 @@ class Linearisation:
 
     def _form(self, node: Expr) -> list[Entries]:
         if not (at := self._linear(node)):
-            rows = np.arange(node.size)
+            rows = self._every(node.size)
             return [self._scaled(_plain(rows, OFFSET, 0, 1.0), node, rows)]
         chunks = [
             part
@@ -178,14 +192,16 @@ class Linearisation:
                 chunk._replace(row=broadcast_positions(kept_shape(node), arg.shape).flat[chunk.row])
             ]
         if node.op is TAKE:
-            return [_read(chunk, arg.size, _index(node.args[1]))]
+            return [self._read(chunk, arg.size, _index(node.args[1]))]
         if node.op is PRODUCT:
             rows, *reads = _product_pattern(node)
-            found = _read(chunk, arg.size, reads[i])
+            found = self._read(chunk, arg.size, reads[i])
             found = self._scaled(found, node.args[1 - i], reads[1 - i])
             return [found._replace(row=rows[found.row])]
         if arg.size != node.size:
-            chunk = _read(chunk, arg.size, broadcast_positions(arg.shape, node.shape).ravel())
+            chunk = self._read(
+                chunk, arg.size, broadcast_positions(arg.shape, node.shape).reshape(-1)
+            )
         if node.op is ops.where and is_finiteness_test(node.args[0]):
             return [chunk] if i == 1 else []
         assert node.op.gradient is not None
@@ -197,6 +213,19 @@ class Linearisation:
             )
         return [self._scaled(chunk, slope, broadcast_positions(slope.shape, node.shape).ravel())]
 
+    def _read(self, chunk: Entries, size: int, index: Array) -> Entries:
+        """The entries of `x[index]`, given those of x, which has this size."""
+        rows = self._every(index.size)
+        if chunk.row.size == size == 1:
+            return _plain(rows, *chunk[1:])
+        counts, order = np.bincount(chunk.row, minlength=size), np.argsort(chunk.row, kind="stable")
+        if (counts == 1).all():
+            return chunk.where(order[index])._replace(row=rows)
+        lengths = counts[index]
+        shifts = (np.cumsum(counts) - counts)[index] - (np.cumsum(lengths) - lengths)
+        rows = np.repeat(rows, lengths)
+        return chunk.where(order[shifts[rows] + np.arange(rows.size)])._replace(row=rows)
+
     def _scaled(self, chunk: Entries, by: Expr, at: Array) -> Entries:
         """Multiply each row r by the element `at[r]`."""
         while by.value is None and (by.op is BROADCAST or _is_gather(by)):
@@ -206,7 +235,7 @@ class Linearisation:
             )
             by, at = source, index.flat[at]
         if by.value is not None:
-            chunk = chunk._replace(value=chunk.value * by.value.flat[at[chunk.row]])
+            chunk = chunk._replace(value=chunk.value * by.value.take(at[chunk.row]))
             return chunk if chunk.value.all() else chunk.where(chunk.value != 0)
         if by.op is ops.multiply and any(x.value is not None or _is_gather(x) for x in by.args):
             for part in by.args:
@@ -261,15 +290,6 @@ def _is_gather(node: Expr) -> bool:
     return node.op is TAKE and node.args[1].value is not None
 
 
-def _read(chunk: Entries, size: int, index: Array) -> Entries:
-    """The entries of `x[index]`, given those of x, which has this size."""
-    counts = np.bincount(chunk.row, minlength=size)
-    lengths, order = counts[index], np.argsort(chunk.row, kind="stable")
-    rows = np.repeat(np.arange(index.size), lengths)
-    shifts = (np.cumsum(counts) - counts)[index] - (np.cumsum(lengths) - lengths)
-    return chunk.where(order[shifts[rows] + np.arange(rows.size)])._replace(row=rows)
-
-
 def _product_pattern(node: Expr) -> list[Array]:
     """For each multiplication in a matrix product: its result's place, and its two operands'."""
     (a, b), (*_, flip_a, flip_b) = (positions(x.shape) for x in node.args), node.params
@@ -309,8 +329,7 @@ def affine_form(expression: Expr, variables: Sequence[Expr]) -> AffineForm:
         i, j = np.indices(shape).reshape(2, -1)
         return AffineForm(offset, i, j, joined(at_zero), shape)
     linear = Linearisation(variables)
-    found = linear.entries(expression)
-    found = found.where(found.column != OFFSET)
+    found, _ = linear.entries(expression)
     code, places = numbered(found.row, found.column)
     terms = linear.factors.gather(found.factor) * found.value if code.size else const([])
     values = scatter([(terms, code)], places.shape)

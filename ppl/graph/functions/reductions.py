@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ppl.graph import ops
 from ppl.graph.arrays import broadcast, collapsed, largest, pick, positions, reshape, take, total
-from ppl.graph.expr import Expr, Op, as_expr, holds_expr
+from ppl.graph.expr import CONST, Expr, Op, as_expr, const, holds_expr
 from ppl.graph.loops.scan import scan
 
 SHORT_AXIS = 4  # up to this length, a reduction is written out and so joins the loop around it
@@ -19,6 +19,8 @@ SHORT_AXIS = 4  # up to this length, a reduction is written out and so joins the
 
 def slices(x: Expr, axis: int) -> list[Expr]:
     """The expression at each position along an axis."""
+    if x.op is CONST and x.value is not None:
+        return [const(part) for part in np.moveaxis(x.value, axis, 0)]
     return [pick(x, index) for index in np.moveaxis(positions(x.shape), axis, 0)]
 
 

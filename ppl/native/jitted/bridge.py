@@ -26,6 +26,7 @@ from numba.extending import (
 )
 
 from ppl.graph.blackbox import pending
+from ppl.native.jitted.addresses import call_at
 from ppl.native.kernel import Frame
 from ppl.native.memory import FUNCTION, INPUT_SIZE, METHODS, OUTPUT_SIZE, address_of
 
@@ -102,18 +103,6 @@ def _read(context: Any, address: Any, index: Any) -> Any:
         return builder.load(builder.gep(table, [args[1]]))
 
     return types.int64(types.int64, types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def call_at(context: Any, function: Any, words: Any) -> Any:
-    """Call a C function on a tuple of 64-bit integers. The result is its double, if it has one."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.IntType(64)] * len(words))
-        values = cgutils.unpack_tuple(builder, args[1], len(words))
-        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
-
-    return types.float64(types.int64, words), generate
 
 
 @register_jitable(_nrt=False)  # type: ignore[untyped-decorator]

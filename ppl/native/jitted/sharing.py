@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ppl.caching import c_function, jit
-from ppl.native.jitted.bridge import call_at
+from ppl.native.jitted.addresses import call_at
 from ppl.native.memory import address_of, aligned
 
 # A notice is one cache line of 64-bit integers. These are their offsets in bytes.

@@ -16,7 +16,10 @@ import numpy as np
 
 _LIBRARIES = {"numba", "llvmlite", "numpy", "scipy", *sys.stdlib_module_names}
 # These go into every function, though none names them: a target's methods, options and layouts.
-_ALWAYS = [Path(__file__).parent / name for name in ("bridge.py", "dispatch.py", "../memory.py")]
+_ALWAYS = [
+    Path(__file__).parent / name
+    for name in ("addresses.py", "bridge.py", "dispatch.py", "../memory.py")
+]
 
 
 class Sources:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl.graph import Array, Expr, broadcast
-from ppl.graph.analysis.affine import OFFSET, Linearisation
+from ppl.graph.analysis.affine import Linearisation
 from ppl.graph.analysis.pieces import numbered
 from ppl.graph.analysis.quadratic import QuadraticForm
 from ppl.graph.functions.sparse_cholesky import STEP, SparsePattern
@@ -35,26 +35,26 @@ class Approximation:
         self.exact = []
         for weight, *sides in form.products:
             shape = np.broadcast_shapes(weight.shape, *(side.shape for side in sides))
-            a, b = (linear.entries(broadcast(side, shape)) for side in sides)
+            (a, of_a), (b, of_b) = (linear.entries(broadcast(side, shape)) for side in sides)
             factor, value = linear.weights(weight, shape)
             if sides[0] is sides[1]:
-                self.exact.append(Rows(a, a, factor, -2 * value))
+                self.exact.append(Rows(a, a, of_a, factor, -2 * value))
             else:
-                self.exact += [Rows(a, b, factor, -value), Rows(b, a, factor, -value)]
+                self.exact += [Rows(a, b, of_b, factor, -value), Rows(b, a, of_a, factor, -value)]
 
     def longest_row(self, labels: Array) -> int:
         """About the most columns with one label that a row reads. They make a dense part of Q."""
         found = 0
         for side in (part.left for part in (*self.exact, *self.learned) if part.left.row.size):
             columns = np.unique(side.column[side.row == np.bincount(side.row).argmax()])
-            columns = columns[(columns != OFFSET) & (columns < labels.size)]
+            columns = columns[columns < labels.size]
             found = max(found, int(np.bincount(labels[columns]).max(initial=0)))
         return found
 
     def small_blocks(self) -> Array:
         """Labels that join the effects which share rows of data, wherever those are few."""
         size, read = self.linear.size, Rows.joined(self.learned).left
-        read = read.where((read.column != OFFSET) & (read.column < size))
+        read = read.where(read.column < size)
         one_of_row = np.zeros(read.row.max(initial=0) + 1, np.intp)
         one_of_row[read.row] = read.column
         labels = _components(read.column, one_of_row[read.row], size)

@@ -4,6 +4,7 @@ The sum over the rows is done here, ahead of time. What is left for each entry i
 a known number with three factors: the weight's, and one from each side.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,10 +20,11 @@ BLAS_GAIN = 30  # how many multiplications of a matrix product take as long as o
 
 
 class Rows(NamedTuple):
-    """Both sides of each row, and the factor and the value of its weight."""
+    """Both sides of each row, the right one's offsets, and the factor and value of its weight."""
 
     left: Entries
     right: Entries
+    offsets: Sequence[Entries]
     factor: Array
     value: Array
 
@@ -30,15 +32,15 @@ class Rows(NamedTuple):
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         starts = np.cumsum([0, *(part.value.size for part in parts)])
 
-        def moved(sides: Iterable[Entries]) -> Entries:
+        def moved(sides: Iterable[Sequence[Entries]]) -> list[Entries]:
             pairs = zip(sides, starts, strict=False)
-            return stacked([side._replace(row=side.row + start) for side, start in pairs])
+            return [x._replace(row=x.row + start) for chunks, start in pairs for x in chunks]
 
         if len(parts) == 1:
             return parts[0]
-        left, right = moved(x.left for x in parts), moved(x.right for x in parts)
-        weights = (np.concatenate([np.zeros(0, int), *(part[i] for part in parts)]) for i in (2, 3))
-        return cls(left, right, *weights)
+        left, right = (stacked(moved([getattr(x, k)] for x in parts)) for k in ("left", "right"))
+        weights = (np.concatenate([np.zeros(0, int), *(part[i] for part in parts)]) for i in (3, 4))
+        return cls(left, right, moved(part.offsets for part in parts), *weights)
 
     def within(self, n: int) -> "Rows":
         """Without the columns from n on, which are long sums."""
@@ -49,7 +51,7 @@ class Rows(NamedTuple):
 
     def term_bound(self) -> float:
         """At most this many terms come from pairing the sides."""
-        sides = [side.where(side.column != OFFSET) for side in (self.left, self.right)]
+        sides = self.left, self.right
         lengths = [np.bincount(side.row, minlength=self.value.size) for side in sides]
         kinds = [numbered(side.column, side.factor)[1].size for side in sides]
         weights = numbered(self.factor)[1].size
@@ -57,7 +59,7 @@ class Rows(NamedTuple):
 
     def is_long(self) -> bool:
         """Whether its rows read several columns each."""
-        return bool((self.left.column != OFFSET).sum() > 2 * self.value.size)
+        return self.left.row.size > 2 * self.value.size
 
     def suits_blas(self, n: int) -> bool:
         """Whether a matrix product is cheaper, as it is when each entry has its own factor."""
@@ -67,8 +69,7 @@ class Rows(NamedTuple):
         """The rows as whole matrices, with these values of the weights."""
 
         def matrix(side: Entries) -> Expr:
-            side, shape = side.where(side.column != OFFSET), (self.value.size, n)
-            by_column = np.zeros(n, np.intp)
+            by_column, shape = np.zeros(n, np.intp), (self.value.size, n)
             by_column[side.column] = side.factor
             if (by_column[side.column] == side.factor).all():
                 return factors.gather(by_column) * side.dense(shape)
@@ -87,45 +88,68 @@ class Gram:
     """
 
     def __init__(self, rows: Rows, labels: Array | None) -> None:
-        from scipy import sparse
-
-        left = rows.left.where(rows.left.column != OFFSET)
-        right = rows.right.where((rows.right.column != OFFSET) == (labels is not None))
-        if not (left.row.size and right.row.size):
-            self.i = self.j = np.zeros(0, np.intp)
-            self.factors: Sequence[Array] = [self.i]
+        left, right = rows.left, rows.right
+        self.i = self.j = np.zeros(0, np.intp)
+        self.factors: Sequence[Array] = [self.i]
+        if not (left.row.size and (rows.offsets if labels is None else right.row.size)):
             return
         keys, self.rows = [left.row, right.row], np.arange(rows.value.size)
         if labels is not None and labels.any():  # each label's part of a row is a row of its own
             both = stacked([left, right])
             code, places = numbered(both.row, labels[both.column])
             keys, self.rows = np.split(code, [left.row.size]), both.row[places]
-
-        def matrix(side: Entries, keys: Array, *kind: Array) -> tuple[Any, Array]:
-            code, examples = numbered(*kind)
-            shape = (self.rows.size, examples.size)
-            return sparse.csr_array((np.asarray(side.value, float), (keys, code)), shape), examples
-
         weight = rows.factor[left.row]
-        first, a = matrix(left, keys[0], left.column, left.factor, weight)
-        self._right, b = matrix(right, keys[1], right.column + 1, right.factor)
-        self._left = first.T.tocsr()
-        pattern = (abs(self._left) @ abs(self._right)).tocoo()
-        lower = left.column[a[pattern.row]] >= right.column[b[pattern.col]]
+        code, a = numbered(left.column, left.factor, weight)
+        self._left = _matrix([(code, keys[0], left.value)], a.size, self.rows.size)
+        if labels is None:
+            chunks = [(x.row, x.factor, x.value) for x in rows.offsets]
+            factor = np.arange(max(x.factor.max() for x in rows.offsets) + 1)
+            column = np.broadcast_to(OFFSET, factor.shape)
+        else:
+            code, b = numbered(right.column, right.factor)
+            chunks, column, factor = (
+                [(keys[1], code, right.value)],
+                right.column[b],
+                right.factor[b],
+            )
+        self.right = _matrix(chunks, self.rows.size, factor.size)
+        pattern = self._product(np.nan).tocoo()  # in which nothing cancels
+        lower = left.column[a[pattern.row]] >= column[pattern.col]
         self._at = pattern.row[lower], pattern.col[lower]
-        a, b = a[self._at[0]], b[self._at[1]]
-        self.i, self.j = left.column[a], right.column[b]
-        self.factors = weight[a], left.factor[a], right.factor[b]
+        a, b = a[self._at[0]], self._at[1]
+        self.i, self.j = left.column[a], column[b]
+        self.factors = weight[a], left.factor[a], factor[b]
 
     def values(self, weights: Array) -> Array:
         """Each term's value, given that of each row's weight."""
         if not self.i.size:
             return np.zeros(0)
-        weighted = self._right.copy()
-        weighted.data *= np.repeat(weights[self.rows], np.diff(weighted.indptr))
-        product = self._left @ weighted
+        product = self._product(weights[self.rows[self._left.indices]])
         product.sort_indices()
         return np.asarray(product[self._at])
+
+    def _product(self, weights: Array | float) -> Any:
+        weighted = copy.copy(self._left)
+        weighted.data = weighted.data * weights
+        return weighted @ self.right
+
+
+def _matrix(chunks: Sequence[tuple[Array, Array, Array]], *shape: int) -> Any:
+    """A sparse matrix from some (rows, columns, values)."""
+    from scipy import sparse
+
+    (rows, columns, values), every = zip(*chunks, strict=True), np.arange(shape[0] + 1)
+    kind = np.int32 if max(*shape, sum(x.size for x in rows)) < 2**31 else np.int64
+    if all(np.array_equal(x, every[:-1]) for x in rows):  # as in X @ b: there is nothing to sort
+        j, data = np.stack(columns, 1, dtype=kind), np.stack(values, 1, dtype=float)
+        matrix = sparse.csr_array(
+            (data.ravel(), j.ravel(), (len(rows) * every).astype(kind)), shape
+        )
+    else:
+        i, j = (np.concatenate(x, dtype=kind) for x in (rows, columns))
+        matrix = sparse.csr_array((np.concatenate(values, dtype=float), (i, j)), shape)
+    matrix.eliminate_zeros()
+    return matrix
 
 
 class Terms:
@@ -144,6 +168,12 @@ class Terms:
         listed = rows.left.where(~self.by_blas[rows.left.row]) if any(flags) else rows.left
         self.matrix = Gram(rows._replace(left=listed), labels)
         self.offsets = Gram(rows, None)
+
+    def offsets_at(self, factors: Array) -> Array:
+        """Each row's offset, given the value of every factor."""
+        if not self.offsets.i.size:
+            return np.zeros(self.rows.value.size)
+        return np.asarray(self.offsets.right @ factors[: self.offsets.right.shape[1]])
 
 
 class Assembly:

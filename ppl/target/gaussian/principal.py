@@ -27,7 +27,7 @@ from ppl.graph import (
     variables,
     walk,
 )
-from ppl.graph.analysis.affine import OFFSET, Entries, Linearisation
+from ppl.graph.analysis.affine import Entries, Linearisation, stacked
 from ppl.graph.analysis.pieces import Pieces, joined
 from ppl.graph.analysis.quadratic import quadratic_form
 from ppl.graph.functions.linalg import CHOLESKY, cholesky
@@ -72,7 +72,8 @@ class _Residuals(NamedTuple):
 
     vectors: list[Expr]
     weights: Array
-    entries: Entries
+    own: Entries
+    offsets: Entries
     factors: Pieces
 
 
@@ -90,16 +91,18 @@ def _residuals(posterior: Posterior, x: Expr) -> _Residuals | None:
     factor, value = map(np.concatenate, zip(*weights.values(), strict=True))
     if np.ptp(factor) or not (value * value[0] > 0).all():
         return None
-    entries, relative = linear.entries(joined(weights)), value / value[0]
-    entries = entries._replace(value=entries.value * np.sqrt(relative)[entries.row])
-    return _Residuals([*weights], relative, entries, linear.factors)
+    (own, chunks), relative = linear.entries(joined(weights)), value / value[0]
+    root = np.sqrt(relative)
+    own, offsets = (x._replace(value=x.value * root[x.row]) for x in (own, stacked(chunks)))
+    return _Residuals([*weights], relative, own, offsets, linear.factors)
 
 
 def _turned(posterior: Posterior, name: str, residuals: _Residuals) -> Posterior:
-    x, entries, rows = posterior.free[name], residuals.entries, residuals.weights.size
-    own, offsets = entries.where(entries.column != OFFSET), entries.where(entries.column == OFFSET)
+    x, rows = posterior.free[name], residuals.weights.size
+    own, offsets = residuals.own, residuals.offsets
     others, columns = np.unique(offsets.factor, return_inverse=True)
-    dense = own.row.size >= LEAST_FILLED * rows * x.size and np.isfinite(entries.value).all()
+    finite = np.isfinite(own.value).all() and np.isfinite(offsets.value).all()
+    dense = finite and own.row.size >= LEAST_FILLED * rows * x.size
     if not dense or np.ptp(own.factor) or not 0 < others.size <= MOST_OTHERS:
         return posterior
     y, scale = variable(("principal", name), x.shape), residuals.factors.gather(own.factor)

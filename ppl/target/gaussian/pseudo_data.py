@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, add_all, broadcast, dependants, gradient, variable, walk
-from ppl.graph.analysis.affine import OFFSET, Linearisation, affine_nodes
+from ppl.graph import Array, Expr, add_all, dependants, gradient, variable, walk
+from ppl.graph.analysis.affine import Linearisation, affine_nodes, stacked
 from ppl.graph.analysis.pieces import numbered
 from ppl.graph.simplify import is_truth
 from ppl.graph.traversal import with_args
@@ -51,16 +51,17 @@ class Predictors:
 
 def rows_of(predictor: Expr, linear: Linearisation) -> Rows:
     """A predictor's rows. Offsets that are known, or crossed with it, go to the linear term."""
-    found = linear.entries(predictor)
-    is_offset, column = found.column == OFFSET, np.zeros(predictor.size, np.intp)
-    column[found.row[~is_offset]] = found.column[~is_offset]
-    offsets = found.where(is_offset)
-    pairs = offsets.factor[numbered(offsets.factor, column[offsets.row])[1]]
-    counts = np.bincount(linear.factors.piece_of(pairs), minlength=len(linear.factors.starts))
+    (own, offsets), factors = linear.entries(predictor), linear.factors
+    column = np.zeros(predictor.size, np.intp)
+    column[own.row] = own.column
+    distinct = stacked([x.where(numbered(x.factor, column[x.row])[1]) for x in offsets])
+    pairs = distinct.factor[numbered(distinct.factor, column[distinct.row])[1]]
+    counts = np.bincount(factors.piece_of(pairs), minlength=len(factors.starts))
     followed = counts <= MOST_OFFSETS * linear.size
     followed[0] = False
-    found = found.where(~is_offset | followed[linear.factors.piece_of(found.factor)])
-    return Rows(found, found, np.zeros(predictor.size, np.intp), np.ones(predictor.size))
+    by_factor = followed.repeat([x.size for x in factors.starts])
+    offsets = [kept for x in offsets if (kept := x.where(by_factor[x.factor])).row.size]
+    return Rows(own, own, offsets, np.zeros(predictor.size, np.intp), np.ones(predictor.size))
 
 
 class PseudoData:
@@ -81,19 +82,15 @@ class PseudoData:
         self.assembly, self.size = Assembly(terms, linear.factors, layout), terms.rows.value.size
         # Each entry of a predictor is a number times one of a few *kinds*: a factor times a column.
         entries = terms.rows.left
-        kind, examples = numbered(entries.column + 1, entries.factor)
+        kind, examples = numbered(entries.column, entries.factor)
         self.kinds = entries.where(examples)
-        (own,) = np.nonzero(self.kinds.column != OFFSET)
-        self.pulls = vector_sum(
-            linear.factors, [self.kinds.factor[own]], self.kinds.column[own], layout
-        )
-        self.order = own[self.pulls.order]
-        # A *part* of a row is its offsets, or its columns with one label.
-        part, examples = numbered(entries.row, np.append(labels + 1, 0)[entries.column])
-        self.parts = entries.where(examples)
+        self.pulls = vector_sum(linear.factors, [self.kinds.factor], self.kinds.column, layout)
+        # A *part* of a row is its columns with one label.
+        part, examples = numbered(entries.row, labels[entries.column])
+        self.row_of_part = entries.row[examples]
         shape = examples.size, self.kinds.row.size
         self.design = sparse.csr_array((entries.value, (part, kind)), shape, float)
-        sizes = self.assembly.ends[-1], self.order.size
+        sizes = self.assembly.ends[-1], self.pulls.order.size
         tag = next(iter(linear.columns.starts)).params
         self.parameters = [
             variable(("pseudo-data", tag, i), (int(n),)) for i, n in enumerate(sizes)
@@ -110,12 +107,11 @@ class PseudoData:
         weights, gradients, factors, columns = self._averages(points, compile)
 
         # b = gradient + W η, with the part of the mean η that Q and the offsets couple to a column.
-        kinds, row = self.kinds, self.parts.row
+        kinds, row = self.kinds, self.row_of_part
         means = self.design @ (factors[:, kinds.factor] * columns[:, kinds.column]).mean(0)
-        means += np.bincount(row, means * (self.parts.column == OFFSET), self.size)[row]
+        means += self.assembly.terms.offsets_at(factors.mean(0))[row]
         pulls = (gradients[row] + weights[row] * means) @ self.design
-        found = np.append(self.assembly.values(weights), pulls[self.order])
-        return np.where(np.isfinite(found), found, 0)
+        return _finite(np.append(self.assembly.values(weights), pulls[self.pulls.order]))
 
     def _averages(self, points: Array, compile: Compile) -> tuple[Array, Array, Array, Array]:
         """Each row's curvature and gradient; and at each point, the factors and the columns.
@@ -125,7 +121,7 @@ class PseudoData:
         """
         shifts, size = self.predictors.shifts, self.size
         outputs = [*shifts, *self.predictors.gradients, *self.linear.factors.starts]
-        outputs += [*self.linear.columns.starts, broadcast(1.0, (1,))]  # the last is OFFSET
+        outputs += self.linear.columns.starts
         run = compile(outputs, [*self.variables, *shifts.values()])
         found = run(np.hstack([points, np.zeros((len(points), size))]))
         ends = np.cumsum([size, size, self.linear.factors.size])
@@ -133,8 +129,12 @@ class PseudoData:
         steps = np.roll(predictors, len(points) // 2, 0) - predictors
         steps = np.where(abs(steps) > 0, steps, NUDGE)
         changes = run(np.hstack([points, steps]))[:, size : 2 * size] - gradients
-        known = np.isfinite(changes)
-        spread = np.where(known, steps**2, 0).sum(0)
-        weights = np.nan_to_num(abs(np.where(known, changes * steps, 0).sum(0)) / spread, posinf=0)
+        if (unknown := ~np.isfinite(changes)).any():
+            changes[unknown] = steps[unknown] = 0
+        weights = _finite(abs(np.einsum("ij,ij->j", changes, steps)) / np.square(steps).sum(0))
         weights = np.maximum(weights, LEAST_SHARE * (weights.max() or 1))
-        return weights, np.nan_to_num(gradients.mean(0), posinf=0, neginf=0), factors, columns
+        return weights, _finite(gradients.mean(0)), factors, columns
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0)
