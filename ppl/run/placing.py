@@ -7,11 +7,16 @@ import numpy as np
 
 from ppl.dsl import Target
 from ppl.graph import Array
+from ppl.optimise.exchanges import exchanges
 from ppl.optimise.starts import find_start
 from ppl.process import one_blas_thread
 from ppl.run.contract import Chain
 from ppl.run.job import SEARCH_STREAM, Job
 from ppl.trace.snapshots import Snapshot
+
+# Between rounds of exchanges: enough draws to hide the cost of a round, which runs in Python.
+ROUND_WORK, ROUND_DRAWS = 2 * 10**6, (4, 64)
+WAIT = "draws until exchanges"  # in the state of a chain
 
 
 def start_of(job: Job, index: int, target: Target, rng: np.random.Generator) -> Array:
@@ -75,6 +80,26 @@ def with_jumps(job: Job, chain: Chain, draws: Iterator[Any], new: bool) -> Itera
             )
         chain.room = 1
         yield next(draws)
+
+
+def with_exchanges(job: Job, chain: Chain, draws: Iterator[Any]) -> Iterator[Any]:
+    """The same, with a round of exchanges every few draws, if the model has any."""
+    target = chain.target
+    found = chain.once(exchanges, lambda: exchanges(job.model)) if "jumps" in job.needs else []
+    if not (found := [each for each in found if each.scales.keys() <= target.slices.keys()]):
+        yield from draws
+        return
+    wait = chain.state.get(WAIT, np.ones(1, int))
+    while True:
+        if not wait[0]:
+            for each in found:
+                each.move(target, chain.start, chain.rng)
+            wait[0] = np.clip(ROUND_WORK // target.cost, *ROUND_DRAWS)
+        chain.room = min(chain.room, int(wait[0]))
+        draw = next(draws)
+        wait -= len(np.atleast_2d(draw[0] if isinstance(draw, tuple) else draw))
+        chain.state[WAIT] = wait
+        yield draw
 
 
 def _translated(x: Array, source: Target, destination: Target) -> Array:
