@@ -7,7 +7,7 @@ propose to exchange their coefficients and scales, as the swap move of variable 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,8 +67,9 @@ class Exchange:
 
 def exchanges(model: Model) -> list[Exchange]:
     """One for each vector of coefficients that has local scales, and some similar predictors."""
-    shapes = [u.shape for u in model.unknowns.values() if 1 < u.value.size <= MOST_COEFFICIENTS]
-    if len(set(shapes)) == len(shapes) or any(u.support.discrete for u in model.unknowns.values()):
+    unknowns = model.unknowns.values()
+    as_written = _products([x.log_density for x in model.terms], [u.value for u in unknowns])
+    if any(u.support.discrete for u in unknowns) or not any(as_written):
         return []
     plain, found = model.compile(passes=[Centred(), *UNCONSTRAINED]), []
     for name, scales in _locally_scaled(plain):
@@ -77,24 +78,33 @@ def exchanges(model: Model) -> list[Exchange]:
     return found
 
 
-def _locally_scaled(target: Target) -> Iterator[tuple[str, dict[str, float]]]:
-    """Each vector that the likelihood multiplies, element by element, by functions of others."""
-    free, unknowns = target.posterior.free, target.posterior.unknowns
-    names = {x: n for n, x in free.items() if x.size > 1 and unknowns[n].support.elementwise}
-    reads = {x: [x] for x in names if x.size <= MOST_COEFFICIENTS}
-    products: dict[Expr, Expr] = {}
-    for node in walk([target.posterior.log_likelihood]):
+def _products(roots: list[Expr], inputs: Iterable[Expr]) -> Iterator[tuple[Expr, list[Expr]]]:
+    """The nodes that multiply functions of several inputs element by element, and those inputs."""
+    reads = {x: [x] for x in inputs if 1 < x.size <= MOST_COEFFICIENTS}
+    for node in walk(roots) if len(reads) > 1 else ():
         parts = [reads[arg] for arg in node.args if arg in reads and arg.shape == node.shape]
         if parts and node.op.elementwise:
             reads[node] = vectors = list(dict.fromkeys(x for part in parts for x in part))
             if len(parts) > 1 and len(vectors) > 1 and node.op in (ops.multiply, ops.divide):
-                linear = [x for x in vectors if degree(node, [x]) == 1]
-                products |= dict.fromkeys(linear[:1], node)
-    for z, node in products.items():
-        others = [x for x in reads[node] if x is not z]
-        point = {x: np.full(x.shape, float(x is z)) for x in variables([node])}
-        slopes = evaluate(gradient(abs(node).sum(), others), point)
-        yield names[z], {names[x]: np.sign(s.sum()) for x, s in zip(others, slopes, strict=True)}
+                yield node, vectors
+
+
+def _locally_scaled(target: Target) -> Iterator[tuple[str, dict[str, float]]]:
+    """Each vector that the likelihood takes times a scale, and the vectors in that scale."""
+    free, unknowns = target.posterior.free, target.posterior.unknowns
+    names = {x: name for name, x in free.items() if unknowns[name].support.elementwise}
+    last = {}
+    for node, vectors in _products([target.posterior.log_likelihood], names):
+        if linear := [x for x in vectors if degree(node, [x]) == 1]:
+            last[linear[0]] = node, [x for x in vectors if x is not linear[0]]
+    for z, (node, others) in last.items():
+        origin = {x: np.zeros(x.shape) for x in variables([node])}
+        if not evaluate([node], origin)[0].any():  # as a residual over its scale would be
+            slopes = evaluate(gradient(abs(node).sum(), others), origin | {z: np.ones(z.shape)})
+            yield (
+                names[z],
+                {names[x]: np.sign(s.sum()) for x, s in zip(others, slopes, strict=True)},
+            )
 
 
 def _hessian_rows(target: Target, name: str) -> Iterator[tuple[Array, Array]]:
