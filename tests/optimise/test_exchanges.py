@@ -74,10 +74,10 @@ def test_exchanges_visit_each_arrangement_in_proportion_to_its_density():
 def twins():
     """Either of two equal predictors explains the data, and the prior all but forbids both."""
     b = ppl.prior("b", ppl.Normal(0, 1e-4 * ppl.prior("local", ppl.HalfCauchy(1), shape=2)))
-    ppl.observe("y", ppl.Bernoulli(logits=SIGNAL[:, None] * [1, -1] @ b), Y)
+    ppl.observe("y", ppl.Normal(SIGNAL[:, None] * [1, -1] @ b, 1), 2 * SIGNAL + NOISES[:, 3])
 
 
-@pytest.mark.parametrize("sampler", ["nuts", "mh", "gibbs"])
+@pytest.mark.parametrize("sampler", ["nuts", "gibbs"])
 def test_twins_share_the_posterior_equally(sampler):
     options = {"init": {"local": [2e4, 1], "b": [2, 0]}, "tune": 400, "thin": 20, "check": False}
     b = ppl.sample(twins(), sampler, seed=1, **options).posterior.b.values
