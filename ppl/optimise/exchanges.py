@@ -66,16 +66,16 @@ class Exchange:
 
 
 def exchanges(model: Model) -> list[Exchange]:
-    """One for each vector of coefficients that has local scales, and some similar predictors."""
+    """One for each vector of coefficients that has local scales, though none may have partners."""
     unknowns = model.unknowns.values()
     as_written = _products([x.log_density for x in model.terms], [u.value for u in unknowns])
     if any(u.support.discrete for u in unknowns) or not any(as_written):
         return []
-    plain, found = model.compile(passes=[Centred(), *UNCONSTRAINED]), []
-    for name, scales in _locally_scaled(plain):
-        if plain.differentiable and any(chances := _chances(plain, name)):
-            found.append(Exchange(name, scales, chances))
-    return found
+    plain = model.compile(passes=[Centred(), *UNCONSTRAINED])
+    found = [*_locally_scaled(plain)]
+    if found and not plain.differentiable:
+        return []
+    return [Exchange(name, scales, _chances(plain, name)) for name, scales in found]
 
 
 def _products(roots: list[Expr], inputs: Iterable[Expr]) -> Iterator[tuple[Expr, list[Expr]]]:

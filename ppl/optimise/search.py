@@ -108,7 +108,7 @@ class Search:
         return [basin for basin in self.basins if basin.peak]
 
     @np.errstate(all="ignore")
-    def run(self, effort: int = 1) -> list[Basin]:
+    def run(self, effort: int = 1, most: int = MOST_SHARES) -> list[Basin]:
         """Search in rounds, each as long as all before it, and return every basin found."""
         shares = effort
         self._first_round(
@@ -118,7 +118,7 @@ class Search:
             kept = heavy(self.basins)
             if kept and not any(basin is self.basins[0] for basin in kept):
                 self._first_round(kept[0].entry, shares)
-        while shares < (wanted := min(self._shares_wanted(), MOST_SHARES)):
+        while shares < (wanted := min(self._shares_wanted(), most)):
             more, known = min(shares, wanted - shares), len(self.basins)
             visits = self.visits.copy()
             self._climb(self._swept(more), more)

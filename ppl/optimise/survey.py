@@ -10,11 +10,13 @@ from ppl.dsl import Target
 from ppl.errors import listed
 from ppl.graph import Array
 from ppl.optimise.basins import Basin, heavy
+from ppl.optimise.exchanges import Exchange
 from ppl.optimise.feasibility import JITTER, singular_terms
 from ppl.optimise.jumps import Jumps
-from ppl.optimise.search import Search, basin_above
+from ppl.optimise.search import MOST_SHARES, Search, basin_above
 
 MOST_MODES = 64
+BRIEF = 8  # shares of work, where exchanges serve the countless modes that a search would find
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Survey:
     basins: Sequence[Basin]
     gradient: bool
     jumps: Jumps | None
+    exchanges: Sequence[Exchange]
     problems: Sequence[str]
 
     def start(self, basin: Basin, rng: np.random.Generator) -> Array:
@@ -63,11 +66,16 @@ class Survey:
 
 @np.errstate(all="ignore")
 def survey(
-    target: Target, rng: np.random.Generator, inits: Sequence[Any], gradient: bool
+    target: Target,
+    rng: np.random.Generator,
+    inits: Sequence[Any],
+    gradient: bool,
+    exchanges: Sequence[Exchange],
 ) -> Survey:
     """Search a continuous, unconstrained target. `inits` are the user's starts, if any."""
     search = Search(target, rng, inits or [None], gradient)
-    basins, gradient = heavy(search.run()), search.climber.exact
+    basins = heavy(search.run(most=BRIEF if exchanges else MOST_SHARES))
+    gradient = search.climber.exact
     peaks, jumps, problems = [basin for basin in basins if basin.peak], None, []
     swapped = _relabelled(target, peaks[:MOST_MODES])
     if len(peaks) > 1 and not (swapped and inits):  # the user's start picks a labelling
@@ -90,7 +98,8 @@ def survey(
         )
     # The others are light enough for jumps alone to serve them.
     floor = basins[0].log_mass - 5 - target.dim / 4
-    return Survey(target, [b for b in basins if b.log_mass >= floor], gradient, jumps, problems)
+    basins = [basin for basin in basins if basin.log_mass >= floor]
+    return Survey(target, basins, gradient, jumps, exchanges, problems)
 
 
 def _share(some: Sequence[Basin], every: Sequence[Basin]) -> float:

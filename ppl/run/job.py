@@ -11,6 +11,7 @@ from ppl.dsl import Model, Target, Unknown
 from ppl.errors import ModelError, SamplingError, listed, require_count
 from ppl.graph import Array, Expr
 from ppl.graph.blackbox import has_blackbox
+from ppl.optimise.exchanges import exchanges
 from ppl.optimise.starts import find_start
 from ppl.optimise.survey import Survey, survey
 from ppl.process import one_blas_thread
@@ -180,7 +181,8 @@ class Job:
         target.vectorise, gradient = False, "gradient" in self.needs or target.dim > FEW_SLOTS
         distinct = list({id(init): init for init in inits}.values())
         with one_blas_thread():
-            found = survey(target, self.rng(SEARCH_STREAM), distinct, gradient)
+            moves = exchanges(self.model) if "jumps" in self.needs else []
+            found = survey(target, self.rng(SEARCH_STREAM), distinct, gradient, moves)
         require_wide_enough(target, found.basins[0].x[None])  # before any warm-up is spent
         return replace(self, survey=found)
 

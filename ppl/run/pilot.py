@@ -56,11 +56,12 @@ class Mixing:
     stuck: Array  # for each chain, whether it stayed where it was
     steps: float  # evaluations for a draw
     refined: float  # steps in a draw that were too long for the place
+    switching: bool = False  # whether local scales switch on and off, too seldom for a pilot to see
 
     @property
     def quick(self) -> bool:
         """Whether 1,000 draws a chain would pass the check."""
-        even = self.refined <= EVEN + BY_CHANCE * self.steps
+        even = self.refined <= EVEN + BY_CHANCE * self.steps and not self.switching
         return even and self.time <= QUICK + QUICK_GROWTH * math.log(self.size)
 
     @property

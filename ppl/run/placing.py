@@ -7,7 +7,6 @@ import numpy as np
 
 from ppl.dsl import Target
 from ppl.graph import Array
-from ppl.optimise.exchanges import exchanges
 from ppl.optimise.starts import find_start
 from ppl.process import one_blas_thread
 from ppl.run.contract import Chain
@@ -84,9 +83,9 @@ def with_jumps(job: Job, chain: Chain, draws: Iterator[Any], new: bool) -> Itera
 
 def with_exchanges(job: Job, chain: Chain, draws: Iterator[Any]) -> Iterator[Any]:
     """The same, with a round of exchanges every few draws, if the model has any."""
-    target = chain.target
-    found = chain.once(exchanges, lambda: exchanges(job.model)) if "jumps" in job.needs else []
-    if not (found := [each for each in found if each.scales.keys() <= target.slices.keys()]):
+    target, found = chain.target, job.survey.exchanges if job.survey else ()
+    found = [x for x in found if any(x.chances) and x.scales.keys() <= target.slices.keys()]
+    if not found:
         yield from draws
         return
     wait = chain.state.get(WAIT, np.ones(1, int))

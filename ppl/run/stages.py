@@ -86,6 +86,7 @@ class Stages:
             found, tuned = _judged(job, result), tuned + job.tune
             if not attempt and (rival := _fuller(job, found)):
                 job, result, found = self._better((job, result, found), rival)
+            found = replace(found, switching=bool(job.survey and job.survey.exchanges))
             if found.quick and not attempt:
                 break
             affordable = _affordable(job, found)

@@ -53,7 +53,7 @@ def test_similar_predictors_are_partners_however_the_prior_is_written(prior):
 
 def test_there_are_none_without_local_scales_or_without_similar_predictors():
     assert exchanges(logistic(one_scale)) == []
-    assert exchanges(logistic(centred, X[:, 3:])) == []
+    assert exchanges(logistic(centred, X[:, 3:]))[0].chances == [{}, {}]
 
 
 def test_exchanges_visit_each_arrangement_in_proportion_to_its_density():

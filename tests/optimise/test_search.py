@@ -98,7 +98,7 @@ def test_a_mirror_image_in_many_dimensions_counts_only_if_it_is_as_high(handicap
 
     rng = np.random.default_rng(0)
     draws = rng.normal([[-1], [1]], 1, (2, 300))
-    found = survey(model_of(body).compile(), rng, [], True)
+    found = survey(model_of(body).compile(), rng, [], True, [])
     assert found.lack_mass(draws, rng).tolist() == [empty, False]
 
 
@@ -298,7 +298,7 @@ def test_a_climb_that_rounding_stalls_is_no_mode():
 
     model = model_of(drifting)
     for seed in range(3):
-        found = survey(model.compile(centring=True), np.random.default_rng(seed), [], True)
+        found = survey(model.compile(centring=True), np.random.default_rng(seed), [], True, [])
         assert not found.problems
         assert sum(basin.peak for basin in found.basins) == 1
         assert all(basin.x[:3].min() > -17 for basin in found.basins)
