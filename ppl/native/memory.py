@@ -23,7 +23,8 @@ METHODS = (
 )
 
 _LINE = 8  # doubles in a cache line
-_COPY_LIMIT = 1 << 16  # longer arrays are read where they lie
+# Longer arrays are read where they lie. A matrix that fits in the cache is quicker when aligned.
+_COPY_LIMIT, _MATRIX_COPY_LIMIT = 1 << 16, 1 << 18
 # Other numbers are data, so that models of one structure have one text, and share their code.
 _LITERALS = {0.0, 0.5, -0.5, 1.0, -1.0, 2.0, math.inf, -math.inf}
 
@@ -65,7 +66,7 @@ class Memory:
     def data(self, array: Array) -> Place:
         """The place of an array of float64 or int64."""
         array = np.ascontiguousarray(array)
-        if array.size > _COPY_LIMIT:
+        if array.size > (_MATRIX_COPY_LIMIT if array.ndim > 1 else _COPY_LIMIT):
             self.borrowed.append(array)
             return Place(self.pointer_to(address_of(array)))
         start = _next(self.pool_size, array.size)

@@ -17,7 +17,7 @@ from ppl.graph import Array, Expr, evaluate, gradient, ops, variables, walk
 from ppl.graph.analysis.degree import degree
 from ppl.target import UNCONSTRAINED, Centred
 
-TRIES = 32  # in one round
+TRIES, FEW = 16, 1.5  # in one round, and the median rank of the scale that is tried
 PARTNERS, SIMILAR = 12, 0.5  # the most for a coefficient, and their least similarity
 IDLE = 0.1  # the weight of no partner: or equal predictors would end each round as they began
 MOST_COEFFICIENTS = 20_000  # each takes two gradients to find its partners
@@ -42,7 +42,7 @@ class Exchange:
         """
         scales = [x[target.slices[name]] for name in self.scales]
         signed = [x[target.slices[self.coefficients]]] if self.coefficients in target.slices else []
-        order = np.argsort(-(np.array([*self.scales.values()]) @ scales), kind="stable")
+        order = np.argsort(-(np.array([*self.scales.values()]) @ scales))
         height = target.logp(x)
 
         def exchange(i: int, j: int, sign: float) -> None:
@@ -52,7 +52,7 @@ class Exchange:
                 values[i], values[j] = sign * values[j], sign * values[i]
 
         for depth, pick, luck in rng.random((TRIES, 3)).tolist():
-            rank = int((order.size + 1) ** (depth * depth)) - 1  # mostly one of the first few
+            rank = int(FEW * depth / (1 - depth)) % order.size
             i = int(order[rank])
             for j, chance in self.chances[i].items():
                 if (pick := pick - abs(chance)) < 0:

@@ -14,7 +14,8 @@ from ppl.run.job import SEARCH_STREAM, Job
 from ppl.trace.snapshots import Snapshot
 
 # Between rounds of exchanges: enough draws to hide the cost of a round, which runs in Python.
-ROUND_WORK, ROUND_DRAWS = 2 * 10**6, (4, 64)
+# Short and frequent rounds do most, as the other unknowns have to follow each exchange.
+ROUND_WORK, ROUND_DRAWS = 10**6, (2, 32)
 WAIT = "draws until exchanges"  # in the state of a chain
 
 

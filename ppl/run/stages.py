@@ -32,6 +32,7 @@ HOPELESS = 4 * MOST_THIN  # an autocorrelation time that no thinning allowed wou
 LEAST_STRETCH = 4  # any run may grow to this many times its plain length
 WORK = 1e12  # and a cheap one to this many operations, about 40 s of one core
 STEP_OVERHEAD = 1000  # operations that a sampler spends around each evaluation
+EXCHANGE_STEPS = 8  # the most that exchanges add to a draw
 WARM_UP_SHARE = 1 / 3  # of that allowance, so that most is left for the draws
 CAUTION, UNNOTICED = 3, 0.005  # thin this much more, for long tails, within this share of WORK
 SLOW, SLOW_CAUTION = 10, 1.5  # a longer time was 2 to 4 times too low, as slower ones hid under it
@@ -191,7 +192,7 @@ def _work(job: Job, found: Mixing) -> float:
 
 def _affordable(job: Job, found: Mixing) -> float:
     """How many draws a chain can make for WORK. That in a black box cannot be counted."""
-    steps = job.chains * found.steps  # for a draw of every chain
+    steps = job.chains * (found.steps + EXCHANGE_STEPS * found.switching)  # for a draw of each
     return 0 if job.calls_python else WORK / (steps * (job.target().cost + STEP_OVERHEAD))
 
 

@@ -61,7 +61,7 @@ def test_exchanges_visit_each_arrangement_in_proportion_to_its_density():
     target, [found], rng = model.compile(), exchanges(model), np.random.default_rng(1)
     x, visits = np.array([3, 2, 0, -1, 0, 0.6, -0.4, 0.3, 1, 0.2]), Counter()
     for _ in range(3000):
-        for _ in range(3):  # by which time the last arrangement is forgotten
+        for _ in range(5):  # by which time the last arrangement is forgotten
             found.move(target, x, rng)
         visits[tuple(x)] += 1
     assert len(visits) == 24
