@@ -19,6 +19,7 @@ from ppl.graph import (
     Expr,
     Shape,
     as_expr,
+    broadcast,
     const,
     logsumexp,
     ops,
@@ -108,6 +109,8 @@ class Support:
     def _constrain(self, u: Expr, shape: Shape) -> tuple[Expr, Expr]:
         if self.discrete:
             return u, const(0.0)
+        if self is REAL or self is POSITIVE:  # the general forms take long to build and discard
+            return (u, broadcast(0.0, u.shape)) if self is REAL else (ops.exp(u), u)
         lower, upper = as_expr(self.lower), as_expr(self.upper)
         between = lower + (upper - lower) * ops.expit(u)
         slope = ops.log(upper - lower) - ops.softplus(u) - ops.softplus(-u)

@@ -31,8 +31,9 @@ class Survey:
     problems: Sequence[str]
 
     def start(self, basin: Basin, rng: np.random.Generator) -> Array:
-        """A random point near a basin's entry."""
-        step = basin.widths * rng.uniform(-2, 2, basin.x.size)
+        """A random point near a basin's entry. Short of a peak, a great width may be a tail."""
+        widths = basin.widths if basin.peak else np.minimum(basin.widths, 1)
+        step = widths * rng.uniform(-2, 2, basin.x.size)
         for _ in range(30):
             if self.holds(basin, basin.entry + step):
                 return np.asarray(basin.entry + step)

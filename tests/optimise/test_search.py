@@ -1,5 +1,6 @@
 """Starts and modes under default settings, against quadrature and closed forms."""
 
+import dataclasses
 import functools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -87,6 +88,19 @@ def test_a_prior_far_from_the_data(unit):
     for seed in range(5):
         found = sample(model, seed=seed).posterior.mu.mean()
         assert found == pytest.approx(y.mean(), abs=0.1 * unit)
+
+
+def test_a_chain_starts_close_to_a_climb_that_ended_on_a_tail():
+    rng = np.random.default_rng(0)
+    found = survey(
+        model_of(lambda: ppl.prior("x", ppl.Normal(0, 100))).compile(), rng, [], True, []
+    )
+    [peak] = found.basins
+    around, short = (
+        np.std([found.start(basin, rng) for _ in range(50)])
+        for basin in (peak, dataclasses.replace(peak, peak=False))
+    )
+    assert short < 2 < 50 < around
 
 
 @pytest.mark.parametrize(("handicap", "empty"), [(0, False), (40, True)])
