@@ -104,8 +104,9 @@ class Stages:
             job, starts = replace(job, tune=2 * job.tune), _restarts(result.snapshots, lost)
         self.chosen = {"tune": tuned, "thin": thin, "budget": job.budget}
         if tuned + DRAWS * thin >= LONG * plain:
+            why = "Local scales switch seldom" if found.switching else "The chains mix slowly"
             say(
-                f"The chains mix slowly, so this run takes {tuned:,} warm-up draws and "
+                f"{why}, so this run takes {tuned:,} warm-up draws and "
                 f"thin={thin}. Give tune= and thin= to choose for yourself."
             )
         job = replace(job, thin=thin, automatic=())

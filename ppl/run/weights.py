@@ -34,7 +34,7 @@ def unweighted(draws: Draws, count: int, rng: np.random.Generator) -> Draws:
         problems.append(
             f"The draws cannot be trusted, nor can an evidence from them: their weights have a "
             f"Pareto k of {k:.2f} (good is under {WORST_K}) and are worth {ess:.0f} independent "
-            "draws. The approximation fits this posterior poorly. Use the sampler 'nuts' or 'smc'."
+            "draws. The approximation fits this posterior poorly. Use the sampler 'nuts'."
         )
     return Draws(draws.points[chosen], stats, draws.groups, attrs, problems=problems)
 

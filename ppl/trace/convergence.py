@@ -134,7 +134,7 @@ def _slow(survey: _Survey) -> Iterator[str]:
     (chains, count), ess = survey.shape, survey.ess
     if (order := np.argsort(ess)[: (ess < min(ESS_PER_CHAIN, count / 4) * chains).sum()]).size:
         listed = survey.listed(survey.worst[order], (f" ({x:.0f})" for x in ess[order]))
-        yield f"The effective sample size is low for {listed}."
+        yield f"The effective sample size is low for {listed}, in the bulk or the 5% tails."
 
 
 def _separate_modes(survey: _Survey) -> Iterator[str]:
