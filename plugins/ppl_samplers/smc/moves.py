@@ -13,6 +13,7 @@ SPREAD = 10  # steps differ by up to this factor, so that modes of any width get
 MOST_ROUNDS = 30
 SETTLED = 1.1  # stop once a round adds under a tenth to the squared distance travelled
 RENEWED = 0.9  # or once this share of the particles has been drawn afresh
+CLOSE = 0.5  # with this share accepted, the Gaussian fit is good enough to propose from again
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def _squares(rows: Array) -> Array:
 
 
 class Mover:
-    """Rounds of an independent proposal and a local move, until the particles have forgotten."""
+    """Rounds of independent proposals and a local move, until the particles have forgotten."""
 
     def __init__(self, tempered: Tempered, rng: np.random.Generator) -> None:
         self.tempered, self.rng, self.step = tempered, rng, 1.0
@@ -59,7 +60,10 @@ class Mover:
         renewed = np.zeros(len(start), bool)
         local = self._hamiltonian if self.tempered.target.differentiable else self._random_walk
         for _ in range(MOST_ROUNDS):
-            renewed |= self._independent(cloud, beta, shape)
+            for _ in range(LEAPFROGS):  # for no more than the local move costs
+                renewed |= (accepted := self._independent(cloud, beta, shape))
+                if accepted.mean() < CLOSE or renewed.mean() > RENEWED:
+                    break
             local(cloud, beta, shape)
             before, travelled = travelled, _squares(_times(shape.inverses, cloud.x - start)).mean()
             if renewed.mean() > RENEWED or 0 < travelled < SETTLED * before:
