@@ -56,8 +56,8 @@ def test_the_stated_error_of_smc_is_its_real_one():
 
 @pytest.mark.parametrize("sampler", ALL)
 def test_modes_get_their_weights(sampler):
-    case = CASES["3d_3"]()
-    trace = sample(case.model, sampler)
+    case = CASES["3d_3"]()  # with 4,000 particles, the error of its evidence is about 0.3
+    trace = sample(case.model, sampler, **({"particles": 200_000} if sampler == "smc" else {}))
     assert case.error(trace) < 0.08
     assert_evidence(trace, case.log_evidence, 0.25)
 

@@ -13,7 +13,7 @@ SPREAD = 10  # steps differ by up to this factor, so that modes of any width get
 MOST_ROUNDS = 30
 SETTLED = 1.1  # stop once a round adds under a tenth to the squared distance travelled
 RENEWED = 0.9  # or once this share of the particles has been drawn afresh
-CLOSE = 0.5  # with this share accepted, the Gaussian fit is good enough to propose from again
+CLOSE = 0.75  # with this share accepted, the Gaussian fit is good enough to propose from again
 
 
 @dataclass(frozen=True)
