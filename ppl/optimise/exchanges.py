@@ -90,16 +90,20 @@ def _products(roots: list[Expr], inputs: Iterable[Expr]) -> Iterator[tuple[Expr,
 
 
 def _locally_scaled(target: Target) -> Iterator[tuple[str, dict[str, float]]]:
-    """Each vector that the likelihood takes times a scale, and the vectors in that scale."""
+    """Each vector that the likelihood takes times a scale, and the vectors in that scale.
+
+    The likelihood must read them through that product alone, or they are more than a prior's parts.
+    """
     free, unknowns = target.posterior.free, target.posterior.unknowns
     names = {x: name for name, x in free.items() if unknowns[name].support.elementwise}
-    last = {}
-    for node, vectors in _products([target.posterior.log_likelihood], names):
+    likelihood, last = target.posterior.log_likelihood, {}
+    for node, vectors in _products([likelihood], names):
         if linear := [x for x in vectors if degree(node, [x]) == 1]:
             last[linear[0]] = node, [x for x in vectors if x is not linear[0]]
     for z, (node, others) in last.items():
         origin = {x: np.zeros(x.shape) for x in variables([node])}
-        if not evaluate([node], origin)[0].any():  # as a residual over its scale would be
+        alone = {z, *others}.isdisjoint(walk([likelihood], skip={node}))
+        if alone and not evaluate([node], origin)[0].any():  # or it is a residual over its scale
             slopes = evaluate(gradient(abs(node).sum(), others), origin | {z: np.ones(z.shape)})
             yield (
                 names[z],

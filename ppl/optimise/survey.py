@@ -16,7 +16,8 @@ from ppl.optimise.jumps import Jumps
 from ppl.optimise.search import MOST_SHARES, Search, basin_above
 
 MOST_MODES = 64
-BRIEF = 8  # shares of work, where exchanges serve the countless modes that a search would find
+# So many similar predictors make countless modes. Exchanges serve those, so the search is brief.
+MANY_SIMILAR, BRIEF = 20, 8
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def survey(
 ) -> Survey:
     """Search a continuous, unconstrained target. `inits` are the user's starts, if any."""
     search = Search(target, rng, inits or [None], gradient)
-    basins = heavy(search.run(most=BRIEF if exchanges else MOST_SHARES))
+    countless = any(sum(map(bool, each.chances)) > MANY_SIMILAR for each in exchanges)
+    basins = heavy(search.run(most=BRIEF if countless else MOST_SHARES))
     gradient = search.climber.exact
     peaks, jumps, problems = [basin for basin in basins if basin.peak], None, []
     swapped = _relabelled(target, peaks[:MOST_MODES])

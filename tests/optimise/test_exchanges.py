@@ -56,6 +56,16 @@ def test_there_are_none_without_local_scales_or_without_similar_predictors():
     assert exchanges(logistic(centred, X[:, 3:]))[0].chances == [{}, {}]
 
 
+def test_the_amplitudes_and_phases_of_waves_are_not_local_scales():
+    def waves():
+        size, phase, rate = (ppl.prior(n, ppl.Normal(0, 3), shape=2) for n in ("a", "phase", "w"))
+        angles = SIGNAL[:, None] * rate
+        mean = np.cos(angles) @ (size * np.cos(phase)) + np.sin(angles) @ (size * np.sin(phase))
+        ppl.observe("y", ppl.Normal(mean, 1), OTHER)
+
+    assert exchanges(ppl.model(waves)()) == []
+
+
 def test_exchanges_visit_each_arrangement_in_proportion_to_its_density():
     model = logistic(by_hand)
     target, [found], rng = model.compile(), exchanges(model), np.random.default_rng(1)
