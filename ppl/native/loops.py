@@ -165,7 +165,12 @@ class LoopWriter:
                 self._rescale()
             return
         whole, block = (code.literal(-1, INTEGER) + stop - start) & -width, SAFE * width
-        self._vector(row, whole + start, stop)  # first, as the places that it works out are kept
+        # The odd vector goes first, as the places that it works out are kept for the others.
+        if self.rows == 1 and self.runs is None:
+            self._vector(row, whole, stop)  # from the end, which leaves the others aligned
+        else:  # from the front, since a jump in each row would defeat the prefetching
+            front, start = code.literal(0, INTEGER) + start, stop - whole
+            self._vector(row, front, start)
         self._rescale()
         with code.when(whole > 0), code.repeat(whole, block) as first:
             left = whole - first
@@ -174,7 +179,7 @@ class LoopWriter:
             self._rescale()
 
     def _is_long(self) -> bool:
-        """Whether it pays to write a row's last vector apart, so that the others need no care."""
+        """Whether it pays to write a row's odd vector apart, so that the others need no care."""
         size, rows = self.rows * self.columns, self.rows if self.runs is None else self.runs.size
         even = self.runs is None and not self.columns % self.width and not self._products()
         return size >= max(LONG, 8 * self.width * rows) and self.width.bit_count() == 1 and not even

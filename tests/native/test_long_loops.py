@@ -1,4 +1,4 @@
-"""Loops that are written twice: once for a row's last vector, and once for all the others."""
+"""Loops that are written twice: once for a row's odd vector, and once for all the others."""
 
 import numpy as np
 import pytest
