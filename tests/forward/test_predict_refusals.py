@@ -170,9 +170,8 @@ def test_a_per_row_unknown_is_not_paired_with_other_rows(size):
     for x in (frame(12).x, OLD.x[::-1].to_numpy(), *[frame(n).x for n in (5, 20) if size is len]):
         if size is len:
             noise = means(noisy(x), trace) - np.asarray(x)
-            assert not np.isclose(
-                noise[..., None], trace["posterior"]["noise"].values[:, :, None]
-            ).any()
+            fitted = trace["posterior"]["noise"].values[:, :, None]
+            assert np.abs(noise[..., None] - fitted).min() > 1e-13  # a reused one is off by 1e-15
         else:
             with pytest.raises(ppl.ModelError, match=r"noise has .* use ppl\.index"):
                 ppl.predict(noisy(x), trace)
