@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import ModelError
+from ppl.graph.analysis.cost import cost
 from ppl.graph.blackbox import pending, raise_pending
 from ppl.graph.data import Array, as_array
 from ppl.graph.expr import Expr
@@ -27,6 +28,7 @@ _FLOAT, _NONE = np.dtype(np.float64), np.zeros(0)
 BLOCK = 256  # points that a batched kernel takes at once
 MANY = 8192  # points that are worth compiling one for
 SEVERAL = 16  # points that are worth taking through each shard together
+WORTH_OPTIMISING = 1000  # operations for each line of text, in a kernel that runs once for a draw
 UNTHREADED = 500  # BLAS keeps to one thread by itself on a matrix of fewer numbers
 
 # LLVM leaves spilled vectors unaligned, and one that straddles two pages can double a loop's time.
@@ -116,6 +118,9 @@ class Kernel:
 
     `given` and `parameters` are further inputs, read from two arrays that each frame points to. A
     log density that is NaN comes back as -inf, and is counted.
+
+    One that runs `seldom`, about once for each draw, is optimised only if it does much work.
+    Otherwise it compiles in half the time, and takes up to 1.6 times as long to run.
     """
 
     def __init__(
@@ -126,12 +131,15 @@ class Kernel:
         log_density: Expr | None = None,
         given: Sequence[Expr] = (),
         parameters: Sequence[Expr] = (),
+        seldom: bool = False,
     ) -> None:
         text, layout = write(inputs, outputs, log_density, given, host_lanes(), parameters)
+        roots = [*outputs, *([] if log_density is None else [log_density])]
+        optimise = not seldom or cost(roots) > WORTH_OPTIMISING * text.count("\n")
         self.input_size = sum(node.size for node in inputs)
         self.output_size = sum(node.size for node in outputs)
         self.given, self.parameters = given, parameters
-        self.library, self.pool = link(text), layout.filled_pool()
+        self.library, self.pool = link(text, optimise), layout.filled_pool()
         self.frame_size, self.borrowed = layout.frame_size, layout.borrowed
         self.header = np.zeros(memory.HEADER, np.int64)  # what all its frames have in common
         self.header[memory.FUNCTION] = self.library["kernel"]
@@ -139,7 +147,7 @@ class Kernel:
         self.header[memory.INPUT_SIZE] = self.input_size
         self.header[memory.OUTPUT_SIZE] = self.output_size
         self._has_density = log_density is not None
-        self._graph = inputs, [*outputs, *([] if log_density is None else [log_density])]
+        self._graph = inputs, roots
 
     @functools.cached_property
     def batched(self) -> "Kernel | None":

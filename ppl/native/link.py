@@ -23,7 +23,7 @@ def _llvm() -> Any:
     return llvm
 
 
-def target_machine(triple: str, cpu: str = "", features: str = "") -> Any:
+def target_machine(triple: str, cpu: str = "", features: str = "", optimise: bool = True) -> Any:
     """A code generator whose code may lie at any distance from its constants and its callees.
 
     The linker places each section wherever there is room, and a large array can come between two.
@@ -31,19 +31,19 @@ def target_machine(triple: str, cpu: str = "", features: str = "") -> Any:
     """
     target = _llvm().Target.from_triple(triple)
     return target.create_target_machine(
-        cpu, features, opt=1, reloc="static", codemodel="jitdefault", jit=True
+        cpu, features, opt=int(optimise), reloc="static", codemodel="jitdefault", jit=True
     )
 
 
 @once
-def _host() -> tuple[Any, Any, str]:
+def _host() -> tuple[list[Any], Any, str]:
     """Numba's variables choose another processor for kernels, as they do for the samplers."""
     llvm = _llvm()
     cpu = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
     features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
     features = os.environ.get("NUMBA_CPU_FEATURES", features)
-    machine = target_machine(llvm.get_process_triple(), cpu, features)
-    return machine, llvm.create_lljit_compiler(suppress_errors=True), features
+    machines = [target_machine(llvm.get_process_triple(), cpu, features, x) for x in (False, True)]
+    return machines, llvm.create_lljit_compiler(suppress_errors=True), features
 
 
 def has_avx512() -> bool:
@@ -67,11 +67,11 @@ def prepared(text: str, machine: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=128)
-def link(text: str) -> Any:
+def link(text: str, optimise: bool = True) -> Any:
     """A library whose `["kernel"]` is the function's address, valid while the library is held."""
     with _lock:
-        machine, jit, _ = _host()
-        module = prepared(text, machine)
+        machines, jit, _ = _host()
+        module = prepared(text, machine := machines[optimise])
         builder = _llvm().JITLibraryBuilder().add_current_process()
         if sys.platform == "win32":  # a search of the process can find an older C library first
             for name in (function.name for function in module.functions):

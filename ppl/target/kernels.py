@@ -25,6 +25,7 @@ class Kernels:
         self.free = list(posterior.free.values())
         self.values = [unknown.value for unknown in posterior.outputs]
         self._kernel = partial(Kernel, given=posterior.state, parameters=posterior.parameters)
+        self._whole = not posterior.state  # a block, in contrast, is transformed at every step
         self.compiled: dict[str, Kernel] = {}
         self.first_parameters: Array | None = None
         self.lock = threading.RLock()
@@ -55,10 +56,10 @@ class Kernels:
         return Kernel(free, gradients, log_density=logp, given=state, parameters=parameters)
 
     def constrain(self) -> Kernel:
-        return self.of_point(self.values)
+        return self.of_point(self.values, seldom=self._whole)
 
     def unconstrain(self) -> Kernel:
-        return self._kernel(self.values, self.posterior.inverse())
+        return self._kernel(self.values, self.posterior.inverse(), seldom=self._whole)
 
     @cached_property
     @no_collection()
@@ -77,7 +78,9 @@ class Kernels:
         roots = [self.posterior.log_density] if isinstance(found, str) else [found[0], *found[1]]
         return round(cost(roots))
 
-    def of_point(self, outputs: Sequence[Expr], check: Expr | None = None) -> Kernel:
+    def of_point(
+        self, outputs: Sequence[Expr], check: Expr | None = None, seldom: bool = False
+    ) -> Kernel:
         """Expressions of the user's variables, as a function of a point, at typical noise."""
 
         def build() -> Kernel:
@@ -86,34 +89,39 @@ class Kernels:
             found = self.posterior.express([*outputs] if check is None else [*outputs, check])
             found = substitute(found, typical) if typical else found
             checked = None if check is None else found.pop()
-            return self._kernel(self.free, found, log_density=checked)
+            return self._kernel(self.free, found, log_density=checked, seldom=seldom)
 
-        return self._kept("typical noise", [*outputs, check], build)
+        return self._kept(("typical noise", seldom), [*outputs, check], build)
 
     def of_point_and_noise(self, outputs: Sequence[Expr]) -> Kernel:
         """The same at any noise. It counts a point at which a sum passed over a NaN."""
         if not self.posterior.noise:
-            return self.of_point(outputs)
+            return self.of_point(outputs, seldom=True)
 
         def build() -> Kernel:
             check = self.posterior.undefined
             *found, checked = self.posterior.express(
                 [*outputs, const(0) if check is None else check]
             )
-            return self._kernel([*self.free, *self.posterior.noise], found, log_density=checked)
+            inputs = [*self.free, *self.posterior.noise]
+            return self._kernel(inputs, found, log_density=checked, seldom=True)
 
         return self._kept("any noise", [*outputs], build)
 
     def of_inputs(
-        self, outputs: Sequence[Expr], inputs: Sequence[Expr], check: Expr | None = None
+        self,
+        outputs: Sequence[Expr],
+        inputs: Sequence[Expr],
+        check: Expr | None = None,
+        seldom: bool = False,
     ) -> Kernel:
         return self._kept(
-            f"{len(inputs)} inputs",
+            (len(inputs), seldom),
             [*inputs, *outputs, check],
-            lambda: self._kernel(inputs, outputs, log_density=check),
+            lambda: self._kernel(inputs, outputs, log_density=check, seldom=seldom),
         )
 
-    def _kept(self, kind: str, nodes: list[Expr | None], build: Callable[[], Kernel]) -> Kernel:
+    def _kept(self, kind: object, nodes: list[Expr | None], build: Callable[[], Kernel]) -> Kernel:
         """Each chain asks for the same kernels, so they are kept, with the nodes that key them."""
         with self.lock:
             if (key := (kind, *map(id, nodes))) not in self._custom:

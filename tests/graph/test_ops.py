@@ -86,8 +86,10 @@ def test_native_scalars_short_vectors_and_long_loops(name):
         np.testing.assert_allclose(found, meaning(name)[0](*case), rtol=1e-14, atol=1e-15)
 
 
+@pytest.mark.parametrize("seldom", [False, True], ids=["optimised", "unoptimised"])
 @pytest.mark.parametrize("name", ELEMENTWISE)
-def test_edge_values(name):
+def test_edge_values(name, seldom, monkeypatch):
+    monkeypatch.setattr(kernel, "WORTH_OPTIMISING", np.inf)
     oracle, count = meaning(name)
     values = list(np.array(list(itertools.product(EDGES, repeat=count))).T)
     if name == "position":
@@ -95,8 +97,9 @@ def test_edge_values(name):
     with np.errstate(all="ignore"):
         expected = oracle(*values)
     inputs, scalars = inputs_for(values), inputs_for([0.0] * count)
-    one_by_one = kernel.Kernel(scalars, [OPS[name](*scalars)])(np.transpose(values))[1][:, 0]
-    for found in (native(inputs, [OPS[name](*inputs)], values)[0], one_by_one):
+    scalar = kernel.Kernel(scalars, [OPS[name](*scalars)], seldom=seldom)
+    one_by_one = scalar(np.transpose(values))[1][:, 0]
+    for found in (native(inputs, [OPS[name](*inputs)], values, seldom)[0], one_by_one):
         np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-320)
 
 

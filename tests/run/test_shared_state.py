@@ -30,7 +30,7 @@ def test_code_that_threads_race_to_link_stays_loaded():
         target = ppl.model(lambda: ppl.prior("x", ppl.Normal(0, 1)))().compile()
         target.logp(np.zeros(1))
         together, link = threading.Barrier(16), kernel.link.__wrapped__
-        kernel.link = lambda text: (link(text), together.wait())[0]
+        kernel.link = lambda *args: (link(*args), together.wait())[0]
         used = []
 
         def work():
