@@ -23,6 +23,9 @@ from ppl.target.posterior import Posterior
 from ppl.target.stored import as_stored
 
 CACHED = 1 << 15  # so many values stay in the processor's cache while a batch is recovered
+MANY_NORMALS = (
+    128  # for each draw, from which a compiled loop repays the 3 ms that it takes to load
+)
 
 
 class Target:
@@ -127,21 +130,34 @@ class Target:
         count = CACHED // frame.x.size + 1
         for start in range(0, len(points), count):
             rows = points[start : start + count]
-            frame(np.hstack([rows, self._noise(len(rows), rng)]), out[start : start + count])
+            frame(self._with_noise(rows, rng), out[start : start + count])
         return out
 
-    def _noise(self, count: int, rng: np.random.Generator) -> Array:
-        """One call on the generator, so that a row's noise does not depend on the batches."""
-        noise = self.posterior.noise
-        uniform = np.repeat([kind == "uniform" for kind in noise.values()], [x.size for x in noise])
-        if uniform.all():
-            return rng.random((count, uniform.size))
-        draws = rng.standard_normal((count, uniform.size))
-        if uniform.any():
+    def _with_noise(self, points: Array, rng: np.random.Generator) -> Array:
+        """All of one kind, row by row, so that a row's noise does not depend on the batches."""
+        size, uniform = self._noise_slots
+        if uniform.size == size:
+            return np.hstack([points, rng.random((len(points), size))])
+        rows = np.empty((len(points), self.dim + size))
+        rows[:, : self.dim] = points
+        if size < MANY_NORMALS:
+            rows[:, self.dim :] = rng.standard_normal((len(points), size))
+        else:
+            from ppl.target.noise import fill_normal
+
+            fill_normal(rng, rows, self.dim)
+        if uniform.size:
             from scipy.special import ndtr
 
-            draws[:, uniform] = ndtr(draws[:, uniform])
-        return draws
+            rows[:, uniform] = ndtr(rows[:, uniform])
+        return rows
+
+    @cached_property
+    def _noise_slots(self) -> tuple[int, Array]:
+        """How many follow a point's own, and which of them are uniform."""
+        noise = self.posterior.noise
+        uniform = np.repeat([kind == "uniform" for kind in noise.values()], [x.size for x in noise])
+        return uniform.size, self.dim + np.flatnonzero(uniform)
 
     @property
     def natural_size(self) -> int:
@@ -228,7 +244,7 @@ class Target:
         return adaptation.adapted(self.posterior, self.parameters, points, self._compile)
 
     def _compile(self, outputs: Sequence[Expr], inputs: Sequence[Expr]) -> Callable[[Array], Array]:
-        frame = self._frame(self._kernels.of_inputs(outputs, inputs))
+        frame = self._frame(self._kernels.of_inputs(outputs, inputs, seldom=True))
         return lambda rows: frame(rows)[1]
 
     @cached_property
