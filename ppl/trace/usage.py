@@ -54,7 +54,7 @@ def _usage(model: Model) -> tuple[Arguments, set[Place], bool]:
     drop([some for some in alike.values() if some[0] not in likely])
     for some in (some for some in alike.values() if some[0] in likely):
         drop([some])
-    whole = len(used) < len(places) or (plain and not alike) or same_without(())
+    whole = len(used) < len(places) or (plain and used <= seen | likely) or same_without(())
     return arguments, used if whole else seen | likely, whole
 
 
@@ -65,7 +65,10 @@ def named(model: Model, places: Collection[Place]) -> set[Place]:
 
 
 def evident(model: Model, arguments: Arguments) -> set[Place]:
-    """The columns whose values are in the graph: as they are, or scaled as part of a matrix."""
+    """The columns whose values are in the graph: as they are, or scaled as part of a matrix.
+
+    One that the code names may also be an index, counted from 0 or 1.
+    """
     roots = [t.log_density for t in model.terms] + [d.value for d in model.deterministics.values()]
     # A density holds a known scale only as its inverse and its log.
     roots += [x for item in model.observed.values() for x in item.dist.parameters.values()]
@@ -76,16 +79,23 @@ def evident(model: Model, arguments: Arguments) -> set[Place]:
     exact = {_key(x) for x in arrays}
     framed = any(len(table.data) > 1 for table in arguments.values())
     scaled = {_key(_standard(column)) for x in arrays if framed and x.ndim == 2 for column in x.T}
+    codes = {_key(x.value) for x in indices if x.value is not None and x.ndim == 1}
 
-    def is_seen(x: Any) -> bool:
+    def is_seen(x: Any, is_named: bool) -> bool:
         if not isinstance(x, np.ndarray) or x.dtype.kind not in "biuf":
             return False
         if x.ndim == 2 and x.size and _key(x[:, -1]) in exact:  # a narrow matrix is taken apart
             return True
-        uneven = x.ndim == 1 and scaled and np.diff(x + 0.0, 2).any()  # a serial number is no trend
-        return not x.any() or _key(x) in exact or bool(uneven and _key(_standard(x)) in scaled)
+        if not x.any() or _key(x) in exact:
+            return True
+        if x.ndim != 1 or not np.diff(x + 0.0, 2).any():  # a serial number is no trend
+            return False
+        is_code = is_named and any(_key(x - first) in codes for first in (0.0, 1.0))
+        return is_code or bool(scaled and _key(_standard(x)) in scaled)
 
-    found = {(path, k) for path, t in arguments.items() for k, x in t.data.items() if is_seen(x)}
+    places = {(path, k): x for path, t in arguments.items() for k, x in t.data.items()}
+    likely = named(model, places)
+    found = {place for place, x in places.items() if is_seen(x, place in likely)}
     # The labels of a matrix's columns are names, as a frame's are. Coefficients go by them.
     rows = {n for item in model.observed.values() for n in item.shape}
     sizes = {n for unknown in model.unknowns.values() for n in unknown.shape}
@@ -97,7 +107,8 @@ def evident(model: Model, arguments: Arguments) -> set[Place]:
 
 def _key(values: Array) -> tuple[Any, ...]:
     """Enough of an array to tell it from others: its shape, and an even sample of its values."""
-    return values.shape, np.nan_to_num(values.flat[:: values.size // 256 + 1] + 0.0).tobytes()
+    sample = values.flat[:: values.size // 256 + 1] + 0.0
+    return values.shape, np.where(np.isnan(sample), 0, sample).tobytes()
 
 
 def _standard(column: Array) -> Array:

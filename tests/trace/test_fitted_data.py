@@ -140,6 +140,21 @@ def test_a_known_scale_costs_no_further_call():
     np.testing.assert_array_equal(trace["constant_data"]["errors"], COLUMNS["dose"])
 
 
+def test_codes_from_one_cost_no_further_call_and_a_shifted_copy_is_not_kept():
+    calls = []
+
+    @ppl.model
+    def grouped(d):
+        calls.append(d.pop("patient", None))
+        a = ppl.prior("a", ppl.Normal(0, 1), shape=N)
+        ppl.observe("y", ppl.Normal(a[d["code"] - 1], 1), d["y"])
+
+    data = {"code": NUMBERS - NUMBERS.min() + 1, "y": COLUMNS["y"]}
+    assert "code" in fit(grouped(data))["constant_data"]
+    assert len(calls) == 1
+    assert not leaks(fit(grouped(data | {"patient": NUMBERS})))
+
+
 def test_a_wide_frame_costs_few_calls():
     calls = []
 
