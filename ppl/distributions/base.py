@@ -216,31 +216,30 @@ class Distribution:
 
     def _faults(self, data: Array) -> Iterator[Fault]:
         """Each way in which data can be impossible whatever the unknowns are."""
-        support, x = self.support, as_expr(data)
+        support = self.support
         fix = "Correct the data, mark it missing with NaN, or choose another distribution"
-        tests = [(abs(x) == np.inf, "it is infinite")]
+        tests = [(np.isinf(data), "it is infinite")]
         lower, upper = as_expr(support.lower), as_expr(support.upper)
-        still_outside = ((x - 1 < lower) | (x - 1 > upper)).value
+        low, high = (np.nan if x.value is None else x.value for x in (lower, upper))
         labels = support.discrete and not hasattr(self, "n")  # successes never count from 1
-        if labels and still_outside is not None and not still_outside.any():
-            tests.append((x > upper, "it is one too high. If the data counts from 1, subtract 1"))
+        if labels and lower.value is not None and not ((data < low + 1) | (data > high + 1)).any():
+            tests.append((data > high, "it is one too high. If the data counts from 1, subtract 1"))
         for bound, beyond, side in (
-            (lower, x < lower, "below the lower"),
-            (upper, x > upper, "above the upper"),
+            (lower, data < low, "below the lower"),
+            (upper, data > high, "above the upper"),
         ):
             shown = "" if bound.shape else f", {bound}"
             tests.append((beyond, f"it is {side} bound of the support{shown}"))
         if support.discrete:
-            tests.append((ops.floor(x) < x, "it is not a whole number"))
+            tests.append((np.floor(data) < data, "it is not a whole number"))
         for test, reason in tests:
-            if test.value is not None:
-                yield test.value.any(self._event_axes), f"{reason}. {fix}"
+            yield np.any(test, self._event_axes), f"{reason}. {fix}"
         if support.violation:
             yield ~support.contains(data), support.violation
         yield from self._own_faults(data)
         if all(value.value is not None for value in self.parameters.values()):
             with np.errstate(all="ignore"):
-                density = as_expr(self.logp(x)).value
+                density = as_expr(self.logp(as_expr(data))).value
             if density is not None:
                 yield ~np.isfinite(density), f"its log density is not finite. {fix}"
 
