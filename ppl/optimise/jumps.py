@@ -18,6 +18,7 @@ MOST_DENSE = 200  # slots; with more, a mode's shape is only its widths
 DEGREES = 7  # of the Student t that says which mode a point belongs to
 EVEN = 0.2  # the share of proposals that ignore the weights, in case those are wrong
 NEGLIGIBLE = 12  # a mode whose log mass is this far below the largest would never be drawn
+RARE = 8  # draws between jumps to modes that seem negligible, by widths too rough to rely on
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Jumps:
     inverses: Array
     log_heights: Array  # weight over volume
     chances: Array  # of proposing each mode
+    interval: int  # draws between moves
 
     @staticmethod
     def between(target: Target, peaks: Sequence[Basin], gradient: bool) -> "Jumps | None":
@@ -45,13 +47,15 @@ class Jumps:
             diagonals = np.diagonal(scales, 0, 1, 2)
         heights = np.array([peak.logp for peak in peaks])
         masses = heights + np.log(diagonals).sum(1)
-        kept = np.flatnonzero(masses > masses.max() - (NEGLIGIBLE if dense else np.inf))
+        weighty = masses > masses.max() - NEGLIGIBLE
+        kept = np.flatnonzero(weighty | (not dense))
         if len(kept) < 2:
             return None
         inverses = np.linalg.inv(scales[kept]) if dense else 1 / scales[kept]
-        chances = (1 - EVEN) * softmax(masses[kept]) + EVEN / len(kept)
+        even, interval = (EVEN, 1) if weighty.sum() > 1 else (1, RARE)
+        chances = (1 - even) * softmax(masses[kept]) + even / len(kept)
         centres = np.array([peak.x for peak in peaks])[kept]
-        return Jumps(centres, scales[kept], inverses, heights[kept], chances)
+        return Jumps(centres, scales[kept], inverses, heights[kept], chances, interval)
 
     def move(self, target: Target, x: Array, rng: np.random.Generator) -> Array | None:
         """Where x jumps to; None if it stays."""

@@ -1,6 +1,6 @@
 """Put a chain where the search found the mass, and take it from mode to mode."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from ppl.trace.snapshots import Snapshot
 # Between rounds of exchanges: enough draws to hide the cost of a round, which runs in Python.
 # Short and frequent rounds do most, as the other unknowns have to follow each exchange.
 ROUND_WORK, ROUND_DRAWS = 10**6, (2, 32)
-WAIT = "draws until exchanges"  # in the state of a chain
 
 
 def start_of(job: Job, index: int, target: Target, rng: np.random.Generator) -> Array:
@@ -69,17 +68,15 @@ def with_jumps(job: Job, chain: Chain, draws: Iterator[Any], new: bool) -> Itera
         here = _translated(x, target, survey.target)
         if not survey.holds(basin := survey.nearest(here), here):
             place(survey.start(basin, chain.rng))
-    if not survey.jumps:
-        yield from draws
-        return
-    chain.attrs["modes"] = len(survey.jumps.centres)
-    while True:
-        with np.errstate(all="ignore"):
-            place(
-                survey.jumps.move(survey.target, _translated(x, target, survey.target), chain.rng)
-            )
-        chain.room = 1
-        yield next(draws)
+    if jumps := survey.jumps:
+
+        @np.errstate(all="ignore")
+        def jump() -> None:
+            place(jumps.move(survey.target, _translated(x, target, survey.target), chain.rng))
+
+        chain.attrs["modes"] = len(jumps.centres)
+        draws = _with_move(chain, draws, jump, jumps.interval)
+    yield from draws
 
 
 def with_exchanges(job: Job, chain: Chain, draws: Iterator[Any]) -> Iterator[Any]:
@@ -87,18 +84,30 @@ def with_exchanges(job: Job, chain: Chain, draws: Iterator[Any]) -> Iterator[Any
     target, found = chain.target, job.survey.exchanges if job.survey else ()
     found = [x for x in found if any(x.chances) and x.scales.keys() <= target.slices.keys()]
     if not found:
-        yield from draws
-        return
-    wait = chain.state.get(WAIT, np.ones(1, int))
+        return draws
+
+    def exchange() -> None:
+        for each in found:
+            each.move(target, chain.start, chain.rng)
+
+    interval = int(np.clip(ROUND_WORK // target.cost, *ROUND_DRAWS))
+    return _with_move(chain, draws, exchange, interval)
+
+
+def _with_move(
+    chain: Chain, draws: Iterator[Any], move: Callable[[], None], interval: int
+) -> Iterator[Any]:
+    """The draws, with a move after every so many. The chain's state keeps count, for `resume=`."""
+    key = f"draws until {move.__name__}"
+    wait = chain.state.get(key, np.ones(1, int))
     while True:
         if not wait[0]:
-            for each in found:
-                each.move(target, chain.start, chain.rng)
-            wait[0] = np.clip(ROUND_WORK // target.cost, *ROUND_DRAWS)
+            move()
+            wait[0] = interval
         chain.room = min(chain.room, int(wait[0]))
         draw = next(draws)
         wait -= len(np.atleast_2d(draw[0] if isinstance(draw, tuple) else draw))
-        chain.state[WAIT] = wait
+        chain.state[key] = wait
         yield draw
 
 

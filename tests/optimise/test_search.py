@@ -103,16 +103,30 @@ def test_a_chain_starts_close_to_a_climb_that_ended_on_a_tail():
     assert short < 2 < 50 < around
 
 
-@pytest.mark.parametrize(("handicap", "empty"), [(0, False), (40, True)])
-def test_a_mirror_image_in_many_dimensions_counts_only_if_it_is_as_high(handicap, empty):
+def mirrored(handicap):
     def body():
         x = ppl.prior("x", ppl.Flat(), shape=300)
         sides = [ppl.Normal(centre, 1).logp(x).sum() for centre in (-1, 1)]
         ppl.factor("f", np.logaddexp(sides[0] - handicap, sides[1]))
 
+    return model_of(body)
+
+
+@pytest.mark.parametrize(("handicap", "share"), [(0, 0.5), (20, 1)])
+def test_jumps_in_many_dimensions_empty_a_light_mode_and_resume_exactly(handicap, share):
+    run = functools.partial(sample, mirrored(handicap), tune=100, thin=1, check=False)
+    whole = run(draws=250)
+    assert whole.attrs["modes"] == 2
+    right = whole.posterior.x.values.mean(2) > 0
+    assert right.mean() == pytest.approx(share, abs=4 * np.sqrt(share * (1 - share) / right.size))
+    assert whole.posterior.equals(run(draws=237, resume=run(draws=13, cores=1)).posterior)
+
+
+@pytest.mark.parametrize(("handicap", "empty"), [(0, False), (40, True)])
+def test_a_mirror_image_in_many_dimensions_counts_only_if_it_is_as_high(handicap, empty):
     rng = np.random.default_rng(0)
     draws = rng.normal([[-1], [1]], 1, (2, 300))
-    found = survey(model_of(body).compile(), rng, [], True, [])
+    found = survey(mirrored(handicap).compile(), rng, [], True, [])
     assert found.lack_mass(draws, rng).tolist() == [empty, False]
 
 
