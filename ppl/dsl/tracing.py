@@ -187,6 +187,8 @@ def _build(function: Callable[..., Any], args: tuple[Any, ...], options: dict[st
         bound = inspect.signature(function).bind(*args, **options)
         bound.apply_defaults()
         to_predict = function in sampled or any(x is None for x in bound.arguments.values())
+        if error.labelled and not to_predict:
+            error.add_note("For rows to predict, add an argument that is None, such as y=None.")
         if not (to_predict and error.labelled):
             raise
         return Unfinished(function, (args, options), error)

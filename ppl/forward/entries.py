@@ -1,6 +1,7 @@
 """New entries of an unknown: whether they can be drawn, with the fitted ones left as they are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ppl.dsl import Model, Unknown
 from ppl.dsl.labels import Labels, counts
 from ppl.errors import ModelError, say
 from ppl.forward.fit import Fit
-from ppl.forward.simulation import SINGULAR, factors, parameters
+from ppl.forward.simulation import SINGULAR, Fitted, factors, parameters
 from ppl.graph import Array, Expr, evaluate, walk
 from ppl.graph.analysis.dependence import sources, summands
 from ppl.graph.functions.linalg import CHOLESKY
@@ -87,6 +88,25 @@ def require_drawable(model: Model, given: Model, fit: Fit, fresh: Mapping[str, i
                         f"{dim}: {unseen.size} not in the fit, so drawn {how}: "
                         f"{Labels(dim, unseen)}."
                     )
+
+
+def require_uninformed(model: Model, wanted: Sequence[str], fitted: Mapping[Expr, Fitted]) -> None:
+    """Refuse to predict an outcome from new entries that the data of another would inform."""
+    given = [item for item in model.observed.values() if not item.to_predict]
+    targets = [model.observed[name] for name in wanted]
+    for unknown in (u for u in model.unknowns.values() if u.value in fitted):
+        new = np.flatnonzero(fitted[unknown.value].new)
+        for target, item in product(targets, given) if new.size else ():
+            read = sources(item.log_density, unknown.value)  # unknown for a series, say
+            informed = np.intersect1d(read if isinstance(read, np.ndarray) else [], new)
+            laws = parameters(target.dist) if item is not target else ()
+            if any(np.isin(read_by(law, unknown), informed).any() for law in laws):
+                raise ModelError(
+                    f"{target.name} depends on new entries of {unknown.name}, which would be drawn "
+                    f"from the prior, whatever the data for {item.name} says of them. To use that "
+                    f"data, fit the model with these rows too, and {target.name} missing in them. "
+                    "To ignore it, pass check=False."
+                )
 
 
 def _require_conditional(

@@ -10,6 +10,7 @@ import numpy as np
 from ppl.dsl import Model, Observed
 from ppl.dsl.models import require_model
 from ppl.errors import ModelError, say
+from ppl.forward.entries import require_uninformed
 from ppl.forward.fit import Fit
 from ppl.forward.latent import latent
 from ppl.forward.outputs import Outputs
@@ -46,13 +47,16 @@ def predict(
     label, and an unseen one is drawn from its prior. The new points of a Gaussian process or a
     series are drawn given the fitted ones. `var_names` chooses among the outcomes, and may add
     unknowns and deterministics to `predictions`. `check=False` predicts even if the function's code
-    has changed, or it scales data by its own rows.
+    has changed, it scales data by its own rows, or new data on a new group would go unused.
     """
     require_model(model, "predict")
     fit = Fit(trace)
     model = built(model, fit)
     names = _chosen(model, var_names)
     reading = read(model, fit, names, check)
+    if check:
+        absent = [name for name in names if getattr(model.variables[name], "to_predict", False)]
+        require_uninformed(reading.model, absent, _fitted(reading, fit)[0])
     model, outputs = reading.shown, Outputs(reading)
     items = [model.variables[name] for name in names]
     nodes = list(map(outputs.draws, names))

@@ -624,3 +624,18 @@ def test_a_group_level_predictor_is_not_called_a_series(caplog):
     u = pd.Series([0.0, 1, 2], list("abc"))
     ppl.predict(levels(["c", "b"], u[["b", "c"]]), fit(levels(OLD.g, u, OLD.y)))
     assert "series" not in caplog.text
+
+
+def test_a_new_row_is_not_predicted_as_if_it_had_no_measurement():
+    @ppl.model
+    def measured(w, y=None):
+        x = ppl.prior("x", ppl.Normal(0, 1), shape=len(w))
+        ppl.observe("w", ppl.Normal(x, 0.3), w)
+        ppl.observe("y", ppl.Normal(ppl.prior("b", ppl.Normal(0, 5)) * x, 0.5), y)
+
+    trace, w = fit(measured(OLD.x.values, OLD.y.values)), np.array([-2.0, 2.0])
+    with pytest.raises(ppl.ModelError, match=r"new entries of x, .* the data for w"):
+        ppl.predict(measured(w), trace)
+    assert "predictions" in ppl.predict(measured(w), trace, check=False)
+    assert "predictions" in ppl.predict(measured(OLD.x.values), trace)
+    assert "posterior_predictive" in ppl.predict(measured(w, w), trace)
