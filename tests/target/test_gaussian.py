@@ -386,6 +386,20 @@ def test_a_large_field_is_paired_with_each_area_s_own_effect():
     assert trace.sample_stats["n_steps"].mean() < 64
 
 
+def test_many_walks_keep_their_bands_where_a_row_reads_them_all():
+    rng = np.random.default_rng(0)
+    team, week = rng.integers(20, size=400), rng.integers(19, size=400)
+
+    @ppl.model
+    def league(goals):
+        x = ppl.prior("x", ppl.RandomWalk(0.1 * scale(), start=ppl.Normal(0, 1)), shape=(20, 19))
+        ppl.observe("goals", ppl.Poisson(np.exp((x - x.mean(0))[team, week])), goals)
+
+    model = league(rng.poisson(1, 400))
+    trace = ppl.sample(model, draws=50, tune=150, chains=1, seed=0, check=False, progress=False)
+    assert trace["sample_stats"]["n_steps"].mean() < 40  # a diagonal Q takes hundreds
+
+
 def test_effects_under_a_black_box_with_no_gradient():
     @ppl.model
     def opaque():

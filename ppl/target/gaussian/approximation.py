@@ -55,11 +55,15 @@ class Approximation:
         """Labels that join the effects which share rows of data, wherever those are few."""
         size, read = self.linear.size, Rows.joined(self.learned).left
         read = read.where(read.column < size)
-        one_of_row = np.zeros(read.row.max(initial=0) + 1, np.intp)
-        one_of_row[read.row] = read.column
-        labels = _components(read.column, one_of_row[read.row], size)
+        labels = _sharing_rows(read.row, read.column, size)
         large = np.bincount(labels)[labels] > factors.LARGEST_BLOCK
         return numbered(labels, np.where(large, np.arange(size), 0))[0]
+
+    def with_priors(self, labels: Array) -> Array:
+        """These labels, joined wherever an exact row couples them, as a walk's steps do."""
+        read, size = Rows.joined(self.exact).left, self.linear.size
+        read = read.where(read.column < size)
+        return _sharing_rows(read.row, labels[read.column], size)[labels]
 
     def plan(self, labels: Array | None, most: float) -> "Plan | None":
         """The plan that couples columns with equal labels, or all; None if it costs over `most`."""
@@ -116,6 +120,13 @@ class Approximation:
             if products > 0 and (pattern := SparsePattern.of(i, j, n, products)):
                 return factors.sparse(pattern)
         return factors.dense(n) if dense <= most else None
+
+
+def _sharing_rows(rows: Array, columns: Array, n: int) -> Array:
+    """Labels that join the columns of each row."""
+    one_of_row = np.zeros(rows.max(initial=0) + 1, np.intp)
+    one_of_row[rows] = columns
+    return _components(columns, one_of_row[rows], n)
 
 
 def _components(i: Array, j: Array, n: int) -> Array:

@@ -5,6 +5,7 @@
 | All the effects, in small blocks | One grouping factor, with varying intercepts and slopes |
 | All the effects and the coefficients | Series, nested effects, few groups, splines, GPs |
 | The elements of each unknown | A series or small field, crossed with many groups |
+| The elements of each series | Many series, which each row of data reads across |
 | The few effects of one row, or nothing | Large fields, and large crossed effects |
 """
 
@@ -79,7 +80,9 @@ def choose(
     if longest > sum(part.value.size for part in own.learned) > 0:
         return None  # with more effects than rows, each alone seems far better known than it is
     by_unknown = np.repeat(np.arange(len(sizes)), sizes)
-    plan = own.plan(by_unknown, most) or own.plan(own.small_blocks(), most)
+    if not (plan := own.plan(by_unknown, most)):
+        blocks = own.small_blocks()
+        plan = own.plan(own.with_priors(blocks), most) or own.plan(blocks, most)
     return chosen(effects, plan, False) if plan else None
 
 
