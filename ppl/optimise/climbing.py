@@ -49,6 +49,12 @@ class Climber:
         points = basin.x + 1e-6 * np.arange(9)[:, None] * self.signs[0] * basin.widths
         return float(np.median(abs(np.diff(self.heights(points), 2))))
 
+    def is_spike(self, basin: Basin) -> bool:
+        """Whether the density drops at once on both sides, as where a scale has underflowed."""
+        step = self.signs[0] * (1e-6 * basin.widths + 1e-14 * abs(basin.x) * (basin.widths > 0))
+        drops = basin.logp - self.heights(basin.x + np.array([step, -step]))
+        return bool(((drops > 1) & (drops < np.inf)).all())
+
     def path(self, start: Array, widths: Array, steps: int) -> Array:
         """The points that one climb passes in at most so many steps, from its start to its end."""
         anchor, marks = np.array([start, widths], float), np.arange(steps + 1)
@@ -65,15 +71,27 @@ class Climber:
         anchor = np.array([x, widths])
         return self.new_basin(anchor[:1], anchor, 0, (), _NO_VISITS)[1]
 
+    def finished(self, basin: Basin, peaks: Sequence[Basin]) -> Basin | None:
+        """Where a climb that was given up for being slow leads; None if to one of the peaks."""
+        anchor = np.array([basin.x, basin.widths])
+        found = self.new_basin(anchor[:1], anchor, 0, peaks, np.zeros(len(peaks)), thorough=True)[1]
+        return found if np.isfinite(found.log_mass) else None
+
     def new_basin(
-        self, starts: Array, anchor: Array, stop: int, peaks: Sequence[Basin], visits: Array
+        self,
+        starts: Array,
+        anchor: Array,
+        stop: int,
+        peaks: Sequence[Basin],
+        visits: Array,
+        thorough: bool = False,
     ) -> tuple[int, Basin]:
         """Climb from the starts in turn, until one leads to none of the peaks or `stop` is spent.
 
         `anchor` has a valid point, towards which an invalid start is drawn, and the first widths.
         Returns the number of starts used, and the basin, whose log mass is -inf if there is none.
         """
-        found, _, work = self._run(starts, anchor, MARKS, True, stop, peaks, visits)
+        found, _, work = self._run(starts, anchor, MARKS, True, stop, peaks, visits, thorough)
         (used, _, peak, log_mass, logp), (x, widths, entry) = found, work[:3].copy()
         return used, Basin(x, logp, widths, log_mass, peak, entry)
 

@@ -35,7 +35,7 @@ def principal_axes(target: Target, x: Array, widths: Array, gradient: bool = Tru
     axes = scale[moving]
     for _ in range(2 * moving.any()):  # the second pass resolves what rounding hid from the first
         bends = curvature(target, x, LOCAL * axes, gradient=gradient) / LOCAL**2
-        if not np.isfinite(bends).all():
+        if not abs(bends).max() < 1e100:  # a cliff, on which LAPACK may overflow too
             break
         values, vectors = np.linalg.eigh(bends)
         axes = (vectors / np.sqrt(np.maximum(abs(values), 1e-6))).T @ axes

@@ -9,13 +9,14 @@ from ppl.dsl import Model, Target
 from ppl.dsl.models import require_model
 from ppl.errors import ModelError, SamplingError
 from ppl.graph import Array
+from ppl.optimise.basins import Basin
 from ppl.optimise.polishing import Mode, Summit, approach, polish
 from ppl.optimise.search import Search
 from ppl.optimise.starts import find_start
 from ppl.process import one_blas_thread
 from ppl.target.gaussian.principal import with_known_factors
 from ppl.target.summing import Summed
-from ppl.target.transforms import unconstrained_without_jacobian, without_priors
+from ppl.target.transforms import unconstrained, unconstrained_without_jacobian, without_priors
 
 __all__ = ["Mode", "find_map", "find_mle", "find_modes"]
 
@@ -72,9 +73,7 @@ def _maximum(model: Model, form: str, init: Mapping[str, Any] | None) -> dict[st
             "Use ppl.find_map or ppl.sample, or leave it out of the model."
         )
     rng = np.random.default_rng(0)
-    x = _polished(target, [find_start(target, rng, init)] if init else _tops(target, rng, None))[
-        0
-    ].x
+    x = _polished(target, [find_start(target, rng, init)] if init else _starts(target, rng))[0].x
     for slot in np.flatnonzero(abs(x) > 10):  # a bound is infinitely far away: try the bound itself
         moved = np.where(np.arange(len(x)) == slot, 800 * np.sign(x), x)
         x = moved if target.logp(moved) >= target.logp(x) - 1e-13 and abs(x[slot]) < 800 else x
@@ -91,15 +90,28 @@ def find_modes(
     """
     if not target.transform:
         raise ModelError("find_modes needs an unconstrained target: use model.compile().")
-    modes = _polished(target, _tops(target, rng, init))
+    modes = _polished(target, _tops(Search(target, rng, [init], True).run(EFFORT)))
     masses = np.array([mode.logp + np.linalg.slogdet(mode.scale)[1] for mode in modes])
     return [mode for mode, m in zip(modes, masses, strict=True) if m > masses.max() - NEGLIGIBLE]
 
 
-def _tops(target: Target, rng: np.random.Generator, init: Mapping[str, Any] | None) -> list[Array]:
-    """Where the search's climbs ended, highest first, without those that cannot matter."""
-    basins = sorted(Search(target, rng, [init], True).run(EFFORT), key=lambda basin: -basin.logp)
-    floor = max(basin.log_mass for basin in basins) - NEGLIGIBLE - target.dim
+def _starts(target: Target, rng: np.random.Generator) -> list[Array]:
+    """Points near the peaks of a target that has no Jacobian, highest first.
+
+    On rough ground, a component whose size has shrunk to its bound shows no way to a better peak.
+    The posterior's Jacobian keeps climbs off bounds, so its modes are tried too.
+    """
+    starts = _tops(basins := Search(target, rng, [None], True).run(EFFORT))
+    if sum(basin.peak for basin in basins) > 1:
+        posterior = target.model.compile(passes=[Summed(), with_known_factors, unconstrained])
+        starts += _tops(Search(posterior, rng, [None], True).run(EFFORT))
+    return sorted(starts, key=lambda x: -target.logp(x))
+
+
+def _tops(basins: list[Basin]) -> list[Array]:
+    """Where a search's climbs ended, highest first, without those that cannot matter."""
+    basins = sorted(basins, key=lambda basin: -basin.logp)
+    floor = max(basin.log_mass for basin in basins) - NEGLIGIBLE - basins[0].x.size
     return [basins[0].x, *(basin.x for basin in basins[1:] if basin.log_mass > floor)]
 
 

@@ -36,17 +36,9 @@ class Jumps:
     interval: int  # draws between moves
 
     @staticmethod
-    def between(target: Target, peaks: Sequence[Basin], gradient: bool) -> "Jumps | None":
+    def between(peaks: Sequence[Basin], scales: Array) -> "Jumps | None":
         """The move between those peaks that have mass; None if only one has."""
-        scales = diagonals = np.array([peak.widths for peak in peaks])
-        if dense := target.dim <= MOST_DENSE:
-            # Cholesky factors leave a slot in place wherever two modes agree on it.
-            axes = np.array([principal_axes(target, p.x, p.widths, gradient) for p in peaks])
-            scales = np.linalg.qr(axes.mT, "r").mT
-            scales *= np.sign(np.diagonal(scales, 0, 1, 2))[:, None]
-            diagonals = np.diagonal(scales, 0, 1, 2)
-        heights = np.array([peak.logp for peak in peaks])
-        masses = heights + np.log(diagonals).sum(1)
+        masses, dense = log_masses(peaks, scales), scales.ndim == 3
         weighty = masses > masses.max() - NEGLIGIBLE
         kept = np.flatnonzero(weighty | (not dense))
         if len(kept) < 2:
@@ -54,8 +46,8 @@ class Jumps:
         inverses = np.linalg.inv(scales[kept]) if dense else 1 / scales[kept]
         even, interval = (EVEN, 1) if weighty.sum() > 1 else (1, RARE)
         chances = (1 - even) * softmax(masses[kept]) + even / len(kept)
-        centres = np.array([peak.x for peak in peaks])[kept]
-        return Jumps(centres, scales[kept], inverses, heights[kept], chances, interval)
+        centres, heights = np.array([p.x for p in peaks]), np.array([p.logp for p in peaks])
+        return Jumps(centres[kept], scales[kept], inverses, heights[kept], chances, interval)
 
     def move(self, target: Target, x: Array, rng: np.random.Generator) -> Array | None:
         """Where x jumps to; None if it stays."""
@@ -79,6 +71,21 @@ class Jumps:
     def _log_volume(self, k: int) -> float:
         scale = self.scales[k]
         return float(np.log(scale.diagonal() if scale.ndim == 2 else scale).sum())
+
+
+def scales_of(target: Target, peaks: Sequence[Basin], gradient: bool) -> Array:
+    """The shape of each peak. Cholesky factors leave a slot in place wherever two agree on it."""
+    if target.dim > MOST_DENSE:
+        return np.array([peak.widths for peak in peaks])
+    axes = np.array([principal_axes(target, p.x, p.widths, gradient) for p in peaks])
+    scales = np.linalg.qr(axes.mT, "r").mT
+    return np.asarray(scales * np.sign(np.diagonal(scales, 0, 1, 2))[:, None])
+
+
+def log_masses(peaks: Sequence[Basin], scales: Array) -> Array:
+    """By Laplace's approximation, up to a constant."""
+    diagonals = np.diagonal(scales, 0, 1, 2) if scales.ndim == 3 else scales
+    return np.asarray([peak.logp for peak in peaks] + np.log(diagonals).sum(1))
 
 
 def _times(scale: Array, x: Array) -> Array:

@@ -92,7 +92,7 @@ def polish(target: Target, x: Array, widths: Array) -> Summit:
         x = _optimised(target, x, scale[:, moving])
         # A transform has no resolution left out here, so what still gains will gain for ever.
         far = abs(x) > np.where(bounded, 230, 1e100)
-        near, reached = np.where(far, 40 * np.sign(x), x), target.logp(x)
+        near, reached = np.where(far, 200 * np.sign(x), x), target.logp(x)
         if reached == np.inf or (far.any() and not target.logp(near) > reached - 1e-6):
             slots = far if far.any() else abs(x) == abs(x[bounded]).max(initial=0)
             return Summit(x, np.inf, scale, "grows without limit", slots)

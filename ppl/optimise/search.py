@@ -7,6 +7,7 @@ small share of a run. Each further peak is a sign that there may be more, and bu
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ppl.dsl import Target, Unknown
 from ppl.graph import Array, as_expr, variables
 from ppl.optimise.basins import HOPELESS, Basin, heavy, reach
 from ppl.optimise.climbing import Climber
+from ppl.optimise.leads import screened, swept
 from ppl.optimise.starts import find_start, scattered
 
 SHARE = 400  # evaluations of climbs for each peak: 1% to 2% of a default run on an easy model
@@ -24,13 +26,14 @@ HEAVY_SHARES = 16  # for each further peak that has mass, since a missed one wou
 SURE_VISITS, FEW_PEAKS = 8, 3  # once climbs keep finding the best peak, light ones stop counting
 MOST_SHARES = 192  # a few default runs
 FEWEST_CLIMBS = 4  # from scattered starts, one of each kind, however long they are
+PRIOR_CLIMBS = 8  # from effects at their prior means; another mode drew about 2 in 5 of those
 HELD, HELD_STEPS = 8.0, 20  # a scale of e^-8 makes the data outweigh any prior
 MOST_FITS, FIT_STEPS = 8, 20  # turns of climbing and adapting, and the steps of each climb
 NECK = 14  # a spread that has changed by six decades may have stopped only for want of digits
 REFITS = 2  # of the coordinates, when a much heavier basin turns up
 MOST_NEW = 32  # basins in a round: where every climb finds another, sweeps do better
-SWEPT_SLOTS, SWEPT_PEAKS = 4, 6  # in a round, and climbs from each sweep
-CRESTED = 0.1  # of a sweep's points: where it is far too coarse, a third of them are crests
+DEEP = 20  # of log density: a valley that no bend of a ridge is likely to explain
+FEWEST_VISITS, VISIT_SHARES = 32, 16  # with several peaks, climbs to make within so many shares
 ROUGH = 1e-5  # of log density: so much rounding error can defeat a line search
 _CHORD = np.array([[0.15], [0.38], [0.5], [0.8]])  # uneven, so as to miss no valley of a wave
 
@@ -118,17 +121,20 @@ class Search:
             kept = heavy(self.basins)
             if kept and not any(basin is self.basins[0] for basin in kept):
                 self._first_round(kept[0].entry, shares)
-        while shares < (wanted := min(self._shares_wanted(), most)):
+        while shares < (wanted := min(self._shares_wanted(shares), most)):
             more, known = min(shares, wanted - shares), len(self.basins)
             visits = self.visits.copy()
-            self._climb(self._swept(more), more)
+            best = heavy(self.peaks)[0]
+            crests, self.resolved = swept(self.climber, best, self.rng, more * SHARE)
+            self._climb(crests, more)
             self.visits[: visits.size] = visits  # those climbs did not start at random
-            self._climb(self._screened(self._starts(more)), more)
+            self._climb(screened(self.climber, self._starts(more), self.peaks), more)
             self._drop_stalled()
             if (shares := shares + more) == MOST_SHARES:
                 masses = np.array([basin.log_mass for basin in self.basins])
                 new = np.logaddexp.reduce(masses[known:]) - np.logaddexp.reduce(masses)
                 self.unfinished = new > np.log(0.1)
+        self._finish()
         if not self.basins:  # the density is finite at the start, and overflows all around it
             logp = self.target.logp(self.anchor[0])
             return [Basin(self.anchor[0], logp, self.anchor[1], logp, False, self.anchor[0])]
@@ -145,10 +151,39 @@ class Search:
         given = [find_start(target, rng, init, self.climber.exact) for init in self.inits[1:]]
         chosen = np.array([first, *given, *self._near_data(starts[::4])])
         self._climb(chosen, 0, len(chosen))
-        self._climb(self._screened(starts), max(shares, self.bonus // 2), FEWEST_CLIMBS)
+        leads = screened(self.climber, starts, self.peaks)
+        self._climb(leads, max(shares, self.bonus // 2), FEWEST_CLIMBS)
         if self.spreads.any():  # there may be no peak outside the neck, so climb with them held too
             rows = np.where(self.spreads, first, starts[:FEWEST_CLIMBS])
             self._climb(rows, 0, FEWEST_CLIMBS, held=True)
+        self._drop_stalled()
+        if target.posterior.nonlinear and self.basins:
+            self._from_priors(starts[:PRIOR_CLIMBS])
+
+    def _from_priors(self, starts: Array) -> None:
+        """Climb from effects that know nothing of the data. Any other start has them in the basin
+        that the coordinates were fitted to, as in one of the two solutions for an oral dose.
+        """
+        best, known = heavy(self.basins)[0], len(self.basins)
+        self._climb(self.target.at_prior_means(starts), 0, len(starts))
+        slow = [basin for basin in self.basins[known:] if not basin.peak]
+        self._forget([basin for basin in slow if not self._valley(basin, best) > DEEP])
+
+    def _finish(self) -> None:
+        """Follow slow climbs to their tops if a deep valley parts them, as only tops compare."""
+        if self.spreads.any() or all(basin.peak for basin in self.basins):
+            return
+        best, *others = sorted(self.basins, key=lambda basin: -basin.log_mass)
+        if not any(self._valley(best, other) > DEEP for other in others[:MOST_NEW]):
+            return
+        for basin in (basin for basin in (best, *others[:MOST_NEW]) if not basin.peak):
+            top = self.climber.finished(basin, self.peaks)
+            if top is None or (top.peak and top.log_mass > basin.log_mass - DEEP):
+                self._forget([basin])
+                if top is not None:
+                    self._add(top)
+            elif basin is best:  # it has no top with mass, as where effects multiply
+                break
         self._drop_stalled()
 
     def _fitted(self, x: Array) -> Array:
@@ -166,7 +201,7 @@ class Search:
             x = self.target.adapt(path[[entry]])[0]
         return x
 
-    def _shares_wanted(self) -> int:
+    def _shares_wanted(self, shares: int) -> int:
         if not (peaks := self.peaks):
             return 0
         best = max(range(len(peaks)), key=lambda k: peaks[k].log_mass)
@@ -174,35 +209,13 @@ class Search:
         count = len(self.basins) - sum(not basin.peak for basin in heavy(self.basins))
         if self.visits[best] >= SURE_VISITS and self.resolved:
             count = min(len(peaks), FEW_PEAKS)
+        if len(peaks) > 1 and self.visits.sum() < FEWEST_VISITS:
+            count = max(count, min(2 * shares, VISIT_SHARES))
         return count + HEAVY_SHARES * (len(heavy(peaks)) - 1)
 
     def _starts(self, shares: int) -> Array:
         count = min(shares * SCREENED * self.bonus, shares * 2**15 // self.target.dim, 2**13)
         return scattered(self.target, self.rng, max(count, 2 * FEWEST_CLIMBS))
-
-    def _screened(self, starts: Array) -> Array:
-        """In turn, the highest start, one as it comes, and two that the known peaks explain least.
-
-        On a Gaussian hill, the slope towards the top is twice the height still to climb. One
-        gradient tests that, so a basin is noticed though few starts lie in it.
-        """
-        target, peaks = self.target, heavy(self.peaks)[:8]
-        if not peaks:
-            return starts
-        tops = np.array([peak.x for peak in peaks])
-        if self.climber.exact:
-            heights, gradients = target.logp_and_grad(starts)
-            slopes = tops @ gradients.T - np.einsum("ij,ij->i", starts, gradients)
-        else:
-            heights = target.logp(starts)
-            slopes = np.array([target.logp(starts + 1e-3 * (top - starts)) for top in tops])
-            slopes = (slopes - heights) / 1e-3
-        left = np.array([[peak.logp] for peak in peaks]) - heights
-        excess = np.where(np.isfinite(heights), np.arctan2(slopes, left) - np.arctan(2), 0)
-        count = len(starts) // 12 + 2
-        # Too steep a slope may only be an exponential wall, so the gentlest have their own turn.
-        high, gentle, odd = np.argsort([-heights, excess.max(0), -abs(excess).min(0)])[:, :count]
-        return np.asarray(starts[np.column_stack([high, np.arange(count), gentle, odd]).ravel()])
 
     def _near_data(self, starts: Array) -> Iterator[Array]:
         """Near the top of the likelihood alone, which a wide noise can hide behind the prior's.
@@ -240,9 +253,16 @@ class Search:
                 basin.peak and abs(basin.x - anchor[0])[self.spreads].max() < NECK
             ):
                 continue  # the density grows without limit in the neck of a funnel
-            if not (basin.peak and self._joins(basin)):
-                self.basins.append(basin)
-                self.visits = np.append(self.visits, [1] * basin.peak)
+            self._add(basin)
+
+    def _add(self, basin: Basin) -> None:
+        if not (basin.peak and self._joins(basin)):
+            self.basins.append(basin)
+            self.visits = np.append(self.visits, [1] * basin.peak)
+
+    def _valley(self, a: Basin, b: Basin) -> float:
+        """How far the straight way between two basins falls below the lower one."""
+        return float(min(a.logp, b.logp) - self.climber.heights(a.x + _CHORD * (b.x - a.x)).min())
 
     def _joins(self, new: Basin) -> bool:
         """Whether a level way with no valley leads to a known peak, as along a ridge."""
@@ -253,8 +273,7 @@ class Search:
         if not level:
             return False
         nearest = min(level, key=lambda k: peaks[k].distance(new.x))
-        way = new.x + _CHORD * (peaks[nearest].x - new.x)
-        joined = bool(self.climber.heights(way).min() > min(new.logp, peaks[nearest].logp) - 1)
+        joined = self._valley(new, peaks[nearest]) < 1
         self.visits[nearest] += joined
         return joined
 
@@ -265,27 +284,18 @@ class Search:
         """
         if len(self.basins) < 2:
             return
-        highest, error = max(self.basins, key=lambda b: b.logp), self.climber.rounding_error
-        most = max(ROUGH, 100 * error(highest))
-        stalled = {id(b) for b in heavy(self.basins) if error(b) > most}
-        self.visits = self.visits[[id(peak) not in stalled for peak in self.peaks]]
-        self.basins = [basin for basin in self.basins if id(basin) not in stalled]
+        ranked, error = sorted(self.basins, key=lambda b: -b.logp), self.climber.rounding_error
+        self._forget(spikes := list(takewhile(self.climber.is_spike, ranked[:-1])))
+        most = max(ROUGH, 100 * error(ranked[len(spikes)]))
+        self._forget([basin for basin in heavy(self.basins) if error(basin) > most])
 
-    def _swept(self, shares: int) -> Array:
-        """The highest crests on some lines through the best peak, along one slot each."""
-        target, best, crests = self.target, heavy(self.peaks)[0], []
-        slot_count = min(SWEPT_SLOTS, target.dim)
-        places = scattered(
-            target, self.rng, min(shares * SHARE // slot_count, 2**22 // target.dim + 8)
-        )
-        # A slot whose peak is narrowest beside its prior has most room for other peaks.
-        room = np.nan_to_num(places.std(0) / best.widths, posinf=0) * self.rng.random(target.dim)
-        self.resolved = True
-        for slot in np.argsort(-room)[:slot_count]:
-            points = np.tile(best.x, (len(places), 1))
-            points[:, slot] = np.sort(places[:, slot])
-            heights = self.climber.heights(points)
-            tops = 1 + np.flatnonzero(np.diff(np.sign(np.diff(heights))) < 0)
-            self.resolved &= tops.size < CRESTED * len(points)
-            crests.append(points[tops[np.argsort(-heights[tops])[:SWEPT_PEAKS]]])
-        return np.concatenate(crests)
+    def with_safe_entry(self, basin: Basin) -> Basin:
+        """The basin, entered at its top if its climb came through rounding error."""
+        error = self.climber.rounding_error
+        rough = not basin.peak and error(replace(basin, x=basin.entry)) > ROUGH
+        return replace(basin, entry=basin.x) if rough and error(basin) < ROUGH else basin
+
+    def _forget(self, basins: Sequence[Basin]) -> None:
+        gone = set(map(id, basins))
+        self.visits = self.visits[[id(peak) not in gone for peak in self.peaks]]
+        self.basins = [basin for basin in self.basins if id(basin) not in gone]

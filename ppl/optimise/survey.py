@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from ppl.graph import Array
 from ppl.optimise.basins import Basin, heavy
 from ppl.optimise.exchanges import Exchange
 from ppl.optimise.feasibility import JITTER, singular_terms
-from ppl.optimise.jumps import Jumps
+from ppl.optimise.jumps import Jumps, log_masses, scales_of
 from ppl.optimise.search import MOST_SHARES, Search, basin_above
 
 MOST_MODES = 64
+LIGHT = 5  # no chain starts where the log mass is this far down: jumps alone can serve that
+WEIGHED = 32  # draws that confirm a peak's mass
 # So many similar predictors make countless modes. Exchanges serve those, so the search is brief.
 MANY_SIMILAR, BRIEF = 20, 8
 
@@ -82,7 +85,11 @@ def survey(
     peaks, jumps, problems = [basin for basin in basins if basin.peak], None, []
     swapped = _relabelled(target, peaks[:MOST_MODES])
     if len(peaks) > 1 and not (swapped and inits):  # the user's start picks a labelling
-        jumps = Jumps.between(target, peaks[:MOST_MODES], gradient)
+        scales = scales_of(target, mapped := peaks[:MOST_MODES], gradient)
+        jumps = Jumps.between(mapped, scales)
+        if scales.ndim == 3:
+            light = set(map(id, compress(mapped, _light(search, mapped, scales))))
+            basins = [basin for basin in basins if id(basin) not in light]
     if len(peaks) > 1 and (names := singular_terms(target.model, target.constrain(peaks[0].x))):
         problems.append(
             f"The covariance of {listed(names)} is singular where the posterior is highest, so the "
@@ -94,21 +101,27 @@ def survey(
             f"{listed(swapped)}, so a summary of one component mixes them all. Make one such "
             "unknown a vector with ordered=True in its ppl.prior."
         )
-    elif not swapped and (search.unfinished or _share(peaks[MOST_MODES:], peaks) > 0.02):
+    elif not swapped and (search.unfinished or len(peaks) > MOST_MODES):
         problems.append(
             f"The posterior has more separate modes than the search could map ({len(peaks)} with "
             "mass), so the draws may miss some. Use the sampler 'smc', or narrower priors."
         )
-    # The others are light enough for jumps alone to serve them.
-    floor = basins[0].log_mass - 5 - target.dim / 4
-    basins = [basin for basin in basins if basin.log_mass >= floor]
+    floor = basins[0].log_mass - LIGHT - target.dim / 4
+    basins = [search.with_safe_entry(basin) for basin in basins if basin.log_mass >= floor]
     return Survey(target, basins, gradient, jumps, exchanges, problems)
 
 
-def _share(some: Sequence[Basin], every: Sequence[Basin]) -> float:
-    return sum(np.exp(b.log_mass - every[0].log_mass) for b in some) / max(
-        sum(np.exp(b.log_mass - every[0].log_mass) for b in every), 1
-    )
+def _light(search: Search, peaks: Sequence[Basin], scales: Array) -> Array:
+    """Which peaks have little mass beside the heaviest, by their full curvature.
+
+    That overstates the mass of a bent ridge, so the heaviest is weighed by importance sampling,
+    which errs on the low side.
+    """
+    masses = log_masses(peaks, scales)
+    best, z = int(masses.argmax()), search.rng.standard_normal((WEIGHED, search.target.dim))
+    heights = search.climber.heights(peaks[best].x + z @ scales[best].T)
+    log_ratio = np.logaddexp.reduce(heights - peaks[best].logp + (z * z).sum(1) / 2)
+    return np.asarray(masses < masses[best] + min(log_ratio - np.log(WEIGHED), 0) - LIGHT)
 
 
 def _relabelled(target: Target, peaks: Sequence[Basin]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ppl.graph import Array
+from ppl.graph.analysis.pieces import Pieces
 from ppl.target.posterior import Change, Compile, Posterior
 
 NEWTON_STEPS = 12
@@ -28,13 +29,17 @@ def adapted(posterior: Posterior, parameters: Array, points: Array, compile: Com
 def settle(
     posterior: Posterior,
     parameters: Array,
+    home: Array,
     slots: Array,
     logp_and_grad: Callable[[Array], tuple[Array, Array]],
     compile: Compile,
 ) -> None:
-    """Set the first parameters, by Newton's method from the origin. z = 0 is a whole step."""
-    size = sum(x.size for x in _from_first_learned(posterior)[0].before)
-    x = _learned(posterior, parameters, np.zeros((1, size)), compile)
+    """Set the first parameters, by Newton's method. z = 0 is a whole step.
+
+    It starts with the effects at zero and the rest at `home`, so that of several modes it tends to
+    reach the one that the priors point to.
+    """
+    x = _learned(posterior, parameters, _without_effects(posterior, home[None]), compile)
     for _ in range(NEWTON_STEPS):
         trials = np.repeat(x, len(SHARES) + 1, axis=0)
         trials[1:, slots] *= SHARES
@@ -42,6 +47,25 @@ def settle(
         if not heights.max() > heights[0] + 1:
             return
         x = adapted(posterior, parameters, trials[heights.argmax(), None], compile)
+
+
+def at_prior_means(posterior: Posterior, points: Array, compile: Compile) -> Array:
+    """The points with their effects where the priors alone put them, not the pseudo-data."""
+    moved = _without_effects(posterior, points)
+    for change in _from_first_learned(posterior):
+        moved = compile(change.forward, change.before)(moved)
+    return moved
+
+
+def _without_effects(posterior: Posterior, points: Array) -> Array:
+    """The points in the variables before the first learned change. Those that change are zero."""
+    starts = Pieces(posterior.free.values()).starts
+    return np.hstack(
+        [
+            points[:, starts[x] :][:, : x.size] if x in starts else np.zeros((len(points), x.size))
+            for x in _from_first_learned(posterior)[0].before
+        ]
+    )
 
 
 @np.errstate(all="ignore")

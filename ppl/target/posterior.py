@@ -92,6 +92,7 @@ class Posterior:
     noise: Mapping[Expr, Noise] = field(default_factory=dict)
     unbounded: bool = False  # whether every continuous variable ranges over the real line
     standardised: frozenset[str] = frozenset()  # the unknowns that are now nearly standard normal
+    nonlinear: bool = False  # whether a row reads those in several ways, which can make modes
     neglected: Expr | None = None  # a bound on the log of the mass that a truncated sum leaves out
     undefined: Expr | None = None  # NaN if a sum took a value with a NaN density as impossible
     plan: Sequence[str] = ()  # what was done, in words

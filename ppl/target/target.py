@@ -71,7 +71,7 @@ class Target:
             if shared and self._kernels.first_parameters is not None:
                 self.parameters[:] = self._kernels.first_parameters
                 return
-            arguments = self.centred_slots, self.logp_and_grad, self._compile
+            arguments = self.home[0], self.centred_slots, self.logp_and_grad, self._compile
             adaptation.settle(self.posterior, self.parameters, *arguments)
             self._kernels.first_parameters, self._nans[0] = self.parameters.copy(), 0
 
@@ -242,6 +242,10 @@ class Target:
         That changes the meaning of every point, so it is for warm-up only.
         """
         return adaptation.adapted(self.posterior, self.parameters, points, self._compile)
+
+    def at_prior_means(self, points: Array) -> Array:
+        """Rows of an adaptive target, with the effects moved to where their priors put them."""
+        return adaptation.at_prior_means(self.posterior, points, self._compile)
 
     def _compile(self, outputs: Sequence[Expr], inputs: Sequence[Expr]) -> Callable[[Array], Array]:
         frame = self._frame(self._kernels.of_inputs(outputs, inputs, seldom=True))

@@ -328,5 +328,7 @@ def test_a_climb_that_rounding_stalls_is_no_mode():
     for seed in range(3):
         found = survey(model.compile(centring=True), np.random.default_rng(seed), [], True, [])
         assert not found.problems
-        assert sum(basin.peak for basin in found.basins) == 1
+        assert found.basins[0].peak
+        for top in (basin for basin in found.basins if basin.peak):  # in one, the walk is the noise
+            assert abs(found.target.logp_and_grad(top.x)[1] * top.widths).max() < 0.01
         assert all(basin.x[:3].min() > -17 for basin in found.basins)

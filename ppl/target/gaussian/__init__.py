@@ -67,7 +67,8 @@ def _whitened(posterior: Posterior, choice: Choice) -> Posterior:
         learner=transport.learner,
         plan=f"Gaussian coordinates for {listed(names, 8)} ({choice.plan.layout.name}).",
     )
-    result = replace(result, standardised=result.standardised | set(names))
+    nonlinear = result.nonlinear or choice.plan.approximation.predictors.mixed
+    result = replace(result, standardised=result.standardised | set(names), nonlinear=nonlinear)
     return sheared(result, names) if choice.plan.labels.any() else result
 
 

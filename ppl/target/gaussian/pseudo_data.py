@@ -12,7 +12,9 @@ import numpy as np
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, add_all, dependants, gradient, variable, walk
 from ppl.graph.analysis.affine import Linearisation, affine_nodes, stacked
+from ppl.graph.analysis.dependence import summands
 from ppl.graph.analysis.pieces import numbered
+from ppl.graph.arrays import TAKE
 from ppl.graph.simplify import is_truth
 from ppl.graph.traversal import with_args
 from ppl.target.gaussian.factors import Layout, Product
@@ -43,10 +45,22 @@ class Predictors:
                 new[node] = node + self.shifts[node]
             else:
                 new[node] = with_args(node, [new[x] for x in node.args]) if below(node) else node
+        self.mixed = _mixes(new[term], [*self.shifts.values()])
         try:
             self.gradients, self.differentiable = gradient(new[term], [*self.shifts.values()]), True
         except ModelError:  # a black box
             self.gradients, self.differentiable = [], False
+
+
+def _mixes(term: Expr, shifts: Sequence[Expr]) -> bool:
+    """Whether some summand may read several elements of the predictors. That of a GLM does not."""
+    reads = {x: x for x in shifts}  # for each node, the array whose elements it follows
+    for node in walk(summands(term, shifts), skip=reads):
+        if followed := {reads[x] for x in node.args if x in reads}:
+            if len(followed) > 1 or not (node.op.elementwise or node.op is TAKE):
+                return True
+            reads[node] = followed.pop() if node.op.elementwise else node
+    return False
 
 
 def rows_of(predictor: Expr, linear: Linearisation) -> Rows:
