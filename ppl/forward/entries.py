@@ -90,15 +90,16 @@ def require_drawable(model: Model, given: Model, fit: Fit, fresh: Mapping[str, i
                     )
 
 
-def require_uninformed(model: Model, wanted: Sequence[str], fitted: Mapping[Expr, Fitted]) -> None:
+def require_uninformed(
+    model: Model, wanted: Sequence[str], fit: Fit, fitted: Mapping[Expr, Fitted]
+) -> None:
     """Refuse to predict an outcome from new entries that the data of another would inform."""
-    given = [item for item in model.observed.values() if not item.to_predict]
+    given = [item for item in model.observed.values() if wanted and fit.lacks_data_of(item)]
     targets = [model.observed[name] for name in wanted]
     for unknown in (u for u in model.unknowns.values() if u.value in fitted):
         new = np.flatnonzero(fitted[unknown.value].new)
         for target, item in product(targets, given) if new.size else ():
-            read = sources(item.log_density, unknown.value)  # unknown for a series, say
-            informed = np.intersect1d(read if isinstance(read, np.ndarray) else [], new)
+            informed = np.intersect1d(read_by(item.log_density, unknown), new)
             laws = parameters(target.dist) if item is not target else ()
             if any(np.isin(read_by(law, unknown), informed).any() for law in laws):
                 raise ModelError(

@@ -160,6 +160,13 @@ class Fit:
         start = item.data[tuple(map(slice, shape))] if len(shape) == item.data.ndim else item.data
         return content in (None, provenance.digest(start))
 
+    def lacks_data_of(self, item: Observed) -> bool:
+        """Whether an outcome has data that was not fitted."""
+        shape = self.record.get("outcomes", {}).get(item.name, [item.shape])[0]
+        given = ~np.isnan(item.data)
+        fitted = given[tuple(map(slice, shape[: given.ndim]))].sum() if self.begins(item) else 0
+        return bool(given.sum() > fitted)
+
     def gaps(self, model: Model, item: Observed) -> Fitted:
         """The draws of an outcome's gaps. Those within its fitted shape are the fitted ones."""
         added = np.ones(item.absent.shape, bool)
