@@ -53,8 +53,7 @@ def select(
     left = [n for n in names if n in sure or is_real(unknowns[n])]
     if not sure and not (by_hand and any(free[name].size > 1 for name in left)):
         return [], []
-    forms = (location_scale(unknowns[name]) for name in sure)
-    scales = set(variables(posterior.express([form.scale for form in forms if form])))
+    scales = set(variables(posterior.express([x for n in sure for x in _spreads(unknowns[n])])))
     left = [name for name in left if free[name] not in scales and free[name].size]
     left = _without_multipliers(posterior, left, sure)
     vectors = [free[name] for name in left if by_hand and name not in sure and free[name].size > 1]
@@ -62,6 +61,14 @@ def select(
     effects = [name for name in left if name in sure or free[name] in found]
     plain = [n for n in left if n not in effects and type(unknowns[n].dist) in (Normal, Flat)]
     return effects, _beside(posterior, plain, effects) if effects else []
+
+
+def _spreads(unknown: Unknown) -> list[Expr]:
+    """What scales an effect, be its prior a plain or a structured one."""
+    if form := location_scale(unknown):
+        return [form.scale]
+    parameters = unknown.dist.parameters.items()
+    return [x for key, x in parameters if key.rpartition(".")[2] in ("scale", "precision")]
 
 
 def _is_structured(unknown: Unknown) -> bool:
