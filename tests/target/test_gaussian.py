@@ -99,7 +99,24 @@ def scales_of_scales():
     return prior("a", Normal(0, np.exp(logs)[TIME % 9]))
 
 
+def panel(kind):
+    """Six series, whose scales have a hierarchy of their own."""
+    scales = prior("t", ppl.LogNormal(prior("mu", Normal(-1.5, 0.3)), scale() / 3), shape=(6, 1))
+    if kind == "walks":
+        return prior("x", ppl.RandomWalk(scales, start=Normal(0, 1)), shape=(6, 15)).ravel()
+    return np.cumsum(scales * prior("e", Normal(0, 1), shape=(6, 15)), axis=1).ravel()
+
+
+def correlated_steps(n):
+    factor = scale(shape=(n, 1)) / 3 * prior("L", ppl.LKJCholesky(n, 9))
+    return prior("e", ppl.MvNormal(np.zeros(n), chol=factor), shape=(N // n, n))
+
+
 PREDICTORS = {
+    "a panel of walks": (lambda: panel("walks"), "sparse"),
+    "a panel of sums": (lambda: panel("sums"), "sparse"),
+    "two correlated walks": (lambda: np.cumsum(correlated_steps(2), 0).ravel(), "sparse"),
+    "five correlated walks": (lambda: np.cumsum(correlated_steps(5), 0).ravel(), "sparse"),
     "centred": (
         lambda: prior("a", Normal(prior("mu", Normal(0, 1)), scale()), shape=9)[A],
         "diagonal",
@@ -191,6 +208,7 @@ def test_the_density_is_the_plain_one_with_a_jacobian(name):
 
 
 NOT_INTEGRATED = ("heavy tails", "between walls", "areas", "scales of scales")
+NOT_INTEGRATED += ("a panel of walks", "a panel of sums")  # or not alone
 
 
 @pytest.mark.parametrize("name", [name for name in PREDICTORS if name not in NOT_INTEGRATED])
@@ -240,6 +258,23 @@ def test_turned_effects_that_are_sampled_keep_their_density():
     expected = plain.logp(plain_point(target, plain, x)) + np.linalg.slogdet(ahead - behind)[1]
     assert target.logp(x) == pytest.approx(expected - target.dim * np.log(2e-5), abs=1e-4)
     np.testing.assert_allclose(target.unconstrain(target.constrain(x)), x, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["a panel of walks", "a panel of sums"])
+def test_series_are_integrated_out_before_their_scales_are_whitened(name):
+    target = model_of(name, "normal").compile(centring=True)
+    assert [line.split()[0] for line in target.posterior.plan] == ["Integrated", "Gaussian"]
+    points = np.zeros((3, target.dim))
+    points[:, target.slices["t"]] = RNG.normal(size=(3, 6))
+    shared, errors = np.minimum.outer(TIME[:15], TIME[:15]), []
+    for x in points:
+        at = target.constrain(x)
+        exact = stats.norm(at["mu"], at["s"] / 3).logpdf(np.log(at["t"])).sum()
+        for t, y in zip(at["t"], Y.reshape(6, 15), strict=True):
+            cov = t**2 * shared + (1 if "walks" in name else t**2) + 0.7**2 * np.eye(15)
+            exact += stats.multivariate_normal(cov=cov).logpdf(y)
+        errors.append(target.logp(x) - exact)
+    assert np.ptp(errors) < 1e-8
 
 
 def assert_integrated_out(model, passes=AUTOMATIC):
@@ -384,6 +419,14 @@ def test_a_large_field_is_paired_with_each_area_s_own_effect():
     trace = ppl.sample(field(), draws=100, tune=200, thin=1, chains=1, seed=0)
     assert "blocks of 2" in trace.attrs["plan"]
     assert trace.sample_stats["n_steps"].mean() < 64
+
+
+def test_correlated_effects_that_are_no_steps_are_still_standardised():
+    @ppl.model
+    def rising():
+        observe("y", Normal(np.cumsum(np.exp(correlated_steps(2)), 0).ravel(), 1), TIME / 2)
+
+    assert "e" in rising().compile(centring=True).posterior.standardised
 
 
 def test_many_walks_keep_their_bands_where_a_row_reads_them_all():

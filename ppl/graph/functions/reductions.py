@@ -59,12 +59,23 @@ def _variance(x: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = Fal
     return ops.divide(squares, max(as_expr(x).size / max(squares.size, 1) - ddof, 0))
 
 
+def _add_on(so_far: Expr, step: tuple[Expr, Expr]) -> tuple[Expr, Expr]:
+    total = ops.where(step[1], so_far, 0) + step[0]
+    return total, total
+
+
 def _running(op: Op, start: float) -> Callable[..., Expr]:
     def function(x: Any, axis: int | None = None) -> Expr:
         x = as_expr(x)
         index = np.arange(x.size) if axis is None else np.moveaxis(positions(x.shape), axis, 0)
         if 0 < len(index) <= SHORT_AXIS:
             return as_expr(np.stack([*accumulate((pick(x, at) for at in index), op)], axis or 0))
+        if op is ops.add and index.ndim > 1 and x.size:
+            # One long recurrence that starts afresh for each series, which passes can look into.
+            order = np.moveaxis(index, 0, -1).ravel()
+            goes_on = np.arange(x.size) % len(index) > 0
+            _, sums = scan(_add_on, 0.0, (take(x, order), goes_on))
+            return take(sums, np.argsort(order).reshape(x.shape))
         first = broadcast(start, index.shape[1:])
         _, rows = scan(lambda c, row: (op(c, row), op(c, row)), first, take(x, index))
         return take(rows, np.moveaxis(positions(index.shape), 0, axis or 0))

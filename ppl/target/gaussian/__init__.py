@@ -7,17 +7,18 @@ Liesenfeld 2021, JCGS 30). If u is exactly Gaussian, z is mere noise, and u is i
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ppl.errors import listed
-from ppl.graph import broadcast, ops, variable
+from ppl.graph import Expr, broadcast, ops, variable
 from ppl.graph.analysis.pieces import joined, parted
 from ppl.target.centring import centred
 from ppl.target.gaussian.choice import Choice, choose
 from ppl.target.gaussian.effects import hierarchical, select
 from ppl.target.gaussian.principal import on_principal_axes, with_known_factors
 from ppl.target.gaussian.shear import sheared
-from ppl.target.gaussian.states import in_states
+from ppl.target.gaussian.states import in_states, vector_steps
 from ppl.target.gaussian.walls import with_soft_walls
 from ppl.target.posterior import Posterior
 from ppl.target.transforms import rounded, unconstrained
@@ -30,14 +31,10 @@ def gaussian_coordinates(posterior: Posterior, budget: float = 0) -> Posterior:
 
     A `budget` raises what their precision may cost a gradient, in the units of `Target.cost`.
     """
-    standardised = hierarchical(posterior)
-    posterior, likeness = with_soft_walls(
-        with_known_factors(rounded(centred(posterior, dict.fromkeys(standardised, 0))))
-    )
-    if likeness is posterior:
-        posterior = likeness = in_states(unconstrained(posterior))
-    else:
-        posterior, likeness = unconstrained(posterior), unconstrained(likeness)
+    given, steps = posterior, vector_steps(posterior)
+    posterior, likeness, standardised = _prepared(given, steps)
+    if not posterior.standardised >= steps.keys():  # no states took their place
+        posterior, likeness, standardised = _prepared(given, {})
     waiting = list(posterior.free)
     for layer in range(LAYERS):
         names, coefficients = select(likeness, waiting, by_hand=not layer)
@@ -54,6 +51,21 @@ def gaussian_coordinates(posterior: Posterior, budget: float = 0) -> Posterior:
         standardised = [name for name in standardised if not (choice and name in names)]
     plan = [f"Non-centred {listed(standardised, 8)}."] if standardised else []
     return replace(posterior, plan=[*posterior.plan, *plan])
+
+
+def _prepared(
+    posterior: Posterior, steps: Mapping[str, Expr]
+) -> tuple[Posterior, Posterior, list[str]]:
+    """The posterior unconstrained, the likeness to read Q from, and what was non-centred."""
+    standardised = [name for name in hierarchical(posterior) if name not in steps]
+    posterior = replace(posterior, prior={**posterior.prior, **steps}) if steps else posterior
+    posterior, likeness = with_soft_walls(
+        with_known_factors(rounded(centred(posterior, dict.fromkeys(standardised, 0))))
+    )
+    if likeness is posterior:
+        posterior = in_states(unconstrained(posterior))
+        return posterior, posterior, standardised
+    return unconstrained(posterior), unconstrained(likeness), standardised
 
 
 def _whitened(posterior: Posterior, choice: Choice) -> Posterior:

@@ -59,11 +59,16 @@ class Approximation:
         large = np.bincount(labels)[labels] > factors.LARGEST_BLOCK
         return numbered(labels, np.where(large, np.arange(size), 0))[0]
 
-    def with_priors(self, labels: Array) -> Array:
-        """These labels, joined wherever an exact row couples them, as a walk's steps do."""
+    def with_bands(self, labels: Array) -> Array:
+        """These labels, joined along each series: a part with fewer coupling rows than labels."""
         read, size = Rows.joined(self.exact).left, self.linear.size
         read = read.where(read.column < size)
-        return _sharing_rows(read.row, labels[read.column], size)[labels]
+        read = read.where(numbered(read.row, labels[read.column])[1])
+        parts = _sharing_rows(read.row, labels[read.column], size)
+        coupling = read.where(np.bincount(read.row)[read.row] > 1)
+        rows = parts[labels[coupling.column[numbered(coupling.row)[1]]]]
+        thin = (np.bincount(rows, minlength=size) <= np.bincount(parts, minlength=size))[parts]
+        return numbered(parts[labels], np.where(thin[labels], 0, labels))[0]
 
     def plan(self, labels: Array | None, most: float) -> "Plan | None":
         """The plan that couples columns with equal labels, or all; None if it costs over `most`."""

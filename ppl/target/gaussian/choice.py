@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.distributions import Normal
-from ppl.graph import add_all, cost, evaluate, ops, total, variables
+from ppl.graph import Expr, add_all, cost, evaluate, ops, total, variables
 from ppl.graph.analysis.quadratic import Product, QuadraticForm, quadratic_form
 from ppl.statements import Observed, Unknown
 from ppl.target.centring import location_scale
@@ -28,7 +28,7 @@ LEAPFROG = 12  # the cost of a step for each number, beside the gradient
 
 GAIN = 8  # the steps that a factor may cost, if groups are few or rows long: it saves as many
 LEAST_STEP = 100_000  # a cheaper step counts as this, some microseconds, as the run is short anyway
-THIN = 650  # for each effect, that any factor may cost: enough for a narrow band, and not for a map
+THIN = 750  # for each effect, that any factor may cost: enough for a narrow band, and not for a map
 
 
 class Choice(NamedTuple):
@@ -82,7 +82,7 @@ def choose(
     by_unknown = np.repeat(np.arange(len(sizes)), sizes)
     if not (plan := own.plan(by_unknown, most)):
         blocks = own.small_blocks()
-        plan = own.plan(own.with_priors(blocks), most) or own.plan(blocks, most)
+        plan = own.plan(own.with_bands(blocks), most) or own.plan(blocks, most)
     return chosen(effects, plan, False) if plan else None
 
 
@@ -108,8 +108,11 @@ def _form(posterior: Posterior, names: list[str], lumped: bool) -> tuple[Quadrat
     children = posterior.children
     outcomes = [terms.pop(x.name) for x in children if lumped and isinstance(x, Observed)]
     factors = [terms.pop(x.name) for x in children if not isinstance(x, Observed | Unknown)]
-    stated, by_hand = (quadratic_form(add_all(x), free) for x in (terms.values(), factors))
-    rest, guarded = [stated.rest, by_hand.rest, *outcomes], stated.guarded or by_hand.guarded
+    stated, by_hand, data = (
+        quadratic_form(add_all(x), free) for x in (terms.values(), factors, outcomes)
+    )
+    rest = [stated.rest, by_hand.rest, data.rest, *map(_value, data.products)]
+    guarded = stated.guarded or by_hand.guarded
     exact = not (heavy or guarded) and set(variables(rest)).isdisjoint(free)
 
     # Q must be positive definite wherever there is mass, which a factor need not see to.
@@ -118,8 +121,13 @@ def _form(posterior: Posterior, names: list[str], lumped: bool) -> tuple[Quadrat
         if exact or _is_penalty(product):
             products.append(product)
         else:
-            rest.append(total(product.weight * (product.left * product.right)))
-    return QuadraticForm(products, stated.linear + by_hand.linear, add_all(rest), guarded), exact
+            rest.append(_value(product))
+    linear = stated.linear + by_hand.linear + data.linear
+    return QuadraticForm(products, linear, add_all(rest), guarded), exact
+
+
+def _value(product: Product) -> Expr:
+    return total(product.weight * (product.left * product.right))
 
 
 def _is_heavy_tailed(posterior: Posterior, name: str) -> bool:

@@ -53,7 +53,7 @@ def select(
     left = [n for n in names if n in sure or is_real(unknowns[n])]
     if not sure and not (by_hand and any(free[name].size > 1 for name in left)):
         return [], []
-    scales = set(variables(posterior.express([x for n in sure for x in _spreads(unknowns[n])])))
+    scales = {x for name in sure for x in _scales_of(posterior, name, sure)}
     left = [name for name in left if free[name] not in scales and free[name].size]
     left = _without_multipliers(posterior, left, sure)
     vectors = [free[name] for name in left if by_hand and name not in sure and free[name].size > 1]
@@ -63,12 +63,14 @@ def select(
     return effects, _beside(posterior, plain, effects) if effects else []
 
 
-def _spreads(unknown: Unknown) -> list[Expr]:
-    """What scales an effect, be its prior a plain or a structured one."""
-    if form := location_scale(unknown):
-        return [form.scale]
-    parameters = unknown.dist.parameters.items()
-    return [x for key, x in parameters if key.rpartition(".")[2] in ("scale", "precision")]
+def _scales_of(posterior: Posterior, name: str, effects: Collection[str]) -> set[Expr]:
+    """What scales an effect; and other effects that its prior is not jointly Gaussian with."""
+    form, own = location_scale(posterior.unknowns[name]), posterior.free[name]
+    found = set(variables(posterior.express([form.scale]))) if form else set()
+    prior = posterior.prior[name]
+    for other in set(variables([prior])) & {posterior.free[x] for x in effects} - {own}:
+        found |= {other} & set(variables([quadratic_form(prior, [own, other]).rest]))
+    return found
 
 
 def _is_structured(unknown: Unknown) -> bool:

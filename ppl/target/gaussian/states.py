@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppl.distributions.supports import diagonal
 from ppl.graph import (
     Array,
     Expr,
     affine_form,
     broadcast,
+    const,
     ops,
     scatter,
     substitute,
@@ -25,11 +27,32 @@ from ppl.graph import (
 )
 from ppl.graph.analysis.affine import affine_nodes
 from ppl.graph.analysis.pieces import joined, parted
+from ppl.graph.functions.linalg import solve_rows
 from ppl.graph.loops.recurrence import RECURRENCE, updates_of
+from ppl.target.centring import location_scale
 from ppl.target.gaussian.effects import is_real
 from ppl.target.posterior import Posterior
 
 LONGEST_GAP = 9  # steps in a row with no innovation; a lag carries a value on for one step each
+
+
+def vector_steps(posterior: Posterior) -> dict[str, Expr]:
+    """The unknowns whose rows are correlated steps of a series, and their priors as plain squares.
+
+    They must stay centred: otherwise each element enters several steps, and is no innovation.
+    """
+    found = {}
+    for unknown in (u for u in posterior.as_written() if u.dist.event_ndim and u.shape[1:]):
+        x, form = unknown.value, location_scale(unknown)
+        loops = (node for node in walk([posterior.log_density]) if node.op is RECURRENCE)
+        if form and form.scale.ndim == 2 and x in set(variables(loops)):
+            white = (x - form.loc) @ solve_rows(form.scale, const(np.eye(x.shape[-1])), lower=True)
+            pivots = diagonal(form.scale)
+            value = total(form.standard.logp(white)) - x.size / pivots.size * total(ops.log(pivots))
+            [found[unknown.name]] = posterior.express(
+                [ops.where((pivots > 0).all(), value, -np.inf)]
+            )
+    return found
 
 
 def in_states(posterior: Posterior) -> Posterior:
