@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.distributions.base import Distribution, Fault
 from ppl.distributions.discrete import Poisson
-from ppl.distributions.family import NUMBER, Family, Relation, derived
+from ppl.distributions.family import NUMBER, Family, Relation, derived, guard
 from ppl.distributions.real import Normal
 from ppl.distributions.special import LOG_2, log_difference
 from ppl.distributions.supports import Support
@@ -31,6 +31,11 @@ def log_mass(dist: Family, lower: Expr | None, upper: Expr | None) -> Expr:
         return as_expr(0.0 if upper is None else dist.logcdf(upper))
     if upper is None:
         return as_expr(dist.logsf(lower))
+    if type(dist) is Truncated:  # its own tails would each take three of the inner ones
+        cut = dist._symbolic()
+        lower = lower if (start := cut._start()) is None else ops.maximum(lower, start)
+        upper = upper if cut.upper is None else ops.minimum(upper, cut.upper)
+        return guard(log_mass(cut.inner, lower, upper) - cut._log_mass(), cut._valid())
     left = dist.logcdf(lower)
     from_left = log_difference(dist.logcdf(upper), left)
     return ops.where(left < -LOG_2, from_left, log_difference(dist.logsf(lower), dist.logsf(upper)))
