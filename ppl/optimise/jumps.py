@@ -18,7 +18,7 @@ MOST_DENSE = 200  # slots; with more, a mode's shape is only its widths
 DEGREES = 7  # of the Student t that says which mode a point belongs to
 EVEN = 0.2  # the share of proposals that ignore the weights, in case those are wrong
 NEGLIGIBLE = 12  # a mode whose log mass is this far below the largest would never be drawn
-RARE = 8  # draws between jumps to modes that seem negligible, by widths too rough to rely on
+SLIGHT, RARE = 1e-3, 8  # if all the other modes seem to have so small a share, draws between jumps
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,11 @@ class Jumps:
     def between(peaks: Sequence[Basin], scales: Array) -> "Jumps | None":
         """The move between those peaks that have mass; None if only one has."""
         masses, dense = log_masses(peaks, scales), scales.ndim == 3
-        weighty = masses > masses.max() - NEGLIGIBLE
-        kept = np.flatnonzero(weighty | (not dense))
+        kept = np.flatnonzero(masses > masses.max() - (NEGLIGIBLE if dense else np.inf))
         if len(kept) < 2:
             return None
         inverses = np.linalg.inv(scales[kept]) if dense else 1 / scales[kept]
-        even, interval = (EVEN, 1) if weighty.sum() > 1 else (1, RARE)
+        even, interval = (1, RARE) if softmax(masses).max() > 1 - SLIGHT else (EVEN, 1)
         chances = (1 - even) * softmax(masses[kept]) + even / len(kept)
         centres, heights = np.array([p.x for p in peaks]), np.array([p.logp for p in peaks])
         return Jumps(centres[kept], scales[kept], inverses, heights[kept], chances, interval)

@@ -130,7 +130,7 @@ def _relabelled(target: Target, peaks: Sequence[Basin]) -> list[str]:
     if not twins:
         return []
     points = target.constrain([peaks[0].x, peaks[0].x + peaks[0].widths, *(p.x for p in twins)])
-    points = {name: x for name, x in points.items() if x.dtype == float}  # not summed-out labels
+    points = {name: points[name] for name in target.names}  # of many effects, some match by chance
     names = np.repeat(list(points), [value[0].size for value in points.values()])
     first, nearby, *others = np.hstack([v.reshape(len(v), -1) for v in points.values()])
     width = abs(nearby - first)

@@ -190,6 +190,20 @@ def test_relabellings_are_named_unless_order_or_init_picks_one():
         assert trace.posterior.w.mean() == pytest.approx(0.3, abs=0.02)
 
 
+def test_loadings_that_change_sign_are_no_relabelling():
+    rng = np.random.default_rng(0)
+    y = rng.normal(np.outer(rng.normal(size=300), [0.8, 0.7, 0.9, 0.6, 0.7]), 0.6)
+
+    def body():
+        z, loadings = (ppl.prior(k, ppl.Normal(0, 1), shape=n) for k, n in (("z", 300), ("l", 5)))
+        ppl.observe("y", ppl.Normal(np.outer(z, loadings), ppl.prior("s", ppl.HalfNormal(1))), y)
+
+    for seed in range(4):
+        target = model_of(body).compile(centring=True)
+        found = survey(target, np.random.default_rng(seed), [], True, [])
+        assert len(found.jumps.centres) == 2 and not found.problems
+
+
 def test_unscaled_predictors_that_overflow_the_link():
     rng = np.random.default_rng(6)
     heat = rng.normal(4000, 400, 150)
