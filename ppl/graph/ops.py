@@ -183,7 +183,7 @@ position = elementwise(
 
 # Exponentials and logarithms. The last three share exp(-|x|) with their derivatives.
 exp = elementwise("exp", "libm.exp", slope(lambda y, x: y), cost=INLINE_COST)
-expm1 = elementwise("expm1", "libm.expm1", slope(lambda y, x: exp(x)))
+expm1 = elementwise("expm1", "libm.expm1", slope(lambda y, x: exp(x)), cost=INLINE_COST)
 log = elementwise("log", "libm.log", slope(lambda y, x: 1 / x), cost=INLINE_COST)
 log1p = elementwise("log1p", "libm.log1p", slope(lambda y, x: 1 / (1 + x)), cost=INLINE_COST)
 log2 = elementwise("log2", "libm.log2", slope(lambda y, x: 1 / math.log(2) / x))
@@ -243,14 +243,15 @@ arctanh = elementwise("arctanh", "libm.atanh", slope(lambda y, x: 1 / (1 - x**2)
 
 # Special functions.
 _ROOT_PI, _LOG_ROOT_2PI = math.sqrt(math.pi), 0.5 * math.log(2 * math.pi)
-gammaln = elementwise("gammaln", "scipy.gammaln", slope(lambda y, x: psi(x)))
+gammaln = elementwise("gammaln", "scipy.gammaln", slope(lambda y, x: psi(x)), cost=3 * INLINE_COST)
 gamma = elementwise("gamma", "scipy.gamma", slope(lambda y, x: y * psi(x)))
-psi = elementwise("psi", "scipy.psi", slope(lambda y, x: _trigamma(x)))
+psi = elementwise("psi", "scipy.psi", slope(lambda y, x: _trigamma(x)), cost=2 * INLINE_COST)
 betaln = elementwise(
     "betaln",
     "scipy.betaln",
     slope(lambda y, a, b: psi(a) - psi(a + b)),
     slope(lambda y, a, b: psi(b) - psi(a + b)),
+    cost=9 * INLINE_COST,
 )
 beta = elementwise(
     "beta",

@@ -1,16 +1,13 @@
-"""Elementwise operations as instructions.
+"""Exponentials and logarithms for vectors, since a call to libm takes one number at a time.
 
-A call to libm takes one number at a time, so vectors get `exp`, `log` and `log1p` inline and
-without branches. They are good to a few ulp, and right at 0, inf, NaN and subnormal numbers.
+They have no branches, are good to a few ulp, and are right at 0, inf, NaN and subnormal numbers.
 """
 
-import ctypes
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from ppl.graph.expr import Op
-from ppl.native.ir import INTEGER, REAL, TRUTH, Value
+from ppl.native.ir import INTEGER, REAL, Value
 
 # log 2 in two parts, the first short enough to multiply exactly by any exponent.
 _LOG2_HIGH, _LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -19,7 +16,7 @@ _ROUND_BITS = 0x4338000000000000
 _TINY = 2.0**-1022
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Horner's rule on the even and the odd terms, which the processor runs side by side."""
     square = x * x
     even, odd = (
@@ -57,7 +54,7 @@ def exp(x: Value) -> Value:
     shifted = x * (1 / math.log(2)) + _ROUND / parts
     k, bits = shifted - _ROUND / parts, shifted.cast("bitcast", INTEGER)
     r = x - k * _LOG2_HIGH - k * _LOG2_LOW
-    series = _polynomial(r, [1 / math.factorial(n + 1) for n in range(terms)])
+    series = polynomial(r, [1 / math.factorial(n + 1) for n in range(terms)])
     if _is_wide(x):
         root = _avx512("lookup", bits)
         return _avx512("scalef", (x < -746.0).choose(0.0, series * (root * r) + root), k)
@@ -98,7 +95,7 @@ def log(x: Value) -> Value:
     f, k = large.choose(m * 0.5, m) - 1.0, large.choose(k + 1.0, k)
     s = f / (f + 2.0)
     z = s * s
-    rest = f - z * _polynomial(z, [2 / n for n in range(3, 21, 2)])  # as 2 s = f - s f
+    rest = f - z * polynomial(z, [2 / n for n in range(3, 21, 2)])  # as 2 s = f - s f
     return k * _LOG2_HIGH + (f - (s * rest - k * _LOG2_LOW))  # type: ignore[no-any-return]
 
 
@@ -109,65 +106,7 @@ def log1p(x: Value) -> Value:
     return log(u) + lost  # type: ignore[no-any-return]
 
 
-def total(x: Value) -> Value:
-    """The sum of the lanes, in any order."""
-    name = f"llvm.vector.reduce.fadd.v{x.width}f64"
-    return x.code.call(name, x.code.literal(-0.0), x, flags="reassoc")
-
-
-INLINE = {"libm.exp": exp, "libm.log": log, "libm.log1p": log1p}
-INLINE |= {"mantissa": mantissa, "exponent": exponent}
-
-
-def is_call(op: Op) -> bool:
-    """Whether the op costs a function call for each element."""
-    library = str(op.native).startswith(("libm.", "scipy."))
-    return callable(op.native) or (library and op.native not in INLINE)
-
-
-def apply(op: Op, args: list[Value], pointer_to: Callable[[int], Value]) -> Value:
-    """Write one elementwise op. `pointer_to` brings a function's address into a register."""
-    code, width, native = args[0].code, args[0].width, op.native
-    if native == "copy":
-        return args[0]
-    if native == "select":
-        return args[0].truth().choose(args[1].real(), args[2].real())
-    if native in ("and", "or"):
-        return code.emit(TRUTH, width, f"{native} {args[0].truth()}, {args[1].truth().name}")
-    args = [arg.real() for arg in args]
-    if native in INLINE and width > 1:
-        return INLINE[native](args[0])
-    function: str | Value
-    extra = []
-    if callable(native):
-        function = pointer_to(native())
-    elif native.startswith("scipy."):
-        function = pointer_to(_scipy_address(native.removeprefix("scipy."), len(args)))
-        extra = [code.literal(0, "i32")]
-    elif native.startswith("libm."):
-        function = native.removeprefix("libm.")
-    elif native.startswith("llvm."):
-        return code.intrinsic(native, *args)
-    else:
-        operands = ", ".join([str(args[0]), *(arg.name for arg in args[1:])])
-        if native.startswith("fcmp"):
-            return code.emit(TRUTH, width, f"{native} {operands}")
-        return code.emit(REAL, width, f"{native} contract {operands}")
-    rows = zip(*(arg.lanes() for arg in args), strict=True)
-    return code.vector([code.call(function, *row, *extra) for row in rows])
-
-
-@functools.cache
-def _scipy_address(name: str, arity: int) -> int:
-    """The all-double version of a function in SciPy's C interface."""
-    from scipy.special import cython_special
-
-    def api(function: str, result: type, *types: type) -> Callable[..., int]:
-        return ctypes.PYFUNCTYPE(result, ctypes.py_object, *types)((function, ctypes.pythonapi))
-
-    wanted = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
-    for key in (name, *(f"__pyx_fuse_{i}{name}" for i in range(3))):
-        capsule = cython_special.__pyx_capi__.get(key)
-        if capsule and api("PyCapsule_IsValid", ctypes.c_int, ctypes.c_char_p)(capsule, wanted):
-            return api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.c_char_p)(capsule, wanted)
-    raise LookupError(f"SciPy has no C function {name} of {arity} doubles.")
+def expm1(x: Value) -> Value:
+    """By its series where exp(x) - 1 would lose digits."""
+    series = x * polynomial(x, [1 / math.factorial(n + 1) for n in range(14)])
+    return (x * x < 0.25).choose(series, exp(x) - 1.0)  # type: ignore[no-any-return]

@@ -14,7 +14,7 @@ import numpy as np
 from ppl.graph.arrays import MAX, TAKE, broadcast_positions, kept_shape
 from ppl.graph.data import Array, Shape
 from ppl.graph.expr import Expr
-from ppl.native import maths
+from ppl.native import elementary, maths
 from ppl.native.ir import INTEGER, REAL, Place, Value
 from ppl.native.runs import grid_width, run_starts
 from ppl.native.schedule import LOG_PRODUCT, Loop, Part
@@ -295,7 +295,7 @@ class LoopWriter:
     def _end(self, part: Part) -> Value:
         value, *logs = (place.load(self.width) for place in self.running[part])
         if logs:
-            value = maths.log(value) + logs[0]
+            value = elementary.log(value) + logs[0]
         if part.target.op is MAX:
             return self.code.call(f"llvm.vector.reduce.fmaximum.v{self.width}f64", value)
         return maths.total(value)

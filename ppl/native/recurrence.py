@@ -15,7 +15,7 @@ from ppl.graph.expr import Expr
 from ppl.graph.loops.linear import Form, Linear, linear
 from ppl.graph.loops.recurrence import Step
 from ppl.graph.traversal import walk
-from ppl.native import maths
+from ppl.native import elementary, maths
 from ppl.native.ir import REAL, TRUTH, Place, Value
 from ppl.native.schedule import lower
 from ppl.native.scope import Scope
@@ -122,9 +122,9 @@ class _Vectors:
 
     def _logs(self, maps: list[Row], starts: list[Value]) -> list[Value]:
         top = functools.reduce(lambda a, b: (a > b).choose(a, b), starts)
-        states = self._affine(maps, [maths.exp(x - top) for x in starts])
+        states = self._affine(maps, [elementary.exp(x - top) for x in starts])
         self._require(*(x > LEAST for x in states))
-        return [maths.log(x) + top for x in states]
+        return [elementary.log(x) + top for x in states]
 
     def _require(self, *tests: Value) -> None:
         holds = functools.reduce(operator.and_, tests)

@@ -83,7 +83,27 @@ def test_native_scalars_short_vectors_and_long_loops(name):
     inputs, count = inputs_for(values), len(cases[0])
     outputs = [OPS[name](*inputs[i : i + count]) for i in range(0, len(inputs), count)]
     for found, case in zip(native(inputs, outputs, values), cases, strict=True):
-        np.testing.assert_allclose(found, meaning(name)[0](*case), rtol=1e-14, atol=1e-15)
+        atol = 2e-14 if name in ("gammaln", "psi", "betaln") else 1e-15  # see native/gamma.py
+        np.testing.assert_allclose(found, meaning(name)[0](*case), rtol=1e-14, atol=atol)
+
+
+@pytest.mark.parametrize("name", ["gammaln", "psi", "betaln", "expm1"])
+@pytest.mark.parametrize("decades", [1, 4, 290])
+def test_inline_special_functions_against_mpmath(name, decades):
+    rng = np.random.default_rng(0)
+    x, y = 10 ** rng.uniform(
+        -decades, min(decades, {"expm1": 2.8, "betaln": 8}.get(name, 290)), (2, 203)
+    )
+    x *= rng.choice([-1, 1], x.size) if name == "expm1" else 1
+    values = [x, y] if name == "betaln" else [x]
+    with mpmath.workdps(30 + 2 * decades):
+        f = {"psi": mpmath.digamma, "expm1": mpmath.expm1}.get(name, mpmath.loggamma)
+        terms = [[f(mpmath.mpf(a)) for a in x]]
+        if name == "betaln":
+            terms += [[f(b) for b in y], [-f(mpmath.mpf(a) + b) for a, b in zip(x, y, strict=True)]]
+        exact, size = (np.array(v.sum(0), float) for v in (np.array(terms), abs(np.array(terms))))
+    [found] = native(inputs := inputs_for(values), [OPS[name](*inputs)], values)
+    assert (abs(found - exact) <= 1e-15 * size + 2e-14 * (name != "expm1")).all()
 
 
 @pytest.mark.parametrize("seldom", [False, True], ids=["optimised", "unoptimised"])
