@@ -21,6 +21,8 @@ def screened(climber: Climber, starts: Array, peaks: Sequence[Basin]) -> Array:
     gradient tests that, so a basin is noticed though few starts lie in it.
     """
     target, peaks = climber.target, heavy(list(peaks))[:8]
+    if not peaks and target.adaptive:  # a hierarchy seldom has one, and its climbs seldom fail
+        return starts
     if not peaks:  # the highest, and one as it comes
         order = np.column_stack([np.argsort(-climber.heights(starts)), range(len(starts))])
         return np.asarray(starts[[*dict.fromkeys(order.ravel())]])
