@@ -71,11 +71,11 @@ class Climber:
         anchor = np.array([x, widths])
         return self.new_basin(anchor[:1], anchor, 0, (), _NO_VISITS)[1]
 
-    def finished(self, basin: Basin, peaks: Sequence[Basin]) -> Basin | None:
-        """Where a climb that was given up for being slow leads; None if to one of the peaks."""
-        anchor = np.array([basin.x, basin.widths])
-        found = self.new_basin(anchor[:1], anchor, 0, peaks, np.zeros(len(peaks)), thorough=True)[1]
-        return found if np.isfinite(found.log_mass) else None
+    def finished(self, basin: Basin, peaks: Sequence[Basin]) -> Basin:
+        """Where a climb that was given up for being slow leads, which may be one of the peaks."""
+        anchor, visits = np.array([basin.x, basin.widths]), np.zeros(len(peaks))
+        found = self.new_basin(anchor[:1], anchor, 0, peaks, visits, thorough=True)[1]
+        return peaks[int(visits.argmax())] if visits.any() else found
 
     def new_basin(
         self,

@@ -178,9 +178,9 @@ class Search:
             return
         for basin in (basin for basin in (best, *others[:MOST_NEW]) if not basin.peak):
             top = self.climber.finished(basin, self.peaks)
-            if top is None or (top.peak and top.log_mass > basin.log_mass - DEEP):
+            if top.peak and top.log_mass > basin.log_mass - DEEP:
                 self._forget([basin])
-                if top is not None:
+                if not any(top is peak for peak in self.peaks):
                     self._add(top)
             elif basin is best:  # it has no top with mass, as where effects multiply
                 break
