@@ -34,6 +34,14 @@ class Basin:
         """How far x is from here, in widths."""
         return float(np.sqrt(np.nansum(((x - self.x) / self.widths) ** 2)))
 
+    def lies_far_below(self, other: "Basin") -> bool:
+        """With many slots a mass is rough, but a basin that is lower too can be ruled out sooner.
+
+        That does not hold for a climb that may have stopped short.
+        """
+        margin = 10 + np.sqrt(self.x.size) / 2
+        return bool(self.log_mass < other.log_mass - margin and self.logp < other.logp - margin)
+
 
 def heavy(basins: list[Basin]) -> list[Basin]:
     """Those within e^-10 of the heaviest, or within the error of their masses."""

@@ -26,7 +26,7 @@ HEAVY_SHARES = 16  # for each further peak that has mass, since a missed one wou
 SURE_VISITS, FEW_PEAKS = 8, 3  # once climbs keep finding the best peak, light ones stop counting
 MOST_SHARES = 192  # a few default runs
 FEWEST_CLIMBS = 4  # from scattered starts, one of each kind, however long they are
-PRIOR_CLIMBS = 8  # from effects at their prior means; another mode drew about 2 in 5 of those
+PRIOR_CLIMBS = 16  # from effects at their prior means; another mode drew about 1 in 3 of those
 HELD, HELD_STEPS = 8.0, 20  # a scale of e^-8 makes the data outweigh any prior
 MOST_FITS, FIT_STEPS = 8, 20  # turns of climbing and adapting, and the steps of each climb
 NECK = 14  # a spread that has changed by six decades may have stopped only for want of digits
@@ -158,7 +158,7 @@ class Search:
             self._climb(rows, 0, FEWEST_CLIMBS, held=True)
         self._drop_stalled()
         if target.posterior.nonlinear and self.basins:
-            self._from_priors(starts[:PRIOR_CLIMBS])
+            self._from_priors(scattered(target, rng, PRIOR_CLIMBS))
 
     def _from_priors(self, starts: Array) -> None:
         """Climb from effects that know nothing of the data. Any other start has them in the basin
@@ -167,7 +167,8 @@ class Search:
         best, known = heavy(self.basins)[0], len(self.basins)
         self._climb(self.target.at_prior_means(starts), 0, len(starts))
         slow = [basin for basin in self.basins[known:] if not basin.peak]
-        self._forget([basin for basin in slow if not self._valley(basin, best) > DEEP])
+        kept = set(map(id, heavy(self.basins)))  # many stop far below, even on smooth ground
+        self._forget([b for b in slow if not (id(b) in kept and self._valley(b, best) > DEEP)])
 
     def _finish(self) -> None:
         """Follow slow climbs to their tops if a deep valley parts them, as only tops compare."""
@@ -184,6 +185,8 @@ class Search:
                     self._add(top)
             elif basin is best:  # it has no top with mass, as where effects multiply
                 break
+            elif any(top.lies_far_below(peak) for peak in self.peaks):
+                self._forget([basin])
         self._drop_stalled()
 
     def _fitted(self, x: Array) -> Array:

@@ -53,16 +53,11 @@ class Survey:
         return bool(logp[0] - x.size - 5 < logp[1] < np.inf and np.isfinite(slopes[1]).all())
 
     def lack_mass(self, points: Sequence[Array], rng: np.random.Generator) -> Array:
-        """For each of these chains' draws, whether its basin has no mass beside another one's.
-
-        With many slots a mass is rough, but a basin that is lower too can be ruled out sooner. The
-        search does not do so, as its climbs may have stopped short.
-        """
+        """For each of these chains' draws, whether its basin has no mass beside another one's."""
         basins = [basin_above(self.target, x, rng, self.gradient) for x in points]
         kept = heavy(basins)
-        masses, heights = np.array([(basin.log_mass, basin.logp) for basin in basins]).T
-        margin = 10 + np.sqrt(self.target.dim) / 2
-        low = (masses < kept[0].log_mass - margin) & (heights < kept[0].logp - margin)
+        masses = np.array([basin.log_mass for basin in basins])
+        low = np.array([basin.lies_far_below(kept[0]) for basin in basins])
         return np.asarray(np.isfinite(masses) & (low | (masses < kept[-1].log_mass)))
 
     def nearest(self, x: Array) -> Basin:
