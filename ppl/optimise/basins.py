@@ -8,6 +8,7 @@ from ppl.graph import Array
 
 SLACK = 3  # of log density for each slot: warm-up makes that up safely, where a climb may not
 HOPELESS = 1e10  # a start so far below another is as good as invalid
+NEGLIGIBLE = 10  # of log mass: a basin so far down would not get one of a run's draws
 
 
 def reach(dim: int) -> float:
@@ -39,11 +40,11 @@ class Basin:
 
         That does not hold for a climb that may have stopped short.
         """
-        margin = 10 + np.sqrt(self.x.size) / 2
+        margin = NEGLIGIBLE + np.sqrt(self.x.size) / 2
         return bool(self.log_mass < other.log_mass - margin and self.logp < other.logp - margin)
 
 
 def heavy(basins: list[Basin]) -> list[Basin]:
-    """Those within e^-10 of the heaviest, or within the error of their masses."""
+    """Those that are not negligible beside the heaviest, given the error of their masses."""
     ranked = sorted(basins, key=lambda basin: -basin.log_mass)
-    return [b for b in ranked if b.log_mass >= ranked[0].log_mass - 10 - b.x.size / 2]
+    return [b for b in ranked if b.log_mass >= ranked[0].log_mass - NEGLIGIBLE - b.x.size / 2]

@@ -14,7 +14,7 @@ import numpy as np
 
 from ppl.dsl import Target, Unknown
 from ppl.graph import Array, as_expr, variables
-from ppl.optimise.basins import HOPELESS, Basin, heavy, reach
+from ppl.optimise.basins import HOPELESS, NEGLIGIBLE, Basin, heavy, reach
 from ppl.optimise.climbing import Climber
 from ppl.optimise.leads import screened, swept
 from ppl.optimise.starts import find_start, scattered
@@ -209,12 +209,17 @@ class Search:
             return 0
         best = max(range(len(peaks)), key=lambda k: peaks[k].log_mass)
         # A climb that ends far below, even with no peak, is also a sign of rough ground.
-        count = len(self.basins) - sum(not basin.peak for basin in heavy(self.basins))
+        stranded = len(self.basins) - len(peaks) - sum(not b.peak for b in heavy(self.basins))
+        count = len(peaks) + min(stranded, FEW_PEAKS)
         if self.visits[best] >= SURE_VISITS and self.resolved:
             count = min(len(peaks), FEW_PEAKS)
         if len(peaks) > 1 and self.visits.sum() < FEWEST_VISITS:
             count = max(count, min(2 * shares, VISIT_SHARES))
-        return count + HEAVY_SHARES * (len(heavy(peaks)) - 1)
+        rivals = heavy(peaks)[1:]
+        if self.target.adaptive:  # coordinates that are fitted to one basin make light peaks
+            floor = heavy(self.basins)[0].log_mass - NEGLIGIBLE
+            rivals = [peak for peak in rivals if peak.log_mass > floor]
+        return count + HEAVY_SHARES * len(rivals)
 
     def _starts(self, shares: int) -> Array:
         count = min(shares * SCREENED * self.bonus, shares * 2**15 // self.target.dim, 2**13)
