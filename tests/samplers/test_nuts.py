@@ -178,6 +178,18 @@ def test_long_trees_leave_the_law_alone():
     assert_law(np.square(trace.posterior["x"]).sum("x_dim_0"), stats.chi2(2))
 
 
+@pytest.mark.parametrize("step_size", [0.196, 0.199, 0.202])
+def test_a_tree_does_not_loop_when_32_steps_make_an_orbit(step_size):
+    """The usual tests of a U-turn alone let these trees grow to 100 steps or more."""
+    sd = np.repeat([2.0, 1.0], [200, 2800])
+    model = ppl.model(lambda: ppl.prior("x", ppl.Normal(0, sd)))()
+    trace = ppl.sample(model, step_size=step_size, metric=np.ones(3000), tune=50, draws=250, seed=0)
+    assert trace.sample_stats["n_steps"].mean() < 33
+    squares = np.square(trace.posterior["x"].values / sd)
+    for part in squares[..., :200], squares[..., 200:]:
+        assert_mean(part.mean(2), 1, least_ess=100)
+
+
 def test_a_warped_chain_resumes_exactly():
     model = eight_schools(EFFECTS, ERRORS)
     parts = ppl.sample(model, resume=ppl.sample(model, draws=7, seed=0, cores=1), draws=43)

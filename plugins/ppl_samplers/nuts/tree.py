@@ -20,6 +20,7 @@ from ppl_samplers.nuts.vectors import dot
 # integrator's scratch, and then two for each level of the tree.
 DRAW, CANDIDATE, FORWARD, BACKWARD, SCRATCH, LEAVES = range(6)
 DIVERGENCE = 1000.0  # the energy error that Stan and PyMC call divergent
+REVERSED = -0.8  # a cosine; a half tree that gets so far makes a whole one of 5 radians or more
 LARGEST_LOG_WEIGHT = 300.0  # so that a sum of weights cannot overflow
 
 
@@ -54,6 +55,18 @@ def _turned(first: Point, last: Point, step: float) -> bool:
 
 
 @ppl.jit(allocate=False, inner=True)
+def _reversed(rows: Array, first: int, last: int) -> bool:
+    """Whether nearly all of the momentum has come round by half an orbit.
+
+    If that is so in both halves of a tree, each test of a U-turn is near zero, at this depth and at
+    all greater ones. A round posterior would then loop (Bou-Rabee and Oberdörster 2024).
+    """
+    a, b = point(rows[first]).momentum, point(rows[last]).momentum
+    along = dot(a, b)
+    return along < 0 and along**2 > REVERSED**2 * dot(a, a) * dot(b, b)
+
+
+@ppl.jit(allocate=False, inner=True)
 def _join_turned(rows: Array, left: tuple[int, int], right: tuple[int, int], step: float) -> bool:
     """Whether two trees, each given by its first and last rows, turn as one or across the seam."""
     pairs = (left[0], right[1]), (left[0], right[0]), (left[1], right[1])
@@ -61,8 +74,8 @@ def _join_turned(rows: Array, left: tuple[int, int], right: tuple[int, int], ste
         if _turned(point(rows[first]), point(rows[last]), step):
             return True
         if right[0] == right[1]:  # two single points have no other pair
-            break
-    return False
+            return False
+    return _reversed(rows, left[0], right[0]) and _reversed(rows, left[1], right[1])
 
 
 @ppl.jit(allocate=False, inner=True)
