@@ -23,6 +23,7 @@ from ppl.native.scope import Scope
 type Key = Expr | tuple[Shape, Shape]  # an index array, or a shape broadcast to another
 
 SHORT_ROW = 4  # rows up to this length share a vector
+LIGHT, WIDEST = 3, 16  # a loop of so few ops, such as a dot product, waits unless it is this wide
 LONG = 2048  # elements, from which a loop is worth writing twice
 SAFE = 500  # factors of at most 2, that a product of at most 2^512 can take
 UNCACHED, AHEAD = 1 << 17, 512  # a longer array is asked for this many elements before it is read
@@ -81,6 +82,8 @@ class LoopWriter:
             return min(lanes, 4)
         if self.columns <= 2 * lanes:
             return self.columns
+        if self.columns >= 16 * WIDEST and len(nodes) <= LIGHT:
+            return WIDEST
         # Two registers at a time hide the wait for each result, and double the code to compile.
         return 2 * lanes if self.columns >= 32 * lanes else lanes
 
