@@ -40,6 +40,19 @@ def assert_law(draws, values, log_weights):
     assert_mean((draws - mean) ** 2, np.sum(weights * (values - mean) ** 2))
 
 
+def test_gaps_in_a_count_series_that_depends_on_its_past():
+    def series(y):
+        b = prior("b", ppl.Uniform(0, 1))
+        observe("y", lambda y: ppl.Poisson(2 + b * np.append(0, y[:-1])), y)
+
+    trace = run(series, np.array([4, np.nan, np.nan, 9, 6]))
+    b, first, second = np.meshgrid((np.arange(200) + 0.5) / 200, *[np.arange(50)] * 2)
+    pairs = itertools.pairwise([4, first, second, 9, 6])
+    log_weights = sum(stats.poisson(2 + b * before).logpmf(after) for before, after in pairs)
+    assert_law(trace.posterior["b"], b, log_weights)
+    assert_law(trace.posterior["y_missing"][..., 1], second, log_weights)
+
+
 Y, N, K = np.array([0.7, 2.1, 1.3, 3.4]), np.array([3, 0, 5, 2]), np.array([1, 0, 1, 1])
 C = np.array([1.0, 2.0, 3.0, 0.5])
 PRIORS = {

@@ -25,7 +25,8 @@ def is_linked(block: ppl.Block) -> bool:
     """Whether some term reads two of the block's elements at once."""
     values = [unknown.value for unknown in block.unknowns]
     for term in (*block.unknowns, *block.children):
-        read = [value for value in values if value in term.inputs]
+        if not (read := [value for value in values if value in term.inputs]):
+            continue  # as the flat prior of a gap in a series
         found = (sources(part, read[0]) for part in summands(term.log_density, read))
         if len(read) > 1 or any(not isinstance(x, np.ndarray) or x.shape[-1] > 1 for x in found):
             return True
