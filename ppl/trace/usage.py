@@ -88,8 +88,8 @@ def evident(model: Model, arguments: Arguments) -> set[Place]:
             return True
         if not x.any() or _key(x) in exact:
             return True
-        if x.ndim != 1 or not np.diff(x + 0.0, 2).any():  # a serial number is no trend
-            return False
+        if x.ndim != 1 or (np.isfinite(x).all() and not np.diff(x + 0.0, 2).any()):
+            return False  # a serial number is no trend
         is_code = is_named and any(_key(x - first) in codes for first in (0.0, 1.0))
         return is_code or bool(scaled and _key(_standard(x)) in scaled)
 

@@ -199,3 +199,14 @@ def test_a_trace_without_its_data_still_predicts_and_says_so(caplog):
     found = ppl.predict(model([1.0]), trace, var_names="m")["predictions"]["m"]
     np.testing.assert_allclose(found[..., 0], trace["posterior"]["b"])
     assert "not checked" in caplog.text
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_column_with_infinite_ends_is_kept_without_a_warning():
+    @ppl.model
+    def censored(lower, upper):
+        rate = ppl.prior("rate", ppl.HalfNormal(1))
+        ppl.observe("t", ppl.Exponential(rate=rate), ppl.Between(lower, upper))
+
+    model = censored(np.arange(5.0), np.array([1, np.inf, np.inf, 5, np.inf]))
+    assert ppl.predict(model, fit(model))["posterior_predictive"]["t"].shape == (1, 3, 5)
