@@ -59,7 +59,9 @@ def _noting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-NUMPY.update({name: _noting(name, NUMPY[name]) for name in (*_STAND_INS, "getitem", "take")})
+NUMPY.update(
+    {name: _noting(name, NUMPY[name]) for name in (*_STAND_INS, "getitem", "take", "diff")}
+)
 
 
 def stand_ins(calls: Iterable[Call]) -> dict[Expr, Expr]:

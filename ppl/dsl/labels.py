@@ -91,7 +91,8 @@ class Labels:
         if np.array_equal(np.sort(found), np.arange(len(found))) and (np.diff(found) < 0).any():
             raise ModelError(
                 f"{subject} has the labels of dimension {self.dim!r} in another order. Put it in "
-                f"the order {self} with .loc or .sel, or pair it by position with .to_numpy()."
+                f"the order {self} with .loc or .sel, give its own order first with ppl.dim, or "
+                "pair it by position with .to_numpy()."
             )
 
     @staticmethod
@@ -178,18 +179,26 @@ def flat_index(dim: str, labels: Any) -> Any:
     return index
 
 
-def distinct(dim: str, values: Any) -> Labels:
-    """The labels that some values declare: a Categorical's own, otherwise sorted."""
+def distinct(dim: str, values: Any) -> tuple[Labels, bool]:
+    """The labels that some values declare: a Categorical's own, otherwise sorted.
+
+    Also whether their order is only that of their text.
+    """
     index = flat_index(dim, values)
-    if hasattr(index, "categories"):
-        return Labels.of(dim, index.categories)
+    if hasattr(index, "categories"):  # `astype("category")` puts those in alphabetical order
+        listed = index.categories
+        return Labels.of(dim, listed), _is_sorted_text(listed) and not index.ordered
     if hasattr(getattr(values, "dtype", None), "categories"):  # a polars Enum
         listed = values.dtype.categories
         if hasattr(listed, "to_list"):
-            return Labels.of(dim, listed.to_list())
+            return Labels.of(dim, listed.to_list()), False
     found = index.unique()
     _report_lookalikes(dim, found)
     try:
-        return Labels.of(dim, found.sort_values())
+        return Labels.of(dim, found := found.sort_values()), _is_sorted_text(found)
     except TypeError:  # labels of several types
-        return Labels.of(dim, sorted(found, key=str))
+        return Labels.of(dim, sorted(found, key=str)), True
+
+
+def _is_sorted_text(index: Any) -> bool:
+    return bool(index.inferred_type == "string" and index.is_monotonic_increasing)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.dsl import checks, pairing
+from ppl.dsl import checks, ordering, pairing
 from ppl.dsl.ambiguity import Ambiguities
 from ppl.dsl.axes import Call, noted_calls
 from ppl.dsl.deferring import containers_defer
@@ -74,6 +74,7 @@ class Draft:
     lookups: list[tuple[str, Array]] = field(default_factory=list)  # all that `ppl.index` returned
     calls: list[Call] = field(default_factory=list)
     resorted: set[str] = field(default_factory=set)  # dimensions whose order `ppl.index` chose
+    alphabetical: set[str] = field(default_factory=set)  # and those where it may mean nothing
     labelled: list[tuple[Any, Array]] = field(default_factory=list)
     nodes: dict[Expr, None] = field(default_factory=dict)
 
@@ -197,6 +198,7 @@ def _build(function: Callable[..., Any], args: tuple[Any, ...], options: dict[st
             used = name in result.unknowns
             fate = f"inferred as {name}" if used else "left out of the likelihood"
             say(f"{item.name}: {item.missing} of {item.absent.size} values missing, {fate}.")
+    ordering.report_skips(result)
     return result
 
 
@@ -216,6 +218,7 @@ def trace(
             if replay is None:
                 pairing.require_known_order(draft, function, arguments)
                 pairing.require_own_codes(draft)
+            ordering.require_own_order(draft)
         except _NameNeeded as needed:
             avoid.update(needed.args)
         except TooFewEntries as error:

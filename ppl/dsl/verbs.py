@@ -9,6 +9,7 @@ from ppl.distributions import Distribution
 from ppl.dsl.densities import log_density_of, unknown_of
 from ppl.dsl.gaps import density_of_the_rest, filled, offer_gaps, variable_for_gaps
 from ppl.dsl.labels import Labels, distinct, has_other_order
+from ppl.dsl.ordering import is_arbitrary
 from ppl.dsl.outcomes import censored_density, checked_ends, checked_weights, stand_ins
 from ppl.dsl.tracing import Draft, current
 from ppl.errors import ModelError, TooFewEntries
@@ -203,8 +204,11 @@ def index(name: str, values: Any) -> Array:
     draft = current("index")
     if new := name not in draft.coords:
         draft.claim(name)
-        own = distinct(name, values)
+        own, as_text = distinct(name, values)
         draft.coords[name] = draft.replay.labels.get(name, own).followed_by(own)
+        fitted = len(draft.replay.labels[name].values) if name in draft.replay.labels else 0
+        if as_text and is_arbitrary(draft.coords[name].values, fitted):
+            draft.alphabetical.add(name)
     given = Labels.of(name, values)
     codes = draft.coords[name].find(given)
     if new and has_other_order(own, codes):

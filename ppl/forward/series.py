@@ -1,20 +1,17 @@
 """Rows and entries that depend on those before them."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from ppl.dsl import Model
-from ppl.dsl.labels import Labels
+from ppl.dsl.ordering import SKIP, times_of
 from ppl.errors import ModelError
 from ppl.forward.entries import has_cholesky, laws_of, read_by
 from ppl.forward.simulation import parameters
 from ppl.forward.views import close
 from ppl.graph import Array, Expr, walk
 from ppl.graph.analysis.dependence import distinct
-
-SKIP = 1.5  # times the longest fitted step: more than rounding adds, less than a skipped step
 
 
 def is_series(model: Model, dim: str) -> bool:
@@ -40,7 +37,7 @@ def require_even_steps(model: Model, old: Model) -> None:
         labels, n = model.coords[dim], len(old.coords[dim].values)
         if not len(labels.values) > n > 1 or not labels.index.is_unique:
             continue
-        if (times := _times(labels)) is None or not times[:n].is_monotonic_increasing:
+        if (times := times_of(labels)) is None or not times[:n].is_monotonic_increasing:
             continue
         dated = isinstance(times, pd.DatetimeIndex)
         gaps = np.diff(times.asi8 if dated else times.values).astype(float)
@@ -54,19 +51,6 @@ def require_even_steps(model: Model, old: Model) -> None:
                 f"The series takes one step for each label of {dim!r}, and {times[at]} does not "
                 f"come next after {times[at - 1]}. Give a row for every step up to the last."
             )
-
-
-def _times(labels: Labels) -> Any:
-    """The labels as numbers or dates, if they are that. Periods are held as text."""
-    import pandas as pd
-
-    if labels.time_zone:
-        return labels.index.tz_localize("UTC").tz_convert(labels.time_zone)
-    if labels.values.dtype.kind != "U":
-        return None if labels.values.dtype.kind == "b" else labels.index
-    with warnings.catch_warnings(action="ignore"):  # of a format that pandas cannot name
-        dates = pd.to_datetime(labels.index.str.partition("/").get_level_values(0), "coerce")
-    return None if dates.hasnans else dates
 
 
 def _sees(model: Model, gaps: Array) -> bool:
