@@ -13,7 +13,7 @@ from ppl import distributions, graph, plots, target, testing
 def row(name: str, value: Any) -> str:
     """A name with its parameters, and the first paragraph of its docstring."""
     value = getattr(value, "py_func", value)
-    if inspect.isfunction(value) or "__init__" in vars(value):
+    if inspect.isfunction(value) or inspect.isfunction(getattr(value, "__init__", None)):
         form = inspect.signature(value.__init__ if inspect.isclass(value) else value)
         bare = [p.replace(annotation=p.empty) for p in form.parameters.values() if p.name != "self"]
         name += re.sub("<function .*? at 0x\\w+>", "...", str(inspect.Signature(bare)))
