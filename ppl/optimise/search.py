@@ -113,15 +113,20 @@ class Search:
     @np.errstate(all="ignore")
     def run(self, effort: int = 1, most: int = MOST_SHARES) -> list[Basin]:
         """Search in rounds, each as long as all before it, and return every basin found."""
-        shares = effort
+        self.shares = effort
         self._first_round(
-            find_start(self.target, self.rng, self.inits[0], self.climber.exact), shares
+            find_start(self.target, self.rng, self.inits[0], self.climber.exact), effort
         )
         for _ in range(REFITS * self.target.adaptive):  # coordinates hold only near their own basin
             kept = heavy(self.basins)
             if kept and not any(basin is self.basins[0] for basin in kept):
-                self._first_round(kept[0].entry, shares)
-        while shares < (wanted := min(self._shares_wanted(shares), most)):
+                self._first_round(kept[0].entry, effort)
+        return self.go_on(most)
+
+    @np.errstate(all="ignore")
+    def go_on(self, most: int = MOST_SHARES) -> list[Basin]:
+        """The later rounds, up to so many shares in all."""
+        while (shares := self.shares) < (wanted := min(self._shares_wanted(shares), most)):
             more, known = min(shares, wanted - shares), len(self.basins)
             visits = self.visits.copy()
             best = heavy(self.peaks)[0]
@@ -130,7 +135,8 @@ class Search:
             self.visits[: visits.size] = visits  # those climbs did not start at random
             self._climb(screened(self.climber, self._starts(more), self.peaks), more)
             self._drop_stalled()
-            if (shares := shares + more) == MOST_SHARES:
+            self.shares += more
+            if self.shares == MOST_SHARES:
                 masses = np.array([basin.log_mass for basin in self.basins])
                 new = np.logaddexp.reduce(masses[known:]) - np.logaddexp.reduce(masses)
                 self.unfinished = new > np.log(0.1)

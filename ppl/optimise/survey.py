@@ -13,13 +13,15 @@ from ppl.graph import Array
 from ppl.optimise.basins import Basin, heavy
 from ppl.optimise.exchanges import Exchange
 from ppl.optimise.feasibility import JITTER, singular_terms
+from ppl.optimise.hops import Conditionals, Hops, hops
 from ppl.optimise.jumps import Jumps, log_masses, scales_of
 from ppl.optimise.search import MOST_SHARES, Search, basin_above
 
 MOST_MODES = 64
 LIGHT = 5  # no chain starts where the log mass is this far down: jumps alone can serve that
 WEIGHED = 32  # draws that confirm a peak's mass
-# So many similar predictors make countless modes. Exchanges serve those, so the search is brief.
+# So many similar predictors make countless modes, as do effects with modes of their own. Exchanges
+# and hops serve those, so the search is brief.
 MANY_SIMILAR, BRIEF = 20, 8
 
 
@@ -32,6 +34,7 @@ class Survey:
     gradient: bool
     jumps: Jumps | None
     exchanges: Sequence[Exchange]
+    hops: Sequence[Hops]
     problems: Sequence[str]
 
     def start(self, basin: Basin, rng: np.random.Generator) -> Array:
@@ -71,11 +74,15 @@ def survey(
     inits: Sequence[Any],
     gradient: bool,
     exchanges: Sequence[Exchange],
+    vectors: Sequence[Conditionals] = (),
 ) -> Survey:
     """Search a continuous, unconstrained target. `inits` are the user's starts, if any."""
     search = Search(target, rng, inits or [None], gradient)
     countless = any(sum(map(bool, each.chances)) > MANY_SIMILAR for each in exchanges)
-    basins = heavy(search.run(most=BRIEF if countless else MOST_SHARES))
+    basins = heavy(search.run(most=BRIEF if countless or vectors else MOST_SHARES))
+    hopping = hops(vectors, target.recover(basins[0].x[None], rng)[0]) if vectors else []
+    if vectors and search.shares == BRIEF and not (countless or hopping):
+        basins = heavy(search.go_on())
     gradient = search.climber.exact
     peaks, jumps, problems = [basin for basin in basins if basin.peak], None, []
     swapped = _relabelled(target, peaks[:MOST_MODES])
@@ -103,7 +110,7 @@ def survey(
         )
     floor = basins[0].log_mass - LIGHT - target.dim / 4
     basins = [search.with_safe_entry(basin) for basin in basins if basin.log_mass >= floor]
-    return Survey(target, basins, gradient, jumps, exchanges, problems)
+    return Survey(target, basins, gradient, jumps, exchanges, hopping, problems)
 
 
 def _light(search: Search, peaks: Sequence[Basin], scales: Array) -> Array:

@@ -12,6 +12,7 @@ from ppl.errors import ModelError, SamplingError, listed, require_count
 from ppl.graph import Array, Expr
 from ppl.graph.blackbox import has_blackbox
 from ppl.optimise.exchanges import exchanges
+from ppl.optimise.hops import candidates
 from ppl.optimise.starts import find_start
 from ppl.optimise.survey import Survey, survey
 from ppl.process import one_blas_thread
@@ -86,6 +87,11 @@ class Job:
         roots = [term.log_density for term in self.model.terms] + [x.value for x in self.recorded]
         return has_blackbox(roots)
 
+    @property
+    def _summing(self) -> tuple[Summed, ...]:
+        discrete = any(unknown.support.discrete for unknown in self.model.unknowns.values())
+        return (Summed(self.widening),) if discrete and "continuous" in self.needs else ()
+
     def target(self) -> Target:
         """A new target on the scale that the sampler asks for."""
         passes, needs = self.sampler.passes_for(self.model, self.options), self.needs
@@ -93,9 +99,9 @@ class Job:
             target = self.model.compile(False, centring="centring" in needs, passes=passes)
         else:
             usual = AUTOMATIC if "centring" in needs else UNCONSTRAINED
-            discrete = any(unknown.support.discrete for unknown in self.model.unknowns.values())
-            summed = [Summed(self.widening)] if discrete and "continuous" in needs else []
-            passes = with_budget((*summed, *(usual if passes is None else passes)), self.budget)
+            passes = with_budget(
+                (*self._summing, *(usual if passes is None else passes)), self.budget
+            )
             target = self.model.compile(passes=passes)
         target.vectorise = not self.sampler.markov
         return target
@@ -182,7 +188,8 @@ class Job:
         distinct = list({id(init): init for init in inits}.values())
         with one_blas_thread():
             moves = exchanges(self.model) if "jumps" in self.needs else []
-            found = survey(target, self.rng(SEARCH_STREAM), distinct, gradient, moves)
+            vectors = candidates(self.model, self._summing) if "jumps" in self.needs else []
+            found = survey(target, self.rng(SEARCH_STREAM), distinct, gradient, moves, vectors)
         require_wide_enough(target, found.basins[0].x[None])  # before any warm-up is spent
         return replace(self, survey=found)
 

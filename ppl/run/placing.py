@@ -16,6 +16,7 @@ from ppl.trace.snapshots import Snapshot
 # Between rounds of exchanges: enough draws to hide the cost of a round, which runs in Python.
 # Short and frequent rounds do most, as the other unknowns have to follow each exchange.
 ROUND_WORK, ROUND_DRAWS = 10**6, (2, 32)
+HOP_DRAWS = 2  # between hops, so that an effect's mode mixes about as fast as the rest
 
 
 def start_of(job: Job, index: int, target: Target, rng: np.random.Generator) -> Array:
@@ -92,6 +93,23 @@ def with_exchanges(job: Job, chain: Chain, draws: Iterator[Any]) -> Iterator[Any
 
     interval = int(np.clip(ROUND_WORK // target.cost, *ROUND_DRAWS))
     return _with_move(chain, draws, exchange, interval)
+
+
+def with_hops(job: Job, chain: Chain, draws: Iterator[Any]) -> Iterator[Any]:
+    """The same, with hops of the effects that have modes of their own."""
+    if not (found := job.survey.hops if job.survey else ()):
+        return draws
+    target, plain = chain.target, found[0].conditionals.plain
+
+    def hop() -> None:
+        natural = target.recover(chain.start[None], chain.rng)[0]
+        y = plain.unconstrain(natural)
+        if sum(each.move(y, chain.rng) for each in found):
+            plain.constrain(y, natural)
+            if np.isfinite(target.logp(x := target.unconstrain(natural))):
+                chain.start[:] = x
+
+    return _with_move(chain, draws, hop, HOP_DRAWS)
 
 
 def _with_move(

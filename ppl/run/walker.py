@@ -10,7 +10,7 @@ from ppl.graph.blackbox import raise_pending
 from ppl.run.contract import Chain, Shared
 from ppl.run.job import Job
 from ppl.run.pilot import Pilot
-from ppl.run.placing import start_of, widths_of, with_exchanges, with_jumps
+from ppl.run.placing import start_of, widths_of, with_exchanges, with_hops, with_jumps
 from ppl.run.records import Record, checked
 from ppl.target.summing import require_wide_enough
 from ppl.trace.snapshots import Snapshot
@@ -66,7 +66,7 @@ class Walker:
         )
         draws = job.sampler.function(self.chain, **job.options)
         draws = with_jumps(job, self.chain, draws, new=self.resume is None)
-        self.generator = with_exchanges(job, self.chain, draws)
+        self.generator = with_hops(job, self.chain, with_exchanges(job, self.chain, draws))
         return self.chain
 
     def advance(self, goal: int) -> None:
