@@ -451,3 +451,21 @@ def test_effects_under_a_black_box_with_no_gradient():
 
     trace = ppl.sample(opaque(), draws=5, tune=5, chains=1, seed=0)
     assert (trace.attrs["sampler"], trace.attrs["plan"]) == ("mh", "Non-centred a.")
+
+
+@pytest.mark.parametrize("curve", [lambda x, h: x**h, lambda x, h: np.exp(h * x / 100)])
+def test_a_factor_that_cancels_in_a_ratio_does_not_shape_the_coordinates(curve):
+    rng, dose = np.random.default_rng(0), np.array([[1.0, 5, 15, 50, 150, 400]]).T
+
+    def response(top, middle, h):
+        return top * curve(dose, h) / (curve(middle, h) + curve(dose, h))
+
+    y = rng.normal(response(rng.normal(35, 6, 20), rng.lognormal(4, 0.5, 20), 1.4), 3)
+
+    def body():
+        top = prior("top", Normal(prior("mean", Normal(0, 100)), 10 * scale("a")), shape=20)
+        middle = prior("middle", ppl.LogNormal(prior("log", Normal(4, 2)), scale("b")), shape=20)
+        observe("y", Normal(response(top, middle, prior("h", ppl.LogNormal(0, 0.7))), 3), y)
+
+    trace = ppl.sample(ppl.model(body)(), tune=400, thin=1, seed=0)
+    assert array_stats.ess(trace.posterior["h"].values) > 400

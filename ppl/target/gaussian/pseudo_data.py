@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.graph import Array, Expr, add_all, dependants, gradient, variable, walk
+from ppl.graph import Array, Expr, add_all, dependants, gradient, ops, variable, walk
 from ppl.graph.analysis.affine import Linearisation, affine_nodes, stacked
 from ppl.graph.analysis.dependence import summands
 from ppl.graph.analysis.pieces import numbered
@@ -33,6 +33,7 @@ class Predictors:
 
     def __init__(self, term: Expr, variables: Sequence[Expr]) -> None:
         affine, moving = affine_nodes([term], variables), dependants([term], variables)
+        affine -= _cancelling(affine, moving)
         self.shifts: dict[Expr, Expr] = {}
         new: dict[Expr, Expr] = {}
 
@@ -50,6 +51,20 @@ class Predictors:
             self.gradients, self.differentiable = gradient(new[term], [*self.shifts.values()]), True
         except ModelError:  # a black box
             self.gradients, self.differentiable = [], False
+
+
+def _cancelling(affine: set[Expr], moving: set[Expr]) -> set[Expr]:
+    """Numerators with a factor that their denominator has too, as in a dʰ / (bʰ + dʰ).
+
+    As a predictor, a dʰ would make Q follow h steeply, where the true curvature hardly does.
+    """
+    found: set[Expr] = set()
+    for ratio in (node for node in moving if node.op is ops.divide and node not in affine):
+        below = {x for x in walk([ratio.args[1]]) if x.value is None and x.size > 1} - moving
+        above = walk([ratio.args[0]]) if below else []
+        scaled = [x for x in above if x.op is ops.multiply and not below.isdisjoint(x.args)]
+        found |= dependants(above[-1:], scaled)
+    return found
 
 
 def _mixes(term: Expr, shifts: Sequence[Expr]) -> bool:
