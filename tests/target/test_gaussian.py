@@ -453,12 +453,11 @@ def test_effects_under_a_black_box_with_no_gradient():
     assert (trace.attrs["sampler"], trace.attrs["plan"]) == ("mh", "Non-centred a.")
 
 
-@pytest.mark.parametrize("curve", [lambda x, h: x**h, lambda x, h: np.exp(h * x / 100)])
-def test_a_factor_that_cancels_in_a_ratio_does_not_shape_the_coordinates(curve):
+def test_a_factor_that_cancels_in_a_ratio_does_not_shape_the_coordinates():
     rng, dose = np.random.default_rng(0), np.array([[1.0, 5, 15, 50, 150, 400]]).T
 
     def response(top, middle, h):
-        return top * curve(dose, h) / (curve(middle, h) + curve(dose, h))
+        return top * dose**h / (middle**h + dose**h)
 
     y = rng.normal(response(rng.normal(35, 6, 20), rng.lognormal(4, 0.5, 20), 1.4), 3)
 

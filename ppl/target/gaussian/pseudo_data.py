@@ -61,9 +61,8 @@ def _cancelling(affine: set[Expr], moving: set[Expr]) -> set[Expr]:
     found: set[Expr] = set()
     for ratio in (node for node in moving if node.op is ops.divide and node not in affine):
         below = {x for x in walk([ratio.args[1]]) if x.value is None and x.size > 1} - moving
-        above = walk([ratio.args[0]]) if below else []
-        scaled = [x for x in above if x.op is ops.multiply and not below.isdisjoint(x.args)]
-        found |= dependants(above[-1:], scaled)
+        rows = (x for x in walk(ratio.args[:1]) if x.shape == ratio.shape and x.op is ops.multiply)
+        found |= dependants(ratio.args[:1], [x for x in rows if not below.isdisjoint(x.args)])
     return found
 
 
