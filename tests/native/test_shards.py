@@ -115,7 +115,7 @@ def test_many_points_go_shard_by_shard_to_the_same_values(function, monkeypatch)
 
 
 def test_spare_cores_leave_the_draws_as_they_are():
-    model = ppl.model(wide)()
+    model = ppl.model(logistic)()
     options = {"chains": 1, "draws": 50, "tune": 50, "seed": 1, "check": False}
     one, many = (ppl.sample(model, cores=cores, **options).posterior.b for cores in (1, 8))
     np.testing.assert_array_equal(one, many)
