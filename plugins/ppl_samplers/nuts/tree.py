@@ -59,7 +59,7 @@ def _reversed(rows: Array, first: int, last: int) -> bool:
     """Whether nearly all of the momentum has come round by half an orbit.
 
     If that is so in both halves of a tree, each test of a U-turn is near zero, at this depth and at
-    all greater ones. A round posterior would then loop (Bou-Rabee and Oberdörster 2024).
+    all greater ones. A round posterior would then loop.
     """
     a, b = point(rows[first]).momentum, point(rows[last]).momentum
     along = dot(a, b)
