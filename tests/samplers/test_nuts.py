@@ -230,12 +230,16 @@ def test_metric_by_hand(metric, rank):
 
 
 def test_everything_is_frozen_after_warmup_and_the_target_is_met():
-    trace = ppl.sample(funnel(), target_accept=0.95, seed=0, save_warmup=True)
+    @ppl.model
+    def skewed():  # on a normal law every step would be accepted
+        ppl.prior("x", ppl.Gamma(2, rate=1), shape=10)
+
+    trace = ppl.sample(skewed(), target_accept=0.95, seed=0, save_warmup=True)
     steps = trace.sample_stats["step_size"]
     assert (steps == steps[:, 0]).all()
     assert trace.warmup_sample_stats["step_size"].std("draw").min() > 0
     assert abs(trace.sample_stats["acceptance_rate"].mean() - 0.95) < 0.02
-    assert trace.posterior.equals(ppl.sample(funnel(), target_accept=0.95, seed=0).posterior)
+    assert trace.posterior.equals(ppl.sample(skewed(), target_accept=0.95, seed=0).posterior)
 
 
 def test_a_centred_funnel_by_hand_is_reported_with_its_variable():

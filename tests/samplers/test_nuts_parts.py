@@ -51,10 +51,11 @@ ORIGIN = np.array([0.3, -0.2, 0.1])
 class Dynamics:
     """A funnel under a dense metric, which may warp its first coordinate."""
 
-    def __init__(self, warped):
-        self.target = funnel().compile()
+    def __init__(self, warped, curvature=1, model=funnel):
+        self.target = model().compile()
         self.flat = new_state(self.target, 0, COV)
         state = unpack(self.flat, 3)
+        state.header[0].curvature = curvature
         state.header[0].warp_count, warp = warped, state.metric.warps[0]
         warp.slot, warp.shift, warp.width, warp.bend = 0, 0.5, 1.0, 0.6
 
@@ -92,9 +93,23 @@ def test_a_warp_keeps_the_origin_and_counts_its_jacobian():
     assert np.ptp(leftovers) < 1e-7
 
 
+@ppl.model
+def normal():
+    x = ppl.prior("x", ppl.Flat(), shape=3)
+    ppl.factor("f", ppl.MvNormal([5, -3, 1], cov=COV).logp(x))
+
+
+@pytest.mark.parametrize("step", [0.3, -1.2, 5.0])
+def test_a_normal_law_that_the_metric_fits_has_no_energy_error(step):
+    exact, plain = (Dynamics(False, curvature, normal) for curvature in (1, 0))
+    exact.step(PHASE, step), plain.step(PHASE, step)
+    assert abs(exact.error) < 1e-10 and abs(plain.error) > 1e-2
+
+
+@pytest.mark.parametrize("curvature", [0, 1])
 @pytest.mark.parametrize("warped", [False, True])
-def test_leapfrog_is_reversible_keeps_volume_and_has_a_cubic_error(warped):
-    dynamics = Dynamics(warped)
+def test_leapfrog_is_reversible_keeps_volume_and_has_a_cubic_error(warped, curvature):
+    dynamics = Dynamics(warped, curvature)
     np.testing.assert_allclose(dynamics.step(dynamics.step(PHASE, 0.3), -0.3), PHASE)
     assert np.linalg.det(jacobian(lambda z: dynamics.step(z, 0.3), PHASE)) == pytest.approx(1)
     errors = [(dynamics.step(PHASE, step), dynamics.error)[1] for step in (2e-3, 1e-3)]

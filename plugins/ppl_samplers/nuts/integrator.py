@@ -1,5 +1,8 @@
 """The leapfrog integrator, which splits a step wherever its energy error would be large.
 
+Under a fitted metric most directions are nearly standard normal. The drift is shortened so that
+those keep their energy exactly, and only what is not normal limits the step size.
+
 The splitting is that of WALNUTS (Bou-Rabee, Carpenter, Kleppe and Liu 2025). A step is halved until
 the energy stays within a tolerance. That rule depends on where the step starts, so the step counts
 only if the rule, applied from its end, would retrace it. Steps then form a reversible map that
@@ -65,10 +68,20 @@ def evaluate(target: ppl.Target, at: Point) -> None:
 
 
 @ppl.jit(allocate=False, inner=True)
+def drift(system: System, step: float) -> float:
+    """How long the position moves in a step.
+
+    On a normal law of precision c, kicks of a around a drift of b keep p^2 + k c x^2 constant,
+    with k = (2a / b)(1 - abc / 2). This b makes k = 1, so such a law adds no energy error.
+    """
+    return float(step / (1 + system.stats[0].curvature * step**2 / 4))
+
+
+@ppl.jit(allocate=False, inner=True)
 def leapfrog(system: System, start: Point, end: Point, step: float) -> None:
     """One step, from `start` to `end`, which may be the same point."""
     add_scaled(end.momentum, start.momentum, step / 2, start.force)
-    add_scaled(end.offset, start.offset, step, end.momentum)
+    add_scaled(end.offset, start.offset, drift(system, step), end.momentum)
     log_jacobian = unwhiten(system.metric, end.offset, end.position)
     evaluate(system.target, end)
     whiten(system.metric, end.gradient, end.force)

@@ -33,7 +33,7 @@ def nuts(
 ) -> Iterator[tuple[Array, dict[str, Array]]]:
     """Multinomial NUTS (Hoffman and Gelman 2014; Betancourt, arXiv:1701.02434).
 
-    `target_accept` is by default 0.8. `metric` is "auto", "diagonal", "dense", a rank to learn, or
+    `target_accept` is by default 0.85. `metric` is "auto", "diagonal", "dense", a rank to learn, or
     fixed variances or a covariance. `centring` is "auto", or a fixed weight from 0 (non-centred) to
     1 (centred), or a dict of weights by name, with 0 for the rest.
     """

@@ -13,7 +13,7 @@ from ppl_samplers.nuts.tree import SCRATCH, row_count
 from ppl_samplers.nuts.vectors import padded
 from ppl_samplers.nuts.warp import WARP
 
-TARGET_ACCEPT = 0.8  # as in Stan and PyMC
+TARGET_ACCEPT = 0.85  # over the usual 0.8, as the error that is left lies in the slowest directions
 FIRST_STEP_SIZE = 0.25  # where the search for one begins
 WINDOW_VALUES, FEWEST_IN_WINDOW = 2**22, 100  # 32 MB of draws, unless that is too few to fit
 AUTOMATIC, FIXED = -1, -2  # values of `wanted_rank` that are not ranks
@@ -47,6 +47,7 @@ _FIELDS = (
     "gradients",  # that warm-up has used
     "unreported_gradients",  # used between transitions, to add to the next one's n_steps
     "mean_log_step_size",
+    "curvature",  # of the normal law that steps follow exactly: 1, or 0 for the plain leapfrog
 )
 HEADER = np.dtype((np.record, [(name, float) for name in _FIELDS]))
 _FIELD_COUNT, _WARP_SIZE = len(_FIELDS), WARP.itemsize // 8

@@ -12,7 +12,7 @@ import numpy as np
 import ppl
 from ppl.graph import Array
 from ppl.native import lanes
-from ppl_samplers.nuts.integrator import TOLERANCE, Point, System, leapfrog, point, refine
+from ppl_samplers.nuts.integrator import TOLERANCE, Point, System, drift, leapfrog, point, refine
 from ppl_samplers.nuts.metric import set_origin, whiten
 from ppl_samplers.nuts.vectors import dot
 
@@ -42,7 +42,7 @@ def _row_of(leaf: int) -> int:
 def _turned(first: Point, last: Point, step: float) -> bool:
     """The generalised U-turn test (Betancourt 2013), on the sum of the momenta from first to last.
 
-    In whitened coordinates, that sum is the distance over the step, plus half of each end's.
+    In whitened coordinates, that sum is the distance over the `drift`, plus half of each end's.
     """
     along_first = along_last = lanes.spread(0.0)
     for i in range(0, first.offset.size, lanes.LANES):
@@ -137,7 +137,7 @@ def _subtree(
         weight += leaf_weight
         if plain:  # or else the step size would grow until every step was refined
             stats.acceptance_rate += min(leaf_weight, 1.0)
-        if _subtree_turned(rows, leaf, step):
+        if _subtree_turned(rows, leaf, drift(system, step)):
             return -1.0, leaf + 1
         if leaf == 0 or rng.random() * weight < leaf_weight:
             _take(end, point(rows[CANDIDATE]))
@@ -166,7 +166,7 @@ def transition(
                 _take(point(rows[CANDIDATE]), draw)
             new = _row_of(0), _row_of(tried - 1)
             weight, depth = weight + new_weight, depth + 1
-            stopped = _join_turned(rows, (far, near), new, signed)
+            stopped = _join_turned(rows, (far, near), new, drift(system, signed))
             if not stopped:
                 lanes.copy(rows[new[1]], rows[near])
     stats.acceptance_rate /= leaves
