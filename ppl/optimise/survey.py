@@ -11,9 +11,10 @@ from ppl.dsl import Target
 from ppl.errors import listed
 from ppl.graph import Array
 from ppl.optimise.basins import Basin, heavy
+from ppl.optimise.conditionals import Conditionals
 from ppl.optimise.exchanges import Exchange
 from ppl.optimise.feasibility import JITTER, singular_terms
-from ppl.optimise.hops import Conditionals, Hops, hops
+from ppl.optimise.hops import Hops, hops
 from ppl.optimise.jumps import Jumps, log_masses, scales_of
 from ppl.optimise.search import MOST_SHARES, Search, basin_above
 

@@ -11,8 +11,8 @@ from ppl.dsl import Model, Target, Unknown
 from ppl.errors import ModelError, SamplingError, listed, require_count
 from ppl.graph import Array, Expr
 from ppl.graph.blackbox import has_blackbox
+from ppl.optimise.conditionals import candidates
 from ppl.optimise.exchanges import exchanges
-from ppl.optimise.hops import candidates
 from ppl.optimise.starts import find_start
 from ppl.optimise.survey import Survey, survey
 from ppl.process import one_blas_thread

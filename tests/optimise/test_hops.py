@@ -10,7 +10,8 @@ from scipy import special, stats
 
 import ppl
 from ppl import HalfNormal, Normal, StudentT, observe, prior
-from ppl.optimise.hops import candidates, hops
+from ppl.optimise.conditionals import candidates
+from ppl.optimise.hops import hops
 
 GROUP, BAD, NOISE = np.repeat(np.arange(30), 2), [0, 10, 20], 0.1
 RNG = np.random.default_rng(0)
@@ -99,6 +100,52 @@ def test_hops_keep_an_exact_sample_exact_where_neighbours_share_terms():
         assert stats.ks_2samp(moved @ direction, exact[4000:] @ direction).pvalue > 1e-3
 
 
+GRID, TIMES, BLIP = np.linspace(-3, 7, 1001), 40, 20
+
+
+def by_differences(count):
+    level = prior("x", Normal(0, 30), shape=(TIMES, count))
+    ppl.factor("steps", StudentT(3, 0, 0.1).logp(np.diff(level, axis=0)))
+    return level
+
+
+def by_steps(count):
+    steps = 0.1 * prior("z", StudentT(3, 0, 1), shape=(TIMES, count))
+    return prior("start", Normal(0, 30), shape=count) + np.cumsum(steps, axis=0)
+
+
+def share_that_follows(y, error):
+    """The chance that the level is up at the blip, by the forward and backward filters."""
+    move, seen = (
+        stats.t(3, 0, 0.1).pdf(GRID[:, None] - GRID),
+        stats.t(3, GRID, error).pdf(y[:, None]),
+    )
+    before = after = np.ones(GRID.size)
+    for t in range(BLIP):
+        before = move @ (before * seen[t])
+    for t in range(TIMES - 1, BLIP, -1):
+        after = move @ (after * seen[t])
+    return np.average(GRID > 2, weights=before * seen[BLIP] * after)
+
+
+@pytest.mark.parametrize(
+    ("level", "length", "error", "count"),
+    [(by_differences, 2, 0.12, 2), (by_steps, 2, 0.12, 1), (by_steps, 3, 0.3, 2)],
+)
+def test_a_blip_is_outliers_or_two_steps_in_its_true_share(level, length, error, count):
+    y = np.random.default_rng(0).normal(0, 0.1, (TIMES, count))
+    y[BLIP : BLIP + length, 0] += 4
+
+    def body():
+        observe("y", StudentT(3, ppl.deterministic("level", level(count)), error), y)
+
+    trace = ppl.sample(ppl.model(body)(), tune=400, thin=1, seed=0, check=False)
+    follows = 1.0 * (trace.posterior["level"].values[..., BLIP, 0] > 2)
+    assert 0.1 < (truth := share_that_follows(y[:, 0], error)) < 0.9
+    assert (ess := array_stats.ess(follows, method="mean")) > 400
+    assert abs(follows.mean() - truth) < 4.5 * np.sqrt(truth * (1 - truth) / ess)
+
+
 def test_hops_resume_exactly_and_ignore_cores_and_executors():
     model, options = assays(), {"tune": 50, "thin": 1, "seed": 3, "check": False}
     whole = ppl.sample(model, draws=40, cores=4, **options)
@@ -107,7 +154,7 @@ def test_hops_resume_exactly_and_ignore_cores_and_executors():
     assert ppl.sample(model, resume=part, draws=25, check=False).posterior.equals(whole.posterior)
     natural = np.append(1.5, Y[::2])
     [move] = pickle.loads(pickle.dumps(hops(candidates(model, ()), natural)))
-    assert {*BAD} <= {*move.anchors.elements}
+    assert {*BAD} <= {*move.runs[0]}
 
 
 def test_effects_with_one_mode_get_no_hops():

@@ -23,9 +23,7 @@ LAST_FIT = 0.8  # the share of warm-up after which only the step size is tuned, 
 NEAR_LAST = 0.8  # a fit that is this far on towards the last would soon be replaced by it
 FIRST_DEPTH, DEPTH_GROWTH = 4, 24  # long trees are wasted on a poor metric; 10 at a quarter
 SMALLEST_STEP_SIZE = 1e-12  # smaller steps are lost to rounding, and the chain could not recover
-LARGEST_EXACT_STEP = (
-    1.2  # three make half an orbit, so longer ones would spare no gradient
-)
+LARGEST_EXACT_STEP = 1.2  # three make half an orbit, so longer ones would spare no gradient
 WHITENING_DRAWS = 20  # a metric from so many makes the curvature about 1
 SMALL_ERROR, LARGE_ERROR = 0.1, 1.2  # in one step's energy, for acceptances of 0.9 and 0.3
 GAIN, GAIN_DELAY, GAIN_DECAY = 2.0, 2, 0.6  # of Robbins-Monro; a decay in (0.5, 1) suits averaging
