@@ -190,6 +190,15 @@ def test_a_tree_does_not_loop_when_32_steps_make_an_orbit(step_size):
         assert_mean(part.mean(2), 1, least_ess=100)
 
 
+def test_nor_does_it_loop_on_the_spread_of_frequencies_that_a_map_has():
+    waves = np.cos(np.linspace(0, np.pi, 70))
+    precision = (1.1 - (waves + waves[:, None]) / 2).ravel()
+    model = ppl.model(lambda: ppl.prior("x", ppl.Normal(0, precision**-0.5)))()
+    options = {"metric": np.ones(precision.size), "tune": 20, "draws": 100, "chains": 2}
+    trace = ppl.sample(model, step_size=0.185, seed=0, **options)
+    assert trace.sample_stats["n_steps"].mean() < 40
+
+
 def test_a_warped_chain_resumes_exactly():
     model = eight_schools(EFFECTS, ERRORS)
     parts = ppl.sample(model, resume=ppl.sample(model, draws=7, seed=0, cores=1), draws=43)

@@ -20,7 +20,9 @@ from ppl_samplers.nuts.vectors import dot
 # integrator's scratch, and then two for each level of the tree.
 DRAW, CANDIDATE, FORWARD, BACKWARD, SCRATCH, LEAVES = range(6)
 DIVERGENCE = 1000.0  # the energy error that Stan and PyMC call divergent
-REVERSED = -0.8  # a cosine; a half tree that gets so far makes a whole one of 5 radians or more
+REVERSED = (
+    -0.5
+)  # a cosine: a large map's spread of frequencies keeps it above -0.8 at half an orbit
 LARGEST_LOG_WEIGHT = 300.0  # so that a sum of weights cannot overflow
 
 
