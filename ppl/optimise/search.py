@@ -114,9 +114,7 @@ class Search:
     def run(self, effort: int = 1, most: int = MOST_SHARES) -> list[Basin]:
         """Search in rounds, each as long as all before it, and return every basin found."""
         self.shares = effort
-        self._first_round(
-            find_start(self.target, self.rng, self.inits[0], self.climber.exact), effort
-        )
+        self._first_round(self._first_point(), effort)
         for _ in range(REFITS * self.target.adaptive):  # coordinates hold only near their own basin
             kept = heavy(self.basins)
             if kept and not any(basin is self.basins[0] for basin in kept):
@@ -145,6 +143,19 @@ class Search:
             logp = self.target.logp(self.anchor[0])
             return [Basin(self.anchor[0], logp, self.anchor[1], logp, False, self.anchor[0])]
         return self.basins
+
+    def _first_point(self) -> Array:
+        """A random one, unless the first coordinates are worse than having no effects at all.
+
+        They can be while an intercept is far off: a zero-sum field then piles the gap on one area.
+        """
+        target, home = self.target, self.target.home[0][None]
+        if target.adaptive and not self.inits[0]:
+            bare = target.at_prior_means(home)
+            at_home, at_bare = self.climber.heights(np.vstack([home, bare]))
+            if at_home < at_bare - target.dim:
+                return np.asarray(bare[0])
+        return find_start(target, self.rng, self.inits[0], self.climber.exact)
 
     def _first_round(self, first: Array, shares: int) -> None:
         """Begin afresh from a valid point."""

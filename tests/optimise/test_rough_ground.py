@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.signal import lfilter
 
 import ppl
@@ -9,12 +10,12 @@ from ppl import HalfNormal, Normal, observe, prior
 from ppl.optimise.survey import survey
 
 
-def starts(body, seeds):
+def starts(body, seeds, most=4):
     """The natural values at the top of each basin that a chain would start in."""
     for seed in range(seeds):
         target = ppl.model(body)().compile(centring=True)
         found = survey(target, np.random.default_rng(seed), [], True, [])
-        yield from (target.constrain(basin.x) for basin in found.basins[:4])
+        yield from (target.constrain(basin.x) for basin in found.basins[:most])
 
 
 @pytest.mark.parametrize("guess", [[1.5, 4, 0], [1, 0.5, -2]], ids=["near", "at the false peak"])
@@ -98,3 +99,17 @@ def test_ordered_lines_pass_one_another_to_find_a_weak_one():
 
     for point in starts(body, 4):
         np.testing.assert_allclose(point["mu"], centres, atol=1.5)
+
+
+def test_a_large_map_whose_intercept_is_far_from_zero():
+    path = sparse.diags_array([1.0, 1.0], offsets=[-1, 1], shape=(250, 250))
+    rng = np.random.default_rng(0)
+    area = ppl.ICAR(neighbours := sparse.kronsum(path, path), 0.5).sample(rng)
+    counts = rng.poisson(5 * np.exp(area))
+
+    def body():
+        field = prior("u", ppl.ICAR(neighbours, prior("s", HalfNormal(1))))
+        observe("y", ppl.Poisson(log_rate=prior("a", Normal(0, 3)) + field), counts)
+
+    for start in starts(body, 3, most=1):
+        assert 0.25 < start["s"] < 1 and abs(start["a"] - np.log(5)) < 0.2
