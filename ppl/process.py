@@ -6,7 +6,9 @@ import importlib
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, _GeneratorContextManager, contextmanager
 from typing import Any
 
@@ -30,6 +32,37 @@ def once[T](make: Callable[[], T]) -> Callable[[], T]:
 def loaded(module: str) -> Any:
     """A module if anything has imported it, or else None. It waits for an import under way."""
     return importlib.import_module(module) if sys.modules.get(module) else None
+
+
+def on_threads[T, U](function: Callable[[T], U], items: Iterable[T], cores: int) -> list[U]:
+    """The function's result for each item. An error or Ctrl-C drops the items not yet begun."""
+    items = list(items)
+    if cores == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    # One task a thread, not one an item: Ctrl-C is not safe in the middle of queueing a task.
+    waiting = deque(enumerate(items))
+    results: dict[int, U] = {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    i, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[i] = function(item)
+        finally:
+            waiting.clear()
+
+    with ThreadPoolExecutor(cores) as pool:
+        try:
+            for task in [pool.submit(work) for _ in range(cores)]:
+                while not wait([task], timeout=0.1).done:
+                    pass  # once polars is imported, Ctrl-C does not wake a wait with no timeout
+                task.result()
+        finally:
+            waiting.clear()
+    return [results[i] for i in range(len(items))]
 
 
 def _shared(setting: Callable[[], Any]) -> Callable[[], "_GeneratorContextManager[None]"]:

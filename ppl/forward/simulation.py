@@ -27,9 +27,9 @@ from ppl.graph import (
 from ppl.graph.functions.linalg import CHOLESKY
 from ppl.native import Kernel
 from ppl.ode import failure_advice
-from ppl.process import one_blas_thread
+from ppl.process import on_threads, one_blas_thread
 from ppl.run.job import as_seed
-from ppl.run.machine import as_cores, on_threads, require_memory
+from ppl.run.machine import as_cores, require_memory
 from ppl.statements import unpacked
 
 CHUNK_VALUES = 1 << 19

@@ -1,5 +1,6 @@
 """Climbs, as Python sees them. The first one loads the native code of `ascent`."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.graph.blackbox import raise_pending
 from ppl.optimise.basins import Basin
+from ppl.process import on_threads
 
 PROBES = 7  # gradients that measure the widths at a point
 MARKS = 2 << np.arange(9)  # steps that are looked back at; after the last, warm-up takes over
@@ -26,8 +28,10 @@ def climb(target: Target, start: Array, widths: Array, steps: int) -> Array:
 class Climber:
     """Climbs on one target, by its gradient if `exact` and otherwise by differences."""
 
-    def __init__(self, target: Target, rng: np.random.Generator, gradient: bool = True) -> None:
-        self.target, self.exact = target, gradient and target.differentiable
+    def __init__(
+        self, target: Target, rng: np.random.Generator, gradient: bool = True, cores: int = 1
+    ) -> None:
+        self.target, self.exact, self.cores = target, gradient and target.differentiable, cores
         self.signs = np.sign(rng.random((PROBES, target.dim)) - 0.5)
         self.evaluations = np.zeros(1, np.int64)
 
@@ -94,6 +98,21 @@ class Climber:
         found, _, work = self._run(starts, anchor, MARKS, True, stop, peaks, visits, thorough)
         (used, _, peak, log_mass, logp), (x, widths, entry) = found, work[:3].copy()
         return used, Basin(x, logp, widths, log_mass, peak, entry)
+
+    def abreast(
+        self, starts: Array, anchor: Array, peaks: Sequence[Basin], visits: Array
+    ) -> list[Basin]:
+        """The same for each start, on threads. None hears of another, so cores change nothing."""
+
+        def alone(start: Array) -> tuple[Basin, Array, int]:
+            own, visited = copy.copy(self), np.zeros_like(visits)
+            own.evaluations = np.zeros(1, np.int64)
+            return own.new_basin(start[None], anchor, 0, peaks, visited)[1], visited, own.spent
+
+        basins, visited, spent = zip(*on_threads(alone, starts, self.cores), strict=True)
+        visits += sum(visited)
+        self.evaluations += sum(spent)
+        return list(basins)
 
     def _run(
         self,

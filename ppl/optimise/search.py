@@ -22,6 +22,7 @@ from ppl.optimise.starts import find_start, scattered
 SHARE = 400  # evaluations of climbs for each peak: 1% to 2% of a default run on an easy model
 SCREENED = 256  # points that are looked at for each peak
 CHEAP, MOST_BONUS = 16_000, 6  # a gradient of fewer operations buys so many times more points
+COSTLY, MOST_ABREAST = 80_000, 16  # with more operations, a climb is worth handing to a thread
 HEAVY_SHARES = 16  # for each further peak that has mass, since a missed one would change the answer
 SURE_VISITS, FEW_PEAKS = 8, 3  # once climbs keep finding the best peak, light ones stop counting
 MOST_SHARES = 192  # a few default runs
@@ -96,9 +97,14 @@ class Search:
     """A search in progress."""
 
     def __init__(
-        self, target: Target, rng: np.random.Generator, inits: Sequence[Any], gradient: bool
+        self,
+        target: Target,
+        rng: np.random.Generator,
+        inits: Sequence[Any],
+        gradient: bool,
+        cores: int = 1,
     ) -> None:
-        self.target, self.rng, self.climber = target, rng, Climber(target, rng, gradient)
+        self.target, self.rng, self.climber = target, rng, Climber(target, rng, gradient, cores)
         self.inits, self.widths = inits, np.where(target.discrete, 0, target.home[1])
         self.spreads = spread_slots(target)
         cheap = CHEAP // target.cost if self.climber.exact else 1
@@ -267,18 +273,24 @@ class Search:
         while done < len(starts) and len(self.basins) < most:
             if done >= fewest and climber.spent >= stop:
                 break
-            used, basin = climber.new_basin(starts[done:], anchor, stop, self.peaks, self.visits)
+            rest, known = starts[done:], (self.peaks, self.visits)
+            if climber.exact and self.target.cost > COSTLY:
+                rest = rest[: fewest - done if done < fewest else min(shares, MOST_ABREAST)]
+                used, found = len(rest), climber.abreast(rest, anchor, *known)
+            else:
+                used, *found = climber.new_basin(rest, anchor, stop, *known)
             done += used
-            if not np.isfinite(basin.log_mass):
-                continue
-            if held:
-                widths = np.where(self.spreads, self.widths, basin.widths)
-                basin = replace(basin, peak=False, widths=widths)
-            elif self.spreads.any() and not (
-                basin.peak and abs(basin.x - anchor[0])[self.spreads].max() < NECK
-            ):
-                continue  # the density grows without limit in the neck of a funnel
-            self._add(basin)
+            for basin in (basin for basin in found if np.isfinite(basin.log_mass)):
+                if held:
+                    widths = np.where(self.spreads, self.widths, basin.widths)
+                    self._add(replace(basin, peak=False, widths=widths))
+                elif not self._in_neck(basin):
+                    self._add(basin)
+
+    def _in_neck(self, basin: Basin) -> bool:
+        """Whether a climb went into a funnel, where the density grows without limit."""
+        moved = abs(basin.x - self.anchor[0])[self.spreads]
+        return moved.size > 0 and not (basin.peak and moved.max() < NECK)
 
     def _add(self, basin: Basin) -> None:
         if not (basin.peak and self._joins(basin)):

@@ -76,9 +76,10 @@ def survey(
     gradient: bool,
     exchanges: Sequence[Exchange],
     vectors: Sequence[Conditionals] = (),
+    cores: int = 1,
 ) -> Survey:
     """Search a continuous, unconstrained target. `inits` are the user's starts, if any."""
-    search = Search(target, rng, inits or [None], gradient)
+    search = Search(target, rng, inits or [None], gradient, cores)
     countless = any(sum(map(bool, each.chances)) > MANY_SIMILAR for each in exchanges)
     basins = heavy(search.run(most=BRIEF if countless or vectors else MOST_SHARES))
     hopping = hops(vectors, target.recover(basins[0].x[None], rng)[0]) if vectors else []

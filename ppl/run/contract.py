@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.dsl import Model, Target
 from ppl.graph import Array
-from ppl.run.machine import on_threads
+from ppl.process import on_threads
 
 TASK = 10**7  # operations that are worth handing to a thread
 PIECES, LONGEST = 64, 4 * 10**9  # no more pieces than this, unless each would have more operations

@@ -169,7 +169,7 @@ class Job:
         (target.logp_and_grad if "gradient" in self.needs else target.logp)(nothing)
         self.record(target, nothing, self.recovery_rng(0), None)
 
-    def surveyed(self) -> "Job":
+    def surveyed(self, cores: int) -> "Job":
         """This job with the search for the mass done, unless its chains have no use for one."""
         target, inits = self.target(), [init for init in self.inits if init]
         if target.posterior.neglected is not None:
@@ -189,7 +189,8 @@ class Job:
         with one_blas_thread():
             moves = exchanges(self.model) if "jumps" in self.needs else []
             vectors = candidates(self.model, self._summing) if "jumps" in self.needs else []
-            found = survey(target, self.rng(SEARCH_STREAM), distinct, gradient, moves, vectors)
+            rng, cores = self.rng(SEARCH_STREAM), 1 if self.calls_python else cores
+            found = survey(target, rng, distinct, gradient, moves, vectors, cores)
         require_wide_enough(target, found.basins[0].x[None])  # before any warm-up is spent
         return replace(self, survey=found)
 

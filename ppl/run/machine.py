@@ -2,9 +2,7 @@
 
 import math
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,37 +11,6 @@ import numpy as np
 from ppl.errors import ModelError, require_count
 
 _ROOT = Path("/")
-
-
-def on_threads[T, U](function: Callable[[T], U], items: Iterable[T], cores: int) -> list[U]:
-    """The function's result for each item. An error or Ctrl-C drops the items not yet begun."""
-    items = list(items)
-    if cores == 1 or len(items) < 2:
-        return [function(item) for item in items]
-    # One task a thread, not one an item: Ctrl-C is not safe in the middle of queueing a task.
-    waiting = deque(enumerate(items))
-    results: dict[int, U] = {}
-
-    def work() -> None:
-        try:
-            while True:
-                try:
-                    i, item = waiting.popleft()
-                except IndexError:
-                    return
-                results[i] = function(item)
-        finally:
-            waiting.clear()
-
-    with ThreadPoolExecutor(cores) as pool:
-        try:
-            for task in [pool.submit(work) for _ in range(cores)]:
-                while not wait([task], timeout=0.1).done:
-                    pass  # once polars is imported, Ctrl-C does not wake a wait with no timeout
-                task.result()
-        finally:
-            waiting.clear()
-    return [results[i] for i in range(len(items))]
 
 
 def as_cores(cores: int | None) -> int:

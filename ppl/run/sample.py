@@ -137,7 +137,7 @@ def _run(
     with assistants(cores - 1):
         job.prepare()
         began = time.perf_counter()
-        job = job.surveyed()
+        job = job.surveyed(cores)
 
     def build(result: Result) -> xr.DataTree:
         totals = {"sampling_time": time.perf_counter() - began, "nan_count": result.nan_count}

@@ -85,7 +85,7 @@ class Stages:
         for attempt in range(MOST_WARM_UPS):
             result = self._stage(job, starts)
             found, tuned = _judged(job, result), tuned + job.tune
-            if not attempt and (rival := _fuller(job, found)):
+            if not attempt and (rival := _fuller(job, found, self.cores)):
                 job, result, found = self._better((job, result, found), rival)
             found = replace(found, switching=bool(job.survey and job.survey.exchanges))
             if found.quick and not attempt:
@@ -170,7 +170,7 @@ def _judged(job: Job, result: Result) -> Mixing:
     return replace(found, refined=0) if costly else found
 
 
-def _fuller(job: Job, found: Mixing) -> Job | None:
+def _fuller(job: Job, found: Mixing, cores: int) -> Job | None:
     """The job in the fullest Gaussian coordinates that could pay, if those are other ones."""
     if found.quick and found.steps < MANY_STEPS:
         return None
@@ -180,7 +180,7 @@ def _fuller(job: Job, found: Mixing) -> Job | None:
         return None
     try:
         rival.prepare()
-        return rival.surveyed()
+        return rival.surveyed(cores)
     except SamplingError:  # a fuller Q may have no factor at any start, where the first had one
         return None
 
