@@ -12,9 +12,10 @@ from ppl.dsl.labels import Labels, counts
 from ppl.errors import ModelError, say
 from ppl.forward.fit import Fit
 from ppl.forward.simulation import SINGULAR, Fitted, factors, parameters
-from ppl.graph import Array, Expr, evaluate, walk
+from ppl.graph import Array, Expr, evaluate, variable, walk
 from ppl.graph.analysis.dependence import sources, summands
 from ppl.graph.functions.linalg import CHOLESKY
+from ppl.statements import Observed
 
 HISTORY = "To forecast, give the history followed by missing rows."
 DECLARE = "Fit the model with them declared, and their outcomes missing."
@@ -93,21 +94,28 @@ def require_drawable(model: Model, given: Model, fit: Fit, fresh: Mapping[str, i
 def require_uninformed(
     model: Model, wanted: Sequence[str], fit: Fit, fitted: Mapping[Expr, Fitted]
 ) -> None:
-    """Refuse to predict an outcome from new entries that the data of another would inform."""
-    given = [item for item in model.observed.values() if wanted and fit.lacks_data_of(item)]
-    targets = [model.observed[name] for name in wanted]
+    """Refuse to predict a missing outcome from new entries that other new data would inform."""
+    given = [item for item in model.observed.values() if fit.lacks_data_of(item)]
+    targets = [model.observed[name] for name in wanted if name in model.observed]
+    targets = [item for item in targets if given and _newly_missing(item, fit).any()]
     for unknown in (u for u in model.unknowns.values() if u.value in fitted):
         new = np.flatnonzero(fitted[unknown.value].new)
         for target, item in product(targets, given) if new.size else ():
             informed = np.intersect1d(read_by(item.log_density, unknown), new)
-            laws = parameters(target.dist) if item is not target else ()
-            if any(np.isin(read_by(law, unknown), informed).any() for law in laws):
+            read = read_by(target.dist.logp(variable(("outcome",), target.shape)), unknown)
+            if (np.isin(read, informed).any(-1) & _newly_missing(target, fit)).any():
                 raise ModelError(
                     f"{target.name} depends on new entries of {unknown.name}, which would be drawn "
                     f"from the prior, whatever the data for {item.name} says of them. To use that "
-                    f"data, fit the model with these rows too, and {target.name} missing in them. "
-                    "To ignore it, pass check=False."
+                    f"data, fit the model with these rows too, and NaN where {target.name} is to "
+                    "be predicted. To ignore it, pass check=False."
                 )
+
+
+def _newly_missing(item: Observed, fit: Fit) -> Array:
+    """Which observations lack some entry, other than in the fitted data."""
+    missing = np.isnan(item.data) & (item.to_predict | ~fit.covers(item))
+    return np.asarray(missing.any(tuple(range(-item.dist.event_ndim, 0))))
 
 
 def _require_conditional(

@@ -9,7 +9,7 @@ from ppl.dsl import Model, Observed, Unknown
 from ppl.dsl.labels import Labels
 from ppl.errors import ModelError
 from ppl.forward.simulation import Fitted
-from ppl.graph import Expr, positions
+from ppl.graph import Array, Expr, positions
 from ppl.trace import fitted_data, format_1, provenance, usage
 from ppl.trace.arguments import Arguments, arguments_of, called
 from ppl.trace.building import DRAWS, same_release, settings_of
@@ -160,12 +160,16 @@ class Fit:
         start = item.data[tuple(map(slice, shape))] if len(shape) == item.data.ndim else item.data
         return content in (None, provenance.digest(start))
 
+    def covers(self, item: Observed) -> Array:
+        """Which entries of an outcome are those of the fitted one."""
+        shape = self.record.get("outcomes", {}).get(item.name, [item.shape])[0]
+        covered = np.zeros(item.shape, bool)
+        covered[tuple(map(slice, shape[: covered.ndim]))] = self.begins(item)
+        return covered
+
     def lacks_data_of(self, item: Observed) -> bool:
         """Whether an outcome has data that was not fitted."""
-        shape = self.record.get("outcomes", {}).get(item.name, [item.shape])[0]
-        given = ~np.isnan(item.data)
-        fitted = given[tuple(map(slice, shape[: given.ndim]))].sum() if self.begins(item) else 0
-        return bool(given.sum() > fitted)
+        return bool((~np.isnan(item.data) & ~self.covers(item)).any())
 
     def gaps(self, model: Model, item: Observed) -> Fitted:
         """The draws of an outcome's gaps. Those within its fitted shape are the fitted ones."""

@@ -55,8 +55,7 @@ def predict(
     names = _chosen(model, var_names)
     reading = read(model, fit, names, check)
     if check:
-        absent = [name for name in names if getattr(model.variables[name], "to_predict", False)]
-        require_uninformed(reading.model, absent, fit, _fitted(reading, fit)[0])
+        require_uninformed(reading.model, names, fit, _fitted(reading, fit)[0])
     model, outputs = reading.shown, Outputs(reading)
     items = [model.variables[name] for name in names]
     nodes = list(map(outputs.draws, names))

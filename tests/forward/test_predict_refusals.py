@@ -639,3 +639,19 @@ def test_a_new_row_is_not_predicted_as_if_it_had_no_measurement():
     assert "predictions" in ppl.predict(measured(w), trace, check=False)
     assert "predictions" in ppl.predict(measured(OLD.x.values), trace)
     assert "posterior_predictive" in ppl.predict(measured(w, w), trace)
+    appended = np.append(OLD.x, w), np.append(OLD.y, [np.nan, 0])
+    for model in measured(w, [np.nan, np.nan]), measured(*appended):
+        with pytest.raises(ppl.ModelError, match=r"new entries of x, .* the data for w"):
+            ppl.predict(model, trace)
+
+
+def test_nor_is_a_gap_in_a_new_row_as_if_the_rest_of_the_row_were_missing_too():
+    @ppl.model
+    def scored(y):
+        score = ppl.prior("score", ppl.Normal(0, 1), shape=len(y))
+        ppl.observe("y", ppl.Normal(score[:, None], ppl.prior("s", ppl.HalfNormal(1))), y)
+
+    trace = fit(scored(np.column_stack([OLD.x, OLD.y])))
+    with pytest.raises(ppl.ModelError, match=r"new entries of score, .* the data for y"):
+        ppl.predict(scored(np.array([[np.nan, 2]])), trace)
+    assert "posterior_predictive" in ppl.predict(scored(np.array([[np.nan] * 2, [1, 2]])), trace)
