@@ -80,6 +80,26 @@ def test_a_logistic_hierarchy_with_many_groups(sampler):
     assert_evidence(trace, special.logsumexp(joint) + np.log(tau[1] - tau[0]))
 
 
+def test_laplace_on_a_hierarchy_under_a_softmax():
+    rng = np.random.default_rng(0)
+    logits = np.insert(rng.normal(0, 0.5, (20, 2)), 0, 0, axis=1)
+    counts = rng.multinomial(150, special.softmax(logits, 1))
+    group, y = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), 3)
+
+    def body():
+        u = ppl.prior("u", ppl.Normal(0, ppl.prior("tau", ppl.HalfNormal(1))), shape=(20, 2))
+        ppl.observe("y", ppl.Categorical(logits=np.hstack([np.zeros((3000, 1)), u[group]])), y)
+
+    grid, tau = np.linspace(-3, 3, 121), np.linspace(0.2, 1.2, 101)
+    u = np.stack(np.meshgrid(0, grid, grid)).reshape(3, -1)
+    heights = counts @ special.log_softmax(u, 0)
+    groups = special.softmax(heights, 1) @ stats.norm.pdf(u[1:, :, None], 0, tau).prod(0)
+    truth = special.softmax(np.log(groups).sum(0) + stats.halfnorm.logpdf(tau)) @ tau
+    trace = sample(model_of(body), "laplace")
+    error = trace.posterior.tau.std() / np.sqrt(min(trace.attrs["weights_ess"], 4000) / 2)
+    assert abs(trace.posterior.tau.mean() - truth) < 4.5 * error
+
+
 @pytest.mark.parametrize("sampler", ["laplace", "pathfinder"])
 def test_a_mixed_model_is_fitted_in_the_coordinates_that_the_search_learned(sampler):
     """With so many trials, the slope's posterior is that of its maximum likelihood estimate."""

@@ -10,6 +10,7 @@ from ppl_samplers import importance
 
 MOST_MODES = 16
 FEW_SLOTS = 30  # up to here, the curvature of standardised effects is measured too
+MOST_COUPLED = 1000  # or to here, if a row couples them as a softmax does: they stay correlated
 MOST_SLOTS = 2000  # for a dense Hessian
 MOST_FITS, FIT_STEPS = 40, 30  # turns of adapting and climbing, and the steps of each climb
 SETTLED = 1e-3  # a turn's gain in log density: the top is then a small part of a width away
@@ -24,7 +25,8 @@ def laplace(run: ppl.Run, *, pool: int | None = None) -> ppl.Draws:
     """
     target = run.target
     slots = np.arange(target.dim)
-    slots = np.setdiff1d(slots, target.centred_slots) if target.dim > FEW_SLOTS else slots
+    if target.dim > (MOST_COUPLED if target.posterior.nonlinear else FEW_SLOTS):
+        slots = np.setdiff1d(slots, target.centred_slots)
     if slots.size > MOST_SLOTS:
         raise ppl.SamplingError(
             f"'laplace' needs a Hessian of {slots.size:,} values here, and takes at most "

@@ -155,7 +155,8 @@ class PseudoData:
         ends = np.cumsum([size, size, self.linear.factors.size])
         predictors, gradients, factors, columns = np.split(found, ends, axis=1)
         steps = np.roll(predictors, len(points) // 2, 0) - predictors
-        steps = np.where(abs(steps) > 0, steps, NUDGE)
+        signs = np.random.default_rng(0).choice([-1, 1], size)  # a softmax ignores equal steps
+        steps = np.where(abs(steps) > 0, steps, NUDGE * signs)
         changes = run(np.hstack([points, steps]))[:, size : 2 * size] - gradients
         if (unknown := ~np.isfinite(changes)).any():
             changes[unknown] = steps[unknown] = 0
