@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 
 import ppl
 from ppl import HalfNormal, Normal, observe, prior
+from ppl.optimise.search import COSTLY, Search
 from ppl.optimise.survey import survey
 
 
@@ -113,3 +114,18 @@ def test_a_large_map_whose_intercept_is_far_from_zero():
 
     for start in starts(body, 3, most=1):
         assert 0.25 < start["s"] < 1 and abs(start["a"] - np.log(5)) < 0.2
+
+
+def test_costly_climbs_find_the_same_on_any_number_of_cores():
+    times = np.random.default_rng(0).uniform(0, 30, 4000)
+    y = np.random.default_rng(1).normal(np.sin(2 * times))
+
+    def body():
+        observe("y", Normal(np.sin(prior("frequency", ppl.Uniform(1, 3)) * times), 1), y)
+
+    target = ppl.model(body)().compile()
+    one, many = (Search(target, np.random.default_rng(0), [None], True, n).run() for n in (1, 8))
+    assert target.cost > COSTLY and len(one) > 3
+    assert [basin.x for basin in one] == [basin.x for basin in many]
+    best = max(one, key=lambda basin: basin.log_mass)
+    assert target.constrain(best.x)["frequency"] == pytest.approx(2, abs=0.01)

@@ -24,6 +24,7 @@ NEAR_LAST = 0.8  # a fit that is this far on towards the last would soon be repl
 FIRST_DEPTH, DEPTH_GROWTH = 4, 24  # long trees are wasted on a poor metric; 10 at a quarter
 SMALLEST_STEP_SIZE = 1e-12  # smaller steps are lost to rounding, and the chain could not recover
 LARGEST_EXACT_STEP = 1.2  # three make half an orbit, so longer ones would spare no gradient
+QUARTER_ORBIT = 2.0  # for a single number, whose trees often end after one step
 WHITENING_DRAWS = 20  # a metric from so many makes the curvature about 1
 SMALL_ERROR, LARGE_ERROR = 0.1, 1.2  # in one step's energy, for acceptances of 0.9 and 0.3
 GAIN, GAIN_DELAY, GAIN_DECAY = 2.0, 2, 0.6  # of Robbins-Monro; a decay in (0.5, 1) suits averaging
@@ -74,18 +75,19 @@ def _plan_next_fit(header: Any) -> None:
 
 
 @ppl.jit(allocate=False, inner=True)
-def _bounded(header: Any, step_size: float) -> float:
-    largest = LARGEST_EXACT_STEP if header.curvature else 1 / SMALLEST_STEP_SIZE
+def _bounded(header: Any, dim: int, step_size: float) -> float:
+    largest = LARGEST_EXACT_STEP if dim > 1 else QUARTER_ORBIT
+    largest = largest if header.curvature else 1 / SMALLEST_STEP_SIZE
     return min(max(step_size, SMALLEST_STEP_SIZE), largest)
 
 
 @ppl.jit(inline=True)
 def _find_step_size(system: System, rows: Array, rng: np.random.Generator) -> None:
     """Double or halve it until one step's error is moderate (Hoffman and Gelman's algorithm 4)."""
-    header, factor = system.stats[0], 0.0
+    header, dim, factor = system.stats[0], system.target.dim, 0.0
     start, end = point(rows[DRAW]), point(rows[CANDIDATE])
     launch(system, start, rng)
-    while header.step_size == _bounded(header, header.step_size):
+    while header.step_size == _bounded(header, dim, header.step_size):
         header.unreported_gradients += 1
         leapfrog(system, start, end, header.step_size)
         error = abs(end.energy[0] - start.energy[0])
@@ -95,7 +97,7 @@ def _find_step_size(system: System, rows: Array, rng: np.random.Generator) -> No
             header.step_size *= min(factor, 1.0)
             break
         header.step_size *= factor
-    header.step_size = _bounded(header, header.step_size)
+    header.step_size = _bounded(header, dim, header.step_size)
 
 
 @ppl.jit(allocate=False, inner=True)
@@ -117,16 +119,16 @@ def learn(state: State) -> None:
     header.n_steps += header.unreported_gradients
     header.gradients, header.unreported_gradients = header.gradients + header.n_steps, 0
     if header.learn_step_size:
-        _tune_step_size(header)
+        _tune_step_size(header, state.draws.shape[1])
 
 
 @ppl.jit(allocate=False, inner=True)
-def _tune_step_size(header: Any) -> None:
+def _tune_step_size(header: Any, dim: int) -> None:
     """Robbins-Monro on the log step size. It ends at its mean, with later draws weighing more."""
     count = header.iteration - header.last_fit
     gain = GAIN / (count + GAIN_DELAY) ** GAIN_DECAY
     factor = math.exp(gain * (header.acceptance_rate - header.target_accept))
-    log_step = math.log(_bounded(header, factor * header.step_size))
+    log_step = math.log(_bounded(header, dim, factor * header.step_size))
     header.mean_log_step_size += 2 / (count + 1) * (log_step - header.mean_log_step_size)
     ended = header.iteration == header.tune
     header.step_size = math.exp(header.mean_log_step_size if ended else log_step)
