@@ -23,6 +23,7 @@ SETTLED = 1e-6  # after so small a gain, the curvature is as it was
 FEW_SLOTS = 10  # up to here, scans alone are quick
 LEGS, LEG_STEPS = 20, 200  # of a native climb, which measures its widths afresh for each leg
 NUDGE, THINNEST = 1e-13, 1e-50  # relative and absolute widths that only a collapsed spread gives
+COLLAPSE = 10  # e-folds: what is no nearer than this to its bound has not collapsed
 
 
 @dataclass(frozen=True)
@@ -62,21 +63,19 @@ def _collapsed(target: Target, x: Array, widths: Array) -> Array:
     """The spreads that have shrunk until only rounding holds the density down, if any have."""
     spreads = spread_slots(target)
     nudged = x * (1 + NUDGE * np.random.default_rng(0).standard_normal(x.size))
-    thin = widths.min() < THINNEST or 1 < target.logp(x) - target.logp(nudged) < np.inf
+    thin = spreads.any() and widths.min() < THINNEST
+    thin = thin or 1 < target.logp(x) - target.logp(nudged) < np.inf
     suspects = spreads.copy()  # and whatever else has a bound to go to, as the noise has
     for name, own in target.slices.items():
         suspects[own] |= not is_real(target.posterior.unknowns[name])
     distances = abs(x - target.home[0]) * suspects
-    return np.asarray((thin and spreads.any()) & (distances >= distances.max() / 2))
+    return np.asarray(thin & suspects & (distances >= max(distances.max() / 2, COLLAPSE)))
 
 
 def polish(target: Target, x: Array, widths: Array) -> Summit:
     """Go uphill until nothing gains."""
     moving, gain, scale = np.flatnonzero(~target.discrete), np.inf, np.diag(widths)
-    bounded = np.zeros(target.dim, bool)
-    for name, own in target.slices.items():
-        support = target.posterior.unknowns[name].support
-        bounded[own] = support.bounded and support.elementwise and not support.discrete
+    bounded = _bounded(target)
     for round_ in range(ROUNDS):
         before, logp = x.copy(), target.logp(x)
         x, widths = approach(target, x, widths.copy())
@@ -101,6 +100,24 @@ def polish(target: Target, x: Array, widths: Array) -> Summit:
             return _checked(target, Summit(x, target.logp(x), scale), widths)
     moved = abs(x - before) / widths
     return Summit(x, reached, scale, "was still rising", moved >= 0.1 * moved.max())
+
+
+def _bounded(target: Target) -> Array:
+    found = np.zeros(target.dim, bool)
+    for name, own in target.slices.items():
+        support = target.posterior.unknowns[name].support
+        found[own] = support.bounded and support.elementwise and not support.discrete
+    return found
+
+
+def _on_bounds(target: Target, summit: Summit) -> Array:
+    """The slots that have all but reached a finite bound, where the transform leaves no slope."""
+    x, found = summit.x, np.zeros(target.dim, bool)
+    for slot in np.flatnonzero(_bounded(target) & (abs(x) > 10)):
+        ends = np.where(np.arange(x.size) == slot, [[200], [800]] * np.sign(x), x)
+        finite = all(np.isfinite(value).all() for value in target.constrain(ends[1]).values())
+        found[slot] = finite and target.logp(ends[0]) >= summit.logp - 1e-6
+    return found
 
 
 def _rounded(target: Target, x: Array, widths: Array) -> Array:
@@ -178,7 +195,7 @@ def _optimised(target: Target, x: Array, basis: Array) -> Array:
 
 def _checked(target: Target, summit: Summit, widths: Array) -> Summit:
     """Look along every axis, and outwards, for a path to infinity on which the density holds."""
-    x = summit.x
+    x, inside = summit.x, ~_on_bounds(target, summit)
     axes = np.vstack([summit.scale.T, np.diag(widths), x * max(reach(target, x, x), 1)])
     directions = np.stack([axes, -axes], 1).reshape(-1, x.size)
     # A vast axis with a wall behind it is too inexact to follow to its end.
@@ -194,7 +211,7 @@ def _checked(target: Target, summit: Summit, widths: Array) -> Summit:
         overflowed &= direction @ x > 0  # on the way back from a bound, it may have passed a slope
         if not (overflowed | (target.logp(points) > summit.logp - 1e-6)).all():
             continue
-        slots = abs(direction / widths) >= 0.1 * abs(direction / widths).max()
+        slots = inside & (abs(direction / widths) >= 0.1 * abs(direction / widths).max())
         for name, place in target.slices.items():
             value = natural[name]
             settled = abs(value[3] - value[2]) <= 0.01 * abs(value[2]).max() + 1e-100

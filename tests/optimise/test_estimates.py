@@ -68,6 +68,33 @@ def test_a_maximum_on_a_bound(heads):
     )
 
 
+@pytest.mark.parametrize("find", [ppl.find_map, ppl.find_mle])
+def test_a_maximum_at_zero_on_a_half_line(find):
+    def mean():
+        ppl.observe("y", ppl.Normal(ppl.prior("b", ppl.HalfNormal(1)), 1), [-0.5, 0.1])
+
+    def alike():
+        mu, tau = ppl.prior("mu", ppl.Flat()), ppl.prior("tau", ppl.HalfNormal(1))
+        ppl.observe("y", ppl.Normal(mu, np.hypot(tau, 0.2)), [0.1, 0.2, 0.15])
+
+    assert find(model_of(mean)) == pytest.approx({"b": 0}, abs=1e-9)
+    assert find(model_of(alike)) == pytest.approx({"mu": 0.15, "tau": 0}, abs=1e-6)
+
+
+def test_latent_scores_that_fit_one_column_exactly_are_named_as_having_no_maximum():
+    rng = np.random.default_rng(0)
+    y = rng.normal(rng.normal(size=(200, 1)), 1, (200, 4))
+
+    def body():
+        score = ppl.prior("score", ppl.Normal(0, 1), shape=(200, 1))
+        loading = ppl.prior("loading", ppl.Normal(0, 1), shape=4)
+        noise = ppl.prior("noise", ppl.HalfNormal(1), shape=4)
+        ppl.observe("y", ppl.Normal(score * loading, noise), y)
+
+    with pytest.raises(ppl.SamplingError, match="grows without limit at noise"):
+        ppl.find_map(model_of(body))
+
+
 def test_maxima_on_constraints_of_vectors():
     def counts():
         p = ppl.prior("p", ppl.Dirichlet(np.ones(3)))
