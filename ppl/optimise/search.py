@@ -36,6 +36,8 @@ MOST_NEW = 32  # basins in a round: where every climb finds another, sweeps do b
 DEEP = 20  # of log density: a valley that no bend of a ridge is likely to explain
 FEWEST_VISITS, VISIT_SHARES = 32, 16  # with several peaks, climbs to make within so many shares
 ROUGH = 1e-5  # of log density: so much rounding error can defeat a line search
+ABSURD = 20  # of log density for each slot, below home
+_NEARER = 0.25 ** np.arange(12)[:, None]
 _CHORD = np.array([[0.15], [0.38], [0.5], [0.8]])  # uneven, so as to miss no valley of a wave
 
 
@@ -151,17 +153,21 @@ class Search:
         return self.basins
 
     def _first_point(self) -> Array:
-        """A random one, unless the first coordinates are worse than having no effects at all.
+        """A random one. Coordinates will be fitted there, so it is drawn in until it is not absurd.
 
-        They can be while an intercept is far off: a zero-sum field then piles the gap on one area.
+        It goes towards home, or towards no effects at all if that is far higher. It can be while an
+        intercept is far off, since a zero-sum field then piles the gap on one area.
         """
-        target, home = self.target, self.target.home[0][None]
-        if target.adaptive and not self.inits[0]:
-            bare = target.at_prior_means(home)
-            at_home, at_bare = self.climber.heights(np.vstack([home, bare]))
-            if at_home < at_bare - target.dim:
-                return np.asarray(bare[0])
-        return find_start(target, self.rng, self.inits[0], self.climber.exact)
+        target, home = self.target, self.target.home[0]
+        x = find_start(target, self.rng, self.inits[0], self.climber.exact)
+        if not target.adaptive or self.inits[0]:
+            return x
+        bare = target.at_prior_means(home[None])[0]
+        at_home, at_bare = self.climber.heights(np.array([home, bare]))
+        base, height = (bare, at_bare) if at_home < at_bare - target.dim else (home, at_home)
+        points = base + _NEARER * (x - home)
+        high = self.climber.heights(points) > height - ABSURD * target.dim
+        return np.asarray(points[high.argmax()] if np.isfinite(height) and high.any() else x)
 
     def _first_round(self, first: Array, shares: int) -> None:
         """Begin afresh from a valid point."""

@@ -129,3 +129,18 @@ def test_costly_climbs_find_the_same_on_any_number_of_cores():
     assert [basin.x for basin in one] == [basin.x for basin in many]
     best = max(one, key=lambda basin: basin.log_mass)
     assert target.constrain(best.x)["frequency"] == pytest.approx(2, abs=0.01)
+
+
+def test_survival_with_group_effects_and_a_raw_predictor():
+    rng = np.random.default_rng(0)
+    centre, age = rng.integers(100, size=3000), rng.normal(60, 10, 3000)
+    times = np.exp(8 - 0.02 * age + rng.normal(0, 0.7, 100)[centre]) * rng.weibull(1.4, 3000)
+
+    def body():
+        shape, spread = prior("shape", ppl.LogNormal(0, 0.5)), prior("spread", HalfNormal(1))
+        frailty = prior("frailty", ppl.LogNormal(0, spread), shape=100)[centre]
+        scale = np.exp(prior("a", Normal(0, 20)) + prior("b", Normal(0, 1)) * age)
+        observe("t", ppl.Weibull(shape, scale=scale * frailty ** (-1 / shape)), times)
+
+    for start in starts(body, 10, most=1):
+        assert abs(start["shape"] - 1.4) < 0.2 and abs(start["b"] + 0.02) < 0.01
