@@ -59,11 +59,13 @@ def shifted_normal_tail(z: Expr, log_shift: Expr, upper: bool) -> Expr:
 def log_rising(r: Expr, k: Any) -> Expr:
     """log(Γ(r + k) / (Γ(r) r^k)), which tends to zero as r grows."""
     direct = ops.gammaln(r + k) - ops.gammaln(r) - k * ops.log(r)
-    series = (r + k - 0.5) * ops.log1p(k * (1 / r)) - k + (_stirling(r + k) - _stirling(r))
+    series = (
+        (r + k - 0.5) * ops.log1p(k * (1 / r)) - k + (stirling_error(r + k) - stirling_error(r))
+    )
     return ops.where(r < 50, direct, series)
 
 
-def _stirling(z: Expr) -> Expr:
+def stirling_error(z: Expr) -> Expr:
     """What Stirling's formula leaves out of log Γ(z)."""
     w = ops.square(1 / z)
     return (1 / 12 - w * (1 / 360 - w * (1 / 1260 - w * (1 / 1680)))) * (1 / z)
