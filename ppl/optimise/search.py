@@ -166,8 +166,9 @@ class Search:
         at_home, at_bare = self.climber.heights(np.array([home, bare]))
         base, height = (bare, at_bare) if at_home < at_bare - target.dim else (home, at_home)
         points = base + _NEARER * (x - home)
-        high = self.climber.heights(points) > height - ABSURD * target.dim
-        return np.asarray(points[high.argmax()] if np.isfinite(height) and high.any() else x)
+        heights = self.climber.heights(points)
+        fair = heights >= min(height - ABSURD * target.dim, heights.max())
+        return np.asarray(points[fair.argmax()] if np.isfinite(height) else x)
 
     def _first_round(self, first: Array, shares: int) -> None:
         """Begin afresh from a valid point."""
