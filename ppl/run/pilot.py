@@ -1,6 +1,5 @@
 """The second half of a warm-up, as a trial of how fast the chains mix."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -27,6 +26,7 @@ class Pilot:
     """One chain's draws, on a scale that all chains share."""
 
     batches: list[Array] = field(default_factory=list)
+    sizes: Sequence[int] = ()  # how many of a batch's rows each unknown has
     steps: int = 0  # evaluations of the density, if the sampler reports `n_steps`
     refined: int = 0  # and its `n_refined`
     rng: np.random.Generator | None = None  # for what passes have removed
@@ -39,7 +39,9 @@ class Pilot:
             sizes = [unknown.value.size for unknown in target.posterior.outputs]
         if max(sizes) > MOST_ELEMENTS:
             parts = np.split(points, np.cumsum(sizes)[:-1], axis=1)
-            points = np.hstack([x[:, :: x.shape[1] // MOST_ELEMENTS + 1] for x in parts])
+            parts = [x[:, :: x.shape[1] // MOST_ELEMENTS + 1] for x in parts]
+            points, sizes = np.hstack(parts), [x.shape[1] for x in parts]
+        self.sizes = sizes
         self.batches.append(points.T.copy())
         self.steps += int(np.sum(stats.get("n_steps", len(points))))
         self.refined += int(np.sum(stats.get("n_refined", 0)))
@@ -51,8 +53,8 @@ class Mixing:
 
     time: float
     time_alone: float  # with each chain about its own mean
+    time_beyond_chance: float  # less what the largest of so many estimates gains by chance
     count: int  # draws in a chain
-    size: int  # elements
     stuck: Array  # for each chain, whether it stayed where it was
     steps: float  # evaluations for a draw
     refined: float  # steps in a draw that were too long for the place
@@ -62,7 +64,7 @@ class Mixing:
     def quick(self) -> bool:
         """Whether 1,000 draws a chain would pass the check."""
         even = self.refined <= EVEN + BY_CHANCE * self.steps and not self.switching
-        return even and self.time <= QUICK + QUICK_GROWTH * math.log(self.size)
+        return even and self.time_beyond_chance <= QUICK
 
     @property
     def measured(self) -> bool:
@@ -96,7 +98,11 @@ def mixing(pilots: Sequence[Pilot]) -> Mixing:
     chain_means = means.sum(2) / BATCHES
     between = np.einsum("ij,ij->i", chain_means, chain_means) / chains / variances
     # Whole chains show a slow drift that batches miss, but with far more noise.
-    time = length * max(overall.max(), BATCHES * between.max() / DRIFT_DISCOUNT)
+    times = length * np.maximum(overall, BATCHES * between / DRIFT_DISCOUNT)
+    # Each unknown has its own allowance, so that a slow scale cannot hide among its effects.
+    sizes = np.array(pilots[0].sizes or [size])
+    beyond = times - QUICK_GROWTH * np.log(np.tile(sizes.repeat(sizes), 2) * sizes.size)
     alone = length * ((overall - between) / np.maximum(1 - between, 0.01)).max()
     stuck = (draws[..., -1] == draws[..., -length]).all(0)
-    return Mixing(float(time), float(alone), length * BATCHES, size, stuck, steps, refined)
+    time, alone, beyond = (float(np.max(x)) for x in (times, alone, beyond))
+    return Mixing(time, alone, beyond, length * BATCHES, stuck, steps, refined)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
+from scipy.signal import lfilter
 
 import ppl
 from ppl.run import stages, walker
@@ -224,3 +225,12 @@ def test_fuller_coordinates_that_do_not_pay_are_dropped():
     sampler.needs = ["stages", "centring"]
     trace = run(age_period_cohort(), sampler, tune=200, draws=5)
     assert max(tried) > min(tried) and "level" not in trace.attrs["plan"]
+
+
+def test_a_slow_scale_does_not_hide_among_its_many_effects():
+    noise = np.random.default_rng(0).normal(size=(30, 501, 500))
+    draws = noise.copy()
+    draws[:, 0] = lfilter([1], [1, -2 / 3], noise[:, 0])  # an autocorrelation time of 5
+    assert mixing([Pilot([x], sizes=[1, 500]) for x in noise]).quick
+    assert not mixing([Pilot([x], sizes=[1, 500]) for x in draws]).quick
+    assert mixing([Pilot([x]) for x in draws]).quick
