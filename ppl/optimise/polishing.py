@@ -14,7 +14,7 @@ from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.optimise.climbing import Climber
 from ppl.optimise.curvature import STEPS, principal_axes, reach
-from ppl.optimise.search import spread_slots
+from ppl.optimise.funnels import spread_slots
 from ppl.target.gaussian.effects import is_real
 
 ROUNDS = 40

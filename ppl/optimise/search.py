@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl import Target, Unknown
-from ppl.graph import Array, as_expr, variables
+from ppl.graph import Array, as_expr
 from ppl.optimise.basins import HOPELESS, NEGLIGIBLE, Basin, heavy, reach
 from ppl.optimise.climbing import Climber
+from ppl.optimise.funnels import noise_slots, spread_slots
 from ppl.optimise.leads import screened, swept
 from ppl.optimise.starts import find_start, scattered
 
@@ -80,19 +81,6 @@ def _positive(unknown: Unknown) -> bool:
         and lower is not None
         and lower.min(initial=0) >= 0
     )
-
-
-def spread_slots(target: Target) -> Array:
-    """Which slots set the spread of effects that no pass has standardised, and so make a funnel."""
-    found, unknowns = np.zeros(target.dim, bool), target.posterior.unknowns
-    for effects in unknowns.values():
-        if effects.name in target.posterior.standardised or len(effects.inputs) < 2:
-            continue
-        form = effects.dist.location_scale()
-        parents = set(variables([form.scale])) if form else effects.inputs - {effects.value}
-        for name, unknown in unknowns.items():
-            found[target.slices[name]] |= unknown.value in parents
-    return found
 
 
 class Search:
@@ -224,6 +212,8 @@ class Search:
 
         Climbing further could only mislead where effects multiply, as their mode has no mass.
         """
+        if self.spreads.any() and (noise := noise_slots(self.target)).any():
+            x = self.climber.path(x, self.widths * noise, 5 * FIT_STEPS)[-1]  # to cover the misfit
         for fit in range(MOST_FITS):
             path = self.climber.path(x, self.widths * ~self.spreads, FIT_STEPS)
             heights = self.climber.heights(path)

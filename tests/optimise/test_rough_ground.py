@@ -144,3 +144,16 @@ def test_survival_with_group_effects_and_a_raw_predictor():
 
     for start in starts(body, 10, most=1):
         assert abs(start["shape"] - 1.4) < 0.2 and abs(start["b"] + 0.02) < 0.01
+
+
+def test_a_series_under_a_curve_whose_noise_could_shrink_to_nothing():
+    rng = np.random.default_rng(0)
+    level = 6 + np.cumsum(rng.normal(0, 0.03, 300))
+    y = rng.normal(np.exp(level), 20)
+
+    def body():
+        walk = ppl.RandomWalk(prior("s", HalfNormal(1)), start=Normal(0, 10))
+        observe("y", Normal(np.exp(prior("x", walk, shape=300)), prior("e", HalfNormal(100))), y)
+
+    for start in starts(body, 8):
+        assert start["e"] > 10 and abs(start["x"] - level).max() < 1
