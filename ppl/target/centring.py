@@ -10,57 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions import Distribution, Gamma, InverseGamma, MvNormal, Normal
 from ppl.distributions.base import LocationScale
-from ppl.distributions.special import LOG_ROOT_2PI, stirling_error
 from ppl.distributions.supports import diagonal
 from ppl.errors import ModelError
 from ppl.graph import Expr, as_expr, broadcast, ops, total, variable
 from ppl.graph.functions import linalg
 from ppl.statements import Unknown
+from ppl.target.forms import ONLY_STANDARDISED, location_scale
 from ppl.target.posterior import Posterior
-
-_GAMMAS = (Gamma, InverseGamma)
-
-
-def location_scale(unknown: Unknown) -> LocationScale | None:
-    """The prior's form, if it has one that depends on other unknowns.
-
-    For a multivariate normal, the scale is the Cholesky factor.
-    """
-    dist = unknown.dist
-    if unknown.ordered or not unknown.value.size:
-        return None
-    if type(dist) in _GAMMAS:
-        return _gamma_form(dist)
-    joint = type(dist) is MvNormal and getattr(dist, "precision", None) is None
-    if dist.event_ndim and not joint:
-        return None
-    form = LocationScale(dist.loc, dist.chol, Normal(0, 1)) if joint else dist.location_scale()  # type: ignore[attr-defined]
-    return form if form and (form.loc.value is None or form.scale.value is None) else None
-
-
-def _gamma_form(dist: Any) -> LocationScale | None:
-    """The log of such a variate has a spread of about 1 / √α, which makes a funnel in α."""
-    alpha, inverse = as_expr(dist.alpha), isinstance(dist, InverseGamma)
-    if alpha.value is not None:
-        return None
-    loc = ops.log(dist.scale / alpha if inverse else alpha / dist.rate)
-    return LocationScale(loc, alpha**-0.5, _StandardLogGamma(alpha, -1 if inverse else 1), log=True)
-
-
-class _StandardLogGamma(Distribution):
-    """The law of ±√α log x, for a Gamma x of mean 1. It tends to a standard normal as α grows."""
-
-    def __init__(self, alpha: Expr, sign: int) -> None:
-        self.alpha, self.sign = alpha, sign
-
-    def logp(self, x: Any) -> Any:
-        alpha, log = self.alpha, x * (self.sign * self.alpha**-0.5)
-        direct = (alpha - 0.5) * ops.log(alpha) - alpha - ops.gammaln(alpha)
-        constant = ops.where(alpha < 50, direct, -LOG_ROOT_2PI - stirling_error(alpha))
-        series = ops.square(x) * (1 / 2 + log * (1 / 6 + log * (1 / 24 + log / 120)))
-        return constant - ops.where(abs(log) < 1e-3, series, alpha * (ops.expm1(log) - log))
 
 
 def centred(posterior: Posterior, weights: Mapping[str, Any]) -> Posterior:
@@ -90,7 +47,7 @@ class Centred:
     weights: Any = 0.0
 
     def __call__(self, posterior: Posterior) -> Posterior:
-        plain = (u for u in posterior.as_written() if type(u.dist) not in _GAMMAS)
+        plain = (u for u in posterior.as_written() if type(u.dist) not in ONLY_STANDARDISED)
         names = [u.name for u in plain if location_scale(u)]
         given = self.weights
         weights = given if isinstance(given, Mapping) else dict.fromkeys(names, given)

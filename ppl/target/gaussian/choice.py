@@ -17,7 +17,7 @@ from ppl.distributions import Normal
 from ppl.graph import Expr, add_all, cost, evaluate, ops, total, variables
 from ppl.graph.analysis.quadratic import Product, QuadraticForm, quadratic_form
 from ppl.statements import Observed, Unknown
-from ppl.target.centring import location_scale
+from ppl.target.forms import location_scale
 from ppl.target.gaussian.approximation import Approximation, Plan
 from ppl.target.gaussian.factors import LARGEST_BLOCK
 from ppl.target.gaussian.transport import RESOLUTION, Transport

@@ -16,7 +16,7 @@ from ppl.graph.analysis.quadratic import quadratic_form
 from ppl.graph.functions.linalg import PRODUCT
 from ppl.graph.simplify import is_truth
 from ppl.statements import Observed, Unknown
-from ppl.target.centring import location_scale
+from ppl.target.forms import location_scale
 from ppl.target.posterior import Posterior
 
 DEEPEST = 6  # a longer chain of priors is a series, which non-centring would make dense

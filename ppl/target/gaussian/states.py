@@ -29,7 +29,7 @@ from ppl.graph.analysis.affine import affine_nodes
 from ppl.graph.analysis.pieces import joined, parted
 from ppl.graph.functions.linalg import solve_rows
 from ppl.graph.loops.recurrence import RECURRENCE, updates_of
-from ppl.target.centring import location_scale
+from ppl.target.forms import location_scale
 from ppl.target.gaussian.effects import is_real
 from ppl.target.posterior import Posterior
 

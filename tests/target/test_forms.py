@@ -1,4 +1,4 @@
-"""Gamma effects whose shape is unknown, against the negative binomial that they make."""
+"""Effects with positive or multivariate t priors, against SciPy's densities and quadrature."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import ppl
 from ppl.target import AUTOMATIC
+from ppl.target.centring import centred
 
 pytestmark = pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
 COUNTS = np.random.default_rng(1).poisson(7 * np.random.default_rng(2).gamma(20, 1 / 20, 100))
@@ -42,3 +43,29 @@ def test_they_are_standard_normal_however_small_the_variance(frailty):
     for log_v in -40, -80, -300:
         fall = target.logp(np.append(log_v, 0 * z)) - target.logp(np.append(log_v, z))
         assert fall == pytest.approx(z @ z / 2, rel=1e-6)
+
+
+SHAPE = np.array([[1, 0.5], [0.5, 2]])
+LAWS = {
+    "gamma": (lambda s: ppl.Gamma(s, rate=2 * s**2), lambda s: stats.gamma(s, scale=0.5 / s**2)),
+    "inverse": (lambda s: ppl.InverseGamma(s, scale=3), lambda s: stats.invgamma(s, scale=3)),
+    "exponential": (lambda s: ppl.Exponential(rate=s), lambda s: stats.expon(0, 1 / s)),
+    "half": (ppl.HalfNormal, lambda s: stats.halfnorm(0, s)),
+    "t": (
+        lambda s: ppl.MvStudentT(s, [1, -1], cov=s * SHAPE),
+        lambda s: stats.multivariate_t([1, -1], s * SHAPE, df=s),
+    ),
+}
+
+
+@pytest.mark.parametrize("s", [0.3, 4.0, 200.0])
+@pytest.mark.parametrize(("ours", "theirs"), LAWS.values(), ids=LAWS)
+def test_a_standardised_density_is_the_natural_one_times_the_jacobian(ours, theirs, s):
+    model = ppl.model(lambda: ppl.prior("x", ours(ppl.prior("s", ppl.Flat())), shape=2))()
+    target = model.compile(passes=[lambda posterior: centred(posterior, {"x": 0})])
+    point, steps = np.array([s, 0.7, -1.2]), 1e-6 * np.eye(3)[1:]
+    jacobian = (target.constrain(point + steps)["x"] - target.constrain(point - steps)["x"]) / 2e-6
+    natural = target.constrain(point)
+    truth = np.sum(theirs(s).logpdf(natural["x"])) + np.linalg.slogdet(jacobian)[1]
+    assert target.logp(point) == pytest.approx(truth, abs=1e-6)
+    np.testing.assert_allclose(target.unconstrain(natural), point)
