@@ -113,7 +113,7 @@ def _bounded(target: Target) -> Array:
 def _on_bounds(target: Target, summit: Summit) -> Array:
     """The slots that have all but reached a finite bound, where the transform leaves no slope."""
     x, found = summit.x, np.zeros(target.dim, bool)
-    for slot in np.flatnonzero(_bounded(target) & (abs(x) > 10)):
+    for slot in np.flatnonzero(_bounded(target) & (abs(x) > COLLAPSE)):
         ends = np.where(np.arange(x.size) == slot, [[200], [800]] * np.sign(x), x)
         finite = all(np.isfinite(value).all() for value in target.constrain(ends[1]).values())
         found[slot] = finite and target.logp(ends[0]) >= summit.logp - 1e-6

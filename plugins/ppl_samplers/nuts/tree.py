@@ -20,9 +20,7 @@ from ppl_samplers.nuts.vectors import dot
 # integrator's scratch, and then two for each level of the tree.
 DRAW, CANDIDATE, FORWARD, BACKWARD, SCRATCH, LEAVES = range(6)
 DIVERGENCE = 1000.0  # the energy error that Stan and PyMC call divergent
-REVERSED = (
-    -0.5
-)  # a cosine: a large map's spread of frequencies keeps it above -0.8 at half an orbit
+REVERSED = -0.5  # a cosine; a large map, with its many frequencies, does not get much further
 LARGEST_LOG_WEIGHT = 300.0  # so that a sum of weights cannot overflow
 
 
