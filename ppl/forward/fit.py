@@ -9,7 +9,7 @@ from ppl.dsl import Model, Observed, Unknown
 from ppl.dsl.labels import Labels
 from ppl.errors import ModelError
 from ppl.forward.simulation import Fitted
-from ppl.graph import Array, Expr, positions
+from ppl.graph import Array, Expr, Shape, positions
 from ppl.trace import fitted_data, format_1, provenance, usage
 from ppl.trace.arguments import Arguments, arguments_of, called
 from ppl.trace.building import DRAWS, same_release, settings_of
@@ -162,10 +162,14 @@ class Fit:
 
     def covers(self, item: Observed) -> Array:
         """Which entries of an outcome are those of the fitted one."""
-        shape = self.record.get("outcomes", {}).get(item.name, [item.shape])[0]
-        covered = np.zeros(item.shape, bool)
-        covered[tuple(map(slice, shape[: covered.ndim]))] = self.begins(item)
-        return covered
+        return np.asarray(self._within_fitted(item, item.shape) & self.begins(item))
+
+    def _within_fitted(self, item: Observed, shape: Shape) -> Array:
+        """A mask over the leading axes of an outcome, true within its fitted shape."""
+        fitted = self.record.get("outcomes", {}).get(item.name, [item.shape])[0]
+        within = np.zeros(shape, bool)
+        within[tuple(map(slice, fitted[: within.ndim]))] = True
+        return within
 
     def lacks_data_of(self, item: Observed) -> bool:
         """Whether an outcome has data that was not fitted."""
@@ -173,9 +177,7 @@ class Fit:
 
     def gaps(self, model: Model, item: Observed) -> Fitted:
         """The draws of an outcome's gaps. Those within its fitted shape are the fitted ones."""
-        added = np.ones(item.absent.shape, bool)
-        shape = self.record.get("outcomes", {}).get(item.name, [item.shape])[0]
-        added[tuple(map(slice, shape[: added.ndim]))] = False
+        added = np.asarray(~self._within_fitted(item, item.absent.shape))
         # Added columns put new gaps between the fitted ones, which `matched` has first.
         places = np.argsort(np.argsort(added[item.absent], kind="stable"))
         found = self.matched(model, model.unknowns[item.gaps.params])
