@@ -20,9 +20,9 @@ def flat(values):
     return np.concatenate([np.zeros(0), *(np.ravel(value) for value in values)])
 
 
-def native(inputs, outputs, values, seldom=False):
+def native(inputs, outputs, values, least_work=0):
     """The outputs by compiled code, each in its own shape."""
-    result = Kernel(inputs, outputs, seldom=seldom)(flat(values))[1]
+    result = Kernel(inputs, outputs, least_work=least_work)(flat(values))[1]
     parts = np.split(result, np.cumsum([output.size for output in outputs])[:-1])
     return [part.reshape(output.shape) for part, output in zip(parts, outputs, strict=True)]
 

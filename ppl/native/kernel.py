@@ -28,7 +28,6 @@ _FLOAT, _NONE = np.dtype(np.float64), np.zeros(0)
 BLOCK = 256  # points that a batched kernel takes at once
 MANY = 8192  # points that are worth compiling one for
 SEVERAL = 16  # points that are worth taking through each shard together
-WORTH_OPTIMISING = 1000  # operations for each line of text, in a kernel that runs once for a draw
 UNTHREADED = 500  # BLAS keeps to one thread by itself on a matrix of fewer numbers
 
 # LLVM leaves spilled vectors unaligned, and one that straddles two pages can double a loop's time.
@@ -119,8 +118,8 @@ class Kernel:
     `given` and `parameters` are further inputs, read from two arrays that each frame points to. A
     log density that is NaN comes back as -inf, and is counted.
 
-    One that runs `seldom`, about once for each draw, is optimised only if it does much work.
-    Otherwise it compiles in half the time, and takes up to 1.6 times as long to run.
+    It is optimised only if it does at least `least_work` operations for each line of its text.
+    Otherwise it compiles in half the time, and its loops take up to twice as long to run.
     """
 
     def __init__(
@@ -131,11 +130,11 @@ class Kernel:
         log_density: Expr | None = None,
         given: Sequence[Expr] = (),
         parameters: Sequence[Expr] = (),
-        seldom: bool = False,
+        least_work: float = 0,
     ) -> None:
         text, layout = write(inputs, outputs, log_density, given, host_lanes(), parameters)
         roots = [*outputs, *([] if log_density is None else [log_density])]
-        optimise = not seldom or cost(roots) > WORTH_OPTIMISING * text.count("\n")
+        optimise = not least_work or cost(roots) >= least_work * text.count("\n")
         self.input_size = sum(node.size for node in inputs)
         self.output_size = sum(node.size for node in outputs)
         self.given, self.parameters = given, parameters

@@ -11,6 +11,7 @@ from ppl.dsl import Model, Target, Unknown
 from ppl.errors import ModelError, SamplingError, listed, require_count
 from ppl.graph import Array, Expr
 from ppl.graph.blackbox import has_blackbox
+from ppl.native.link import meanwhile
 from ppl.optimise.conditionals import candidates
 from ppl.optimise.exchanges import exchanges
 from ppl.optimise.starts import find_start
@@ -166,8 +167,8 @@ class Job:
                     "else depends on it. Give it a proper prior."
                 )
         nothing = np.zeros((0, target.dim))
-        (target.logp_and_grad if "gradient" in self.needs else target.logp)(nothing)
-        self.record(target, nothing, self.recovery_rng(0), None)
+        with meanwhile(lambda: self.record(target, nothing, self.recovery_rng(0), None)):
+            (target.logp_and_grad if "gradient" in self.needs else target.logp)(nothing)
 
     def surveyed(self, cores: int) -> "Job":
         """This job with the search for the mass done, unless its chains have no use for one."""

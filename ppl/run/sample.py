@@ -15,6 +15,7 @@ import numpy as np
 from ppl.dsl import Model
 from ppl.dsl.models import require_model
 from ppl.errors import ConvergenceWarning, ModelError, listed, require_count, say
+from ppl.native.link import meanwhile
 from ppl.native.shards import assistants
 from ppl.ode import failure_advice
 from ppl.optimise.feasibility import covariance_advice
@@ -135,7 +136,8 @@ def _run(
     """The trace, how many densities were NaN, and the problems that are known without a check."""
     model = job.model
     with assistants(cores - 1):
-        job.prepare()
+        with meanwhile(lambda: settings.update(provenance=record(model, job.var_names))):
+            job.prepare()
         began = time.perf_counter()
         job = job.surveyed(cores)
 
@@ -235,5 +237,5 @@ def _settle(
     else:
         job = replace(job, automatic=left_open(job, given))
         settings["automatic"] = job.automatic
-    about = {"fingerprint": model.fingerprint, "provenance": record(model, job.var_names)}
-    return job, settings | {"sampler": entry.name, "widening": widening} | about
+    about = {"sampler": entry.name, "widening": widening, "fingerprint": model.fingerprint}
+    return job, settings | about

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl.graph import Array
 from ppl.graph.analysis.pieces import Pieces
+from ppl.native.link import meanwhile
 from ppl.target.posterior import Change, Compile, Posterior
 
 NEWTON_STEPS = 12
@@ -17,9 +18,7 @@ def adapted(posterior: Posterior, parameters: Array, points: Array, compile: Com
 
     If some of those are not finite, everything stays as it was.
     """
-    before, moved = parameters.copy(), points
-    for change in reversed(_from_first_learned(posterior)):
-        moved = compile(change.backward, change.after)(moved)
+    before, moved = parameters.copy(), _before_learned(posterior, points, compile)
     if np.isfinite(moved := _learned(posterior, parameters, moved, compile)).all():
         return moved
     parameters[:] = before
@@ -39,7 +38,14 @@ def settle(
     It starts with the effects at zero and the rest at `home`, so that of several modes it tends to
     reach the one that the priors point to.
     """
-    x = _learned(posterior, parameters, _without_effects(posterior, home[None]), compile)
+    x = _without_effects(posterior, home[None])
+
+    def begin() -> None:
+        x[:] = _learned(posterior, parameters, x, compile)
+        _before_learned(posterior, x[:0], compile)
+
+    with meanwhile(begin):
+        logp_and_grad(x[:0])
     for _ in range(NEWTON_STEPS):
         trials = np.repeat(x, len(SHARES) + 1, axis=0)
         trials[1:, slots] *= SHARES
@@ -55,6 +61,13 @@ def at_prior_means(posterior: Posterior, points: Array, compile: Compile) -> Arr
     for change in _from_first_learned(posterior):
         moved = compile(change.forward, change.before)(moved)
     return moved
+
+
+def _before_learned(posterior: Posterior, points: Array, compile: Compile) -> Array:
+    """The points in the variables before the first learned change."""
+    for change in reversed(_from_first_learned(posterior)):
+        points = compile(change.backward, change.after)(points)
+    return points
 
 
 def _without_effects(posterior: Posterior, points: Array) -> Array:

@@ -13,6 +13,9 @@ from ppl.process import no_collection
 from ppl.target.posterior import Posterior
 
 TYPICAL_NOISE = {"normal": 0.0, "uniform": 0.5}
+# The operations for each line of a kernel's text, from which optimising it pays.
+SELDOM = 1000  # in one that runs about once for each draw
+GRADIENT = 10  # with fewer there is hardly a loop, and a sampler's own work takes longer
 
 type Differentiated = tuple[Expr, Sequence[Expr], Sequence[Expr], Sequence[Expr], Sequence[Expr]]
 
@@ -53,13 +56,14 @@ class Kernels:
             raise ModelError(self.differentiated)
         logp, gradients, free, state, parameters = self.differentiated
         logp, *gradients = sharded([logp, *gradients])
-        return Kernel(free, gradients, log_density=logp, given=state, parameters=parameters)
+        kernel = partial(Kernel, given=state, parameters=parameters, least_work=GRADIENT)
+        return kernel(free, gradients, log_density=logp)
 
     def constrain(self) -> Kernel:
         return self.of_point(self.values, seldom=self._whole)
 
     def unconstrain(self) -> Kernel:
-        return self._kernel(self.values, self.posterior.inverse(), seldom=self._whole)
+        return self._kernel(self.values, self.posterior.inverse(), least_work=SELDOM * self._whole)
 
     @cached_property
     @no_collection()
@@ -89,7 +93,7 @@ class Kernels:
             found = self.posterior.express([*outputs] if check is None else [*outputs, check])
             found = substitute(found, typical) if typical else found
             checked = None if check is None else found.pop()
-            return self._kernel(self.free, found, log_density=checked, seldom=seldom)
+            return self._kernel(self.free, found, log_density=checked, least_work=SELDOM * seldom)
 
         return self._kept(("typical noise", seldom), [*outputs, check], build)
 
@@ -104,7 +108,7 @@ class Kernels:
                 [*outputs, const(0) if check is None else check]
             )
             inputs = [*self.free, *self.posterior.noise]
-            return self._kernel(inputs, found, log_density=checked, seldom=True)
+            return self._kernel(inputs, found, log_density=checked, least_work=SELDOM)
 
         return self._kept("any noise", [*outputs], build)
 
@@ -118,7 +122,7 @@ class Kernels:
         return self._kept(
             (len(inputs), seldom),
             [*inputs, *outputs, check],
-            lambda: self._kernel(inputs, outputs, log_density=check, seldom=seldom),
+            lambda: self._kernel(inputs, outputs, log_density=check, least_work=SELDOM * seldom),
         )
 
     def _kept(self, kind: object, nodes: list[Expr | None], build: Callable[[], Kernel]) -> Kernel:

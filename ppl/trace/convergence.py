@@ -67,8 +67,8 @@ class _Survey:
         parts = [_screen(part, self.flag("diverging")) for part in _chunks(self.columns.values())]
         *signs, self.shifts = np.concatenate(parts, axis=1)
         ranked = np.argsort(-np.nan_to_num(signs, nan=-np.inf))
-        heavy = (signs[2] > HEAVY_TAILS).any()
-        for count in SHORTLISTS[-1:] if heavy else SHORTLISTS:
+        first = np.clip((signs[2] > HEAVY_TAILS).sum(), *SHORTLISTS)  # with room for all of those
+        for count in sorted({first, SHORTLISTS[-1]}):
             worst = np.unique(ranked[:, :count])
             self._examine(worst[~np.isnan(signs[0][worst])])  # without constants
             safe = (self.r_hat < SAFE_R_HAT) & (self.ess > SAFE_ESS * self.shape[0])

@@ -106,10 +106,9 @@ def test_inline_special_functions_against_mpmath(name, decades):
     assert (abs(found - exact) <= 1e-15 * size + 2e-14 * (name != "expm1")).all()
 
 
-@pytest.mark.parametrize("seldom", [False, True], ids=["optimised", "unoptimised"])
+@pytest.mark.parametrize("least_work", [0, np.inf], ids=["optimised", "unoptimised"])
 @pytest.mark.parametrize("name", ELEMENTWISE)
-def test_edge_values(name, seldom, monkeypatch):
-    monkeypatch.setattr(kernel, "WORTH_OPTIMISING", np.inf)
+def test_edge_values(name, least_work):
     oracle, count = meaning(name)
     values = list(np.array(list(itertools.product(EDGES, repeat=count))).T)
     if name == "position":
@@ -117,9 +116,9 @@ def test_edge_values(name, seldom, monkeypatch):
     with np.errstate(all="ignore"):
         expected = oracle(*values)
     inputs, scalars = inputs_for(values), inputs_for([0.0] * count)
-    scalar = kernel.Kernel(scalars, [OPS[name](*scalars)], seldom=seldom)
+    scalar = kernel.Kernel(scalars, [OPS[name](*scalars)], least_work=least_work)
     one_by_one = scalar(np.transpose(values))[1][:, 0]
-    for found in (native(inputs, [OPS[name](*inputs)], values, seldom)[0], one_by_one):
+    for found in (native(inputs, [OPS[name](*inputs)], values, least_work)[0], one_by_one):
         np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-320)
 
 
