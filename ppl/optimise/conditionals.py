@@ -21,6 +21,7 @@ MOST_RESIDUALS = 256  # for each element, past which the search for the mass ser
 MOST_COLOURS = 8  # past this, the elements are too entangled to have modes one at a time
 LONGEST_RUN = 8  # so many outliers in a row cost more than two steps of a thousand scales
 _BENDS = (ops.log, ops.log1p, ops.logaddexp, ops.softplus)  # under which a square can make modes
+_SQUARES = (ops.square, ops.absolute)  # of a residual, which is best at zero
 RESIDUALS, PARTS = range(2)  # the kernels
 
 type Sparse = Any  # a SciPy CSR array
@@ -30,7 +31,7 @@ class Conditionals:
     """The density of each element of one unknown given all else.
 
     Each of `colours` has runs that share no part, as columns of elements. A run is one element or,
-    in a series with heavy-tailed steps, several in a row.
+    in a series with heavy-tailed steps, several in a row. `links` joins those that share a part.
     """
 
     def __init__(self, target: Target, name: str) -> None:
@@ -47,7 +48,7 @@ class Conditionals:
         if self.in_parts is None or self.in_residuals is None:
             return
         if np.diff(self.in_residuals.indptr).max() > 1:
-            links = (self.in_parts @ self.in_parts.T).tocsr()
+            self.links = links = (self.in_parts @ self.in_parts.T).tocsr()
             bent = _reads(_residuals(_bent_squares(densities), posterior, name), value)
             heavy_steps = bent is not None and bent.sum(0).max() > 1
             self.colours = [*_singles(links), *(_runs(links, self.in_parts) if heavy_steps else ())]
@@ -57,14 +58,22 @@ class Conditionals:
     def __reduce__(self) -> tuple[Any, ...]:
         return Conditionals, (self.plain, self.name)
 
+    def coloured(self, patches: list[list[int]]) -> list[Array]:
+        """More colours, with these for runs. A short one is filled up with repeats."""
+        if not patches:
+            return []
+        runs = np.array([np.resize(patch, max(map(len, patches))) for patch in patches]).T
+        parts = self.parts_of(runs)
+        colour = _colouring((parts @ parts.T).tocsr(), len(patches))
+        return [runs[:, colour == k] for k in range(colour.max() + 1)]
+
     def parts_of(self, runs: Array) -> Sparse:
         """For each run, a row that is 1 at the parts that read it."""
         return _summed(self.in_parts, runs).sign()
 
-    def residuals_of(self, runs: Array) -> tuple[Array, Array]:
-        """Pairs of a run and a residual that moves with it, as a step inside the run does not."""
-        found = _summed(self.in_residuals, runs).tocoo()
-        return found.row[found.data == 1], found.col[found.data == 1]
+    def residuals_of(self, runs: Array) -> Sparse:
+        """The same for the residuals that move with it, as a step inside the run does not."""
+        return _summed(self.in_residuals, runs) == 1
 
     def at(self, kernel: int, y: Array, runs: Array, values: Array) -> Array:
         """With each run shifted to begin at each row of values. NaN leaves one where it is."""
@@ -100,7 +109,7 @@ def _terms(posterior: Posterior) -> list[Term]:
 
 def _bent_squares(densities: Iterable[Expr]) -> list[Expr]:
     bent = [node for node in walk(densities) if node.op in _BENDS]
-    return [node for node in walk(bent) if node.op is ops.square]
+    return [node for node in walk(bent) if node.op in _SQUARES]
 
 
 def _residuals(densities: list[Expr], posterior: Posterior, name: str) -> list[Expr]:
@@ -108,7 +117,7 @@ def _residuals(densities: list[Expr], posterior: Posterior, name: str) -> list[E
     moving = dependants(densities, [posterior.free[name]])
     if posterior.unknowns[name].support.bounded:  # or it is a scale, with no anchor in its support
         moving = dependants(densities, [x for x in moving if x.op in (ops.add, ops.subtract)])
-    return [x.args[0] for x in walk(densities) if x.op is ops.square and x.args[0] in moving]
+    return [x.args[0] for x in walk(densities) if x.op in _SQUARES and x.args[0] in moving]
 
 
 def _reads(nodes: list[Expr], value: Expr) -> Sparse | None:
@@ -132,21 +141,33 @@ def _reads(nodes: list[Expr], value: Expr) -> Sparse | None:
 
 def _singles(links: Sparse) -> list[Array]:
     """Sets of elements that are never linked; none if that takes too many, or one for each."""
+    colour = _colouring(links, MOST_COLOURS)
+    if colour.min() < 0 or (count := colour.max() + 1) == colour.size:
+        return []
+    return [np.flatnonzero(colour == k)[None] for k in range(count)]
+
+
+def _colouring(links: Sparse, most: int) -> Array:
+    """For each row, the first colour that no earlier neighbour has; -1 where the colours end."""
     colour = np.zeros(links.shape[0], int)
     for i in np.flatnonzero(np.diff(links.indptr) > 1):
         neighbours = links.indices[links.indptr[i] : links.indptr[i + 1]]
-        free = set(range(MOST_COLOURS)).difference(colour[neighbours[neighbours < i]].tolist())
-        if not free:
-            return []
-        colour[i] = min(free)
-    count = colour.max() + 1
-    return [np.flatnonzero(colour == k)[None] for k in range(count)] if count < colour.size else []
+        taken = set(colour[neighbours[neighbours < i]].tolist())
+        colour[i] = next((k for k in range(most) if k not in taken), -1)
+        if colour[i] < 0:
+            break
+    return colour
 
 
 def _runs(links: Sparse, in_parts: Sparse) -> Iterator[Array]:
-    """Sets of runs along the commonest stride of the links, with an element between any two."""
+    """Sets of runs along the commonest stride of the links, with an element between any two.
+
+    There are none unless most elements have such a link, as they do in a series or a lattice.
+    """
     rows, columns = links.nonzero()
-    stride = np.bincount(abs(rows - columns)[rows != columns]).argmax()
+    counts = np.bincount((rows - columns)[rows > columns])
+    if counts[stride := counts.argmax()] < links.shape[0] / 2:
+        return
     for length in range(2, LONGEST_RUN + 1):
         offsets = stride * np.arange(length)
         starts = np.arange(links.shape[0] - offsets[-1])
@@ -159,4 +180,8 @@ def _runs(links: Sparse, in_parts: Sparse) -> Iterator[Array]:
 
 def _summed(reads: Sparse, runs: Array) -> Sparse:
     """For each run, how many of its elements each entry reads."""
-    return sum(reads[elements] for elements in runs)
+    from scipy import sparse
+
+    places = np.broadcast_to(np.arange(runs.shape[1]), runs.shape).ravel(), runs.ravel()
+    members = sparse.csr_array((np.ones(runs.size), places), (runs.shape[1], reads.shape[0]))
+    return members.sign() @ reads

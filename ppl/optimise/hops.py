@@ -6,12 +6,11 @@ at which a residual is zero. A hop keeps the effect's offset from an anchor, and
 that is. This is a Gibbs step, and the anchors follow the other unknowns, so it needs no tuning.
 
 A blip in a series may be outliers or two large steps. There a *run* of states hops as one, and its
-value is that of its first state.
+value is that of its first state. So does any patch of a map whose data stand out.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from ppl.graph import Array
 from ppl.graph.analysis.dependence import grouped
 from ppl.optimise.basins import NEGLIGIBLE
 from ppl.optimise.conditionals import PARTS, RESIDUALS, Conditionals, Sparse
+from ppl.optimise.patches import patches
 
 MOST_ANCHORS = 16  # of one run; more would mostly lie in the same few modes
 NEWTON_STEPS, STEP = 6, 1e-5  # to find the anchors, and the relative step of their slopes
@@ -31,6 +31,7 @@ class Hops:
 
     conditionals: Conditionals
     runs: Array
+    parts: Sparse  # a row for each run, which is 1 at the parts that read it
     residuals: Array  # where each is, among the outputs of the kernel
     anchors: Array  # as at the search's best point, padded with NaN
     step: float  # for a residual's slope
@@ -59,12 +60,8 @@ class Hops:
 
     def heights(self, y: Array, values: Array) -> Array:
         """The log density of each of those values, up to a constant for its run."""
-        found = (self._parts @ self.conditionals.at(PARTS, y, self.runs, values).T).T
+        found = (self.parts @ self.conditionals.at(PARTS, y, self.runs, values).T).T
         return np.where(np.isnan(values + found), -np.inf, found)
-
-    @cached_property
-    def _parts(self) -> Sparse:
-        return self.conditionals.parts_of(self.runs)
 
 
 def _nearness(values: Array, anchors: Array) -> Array:
@@ -81,22 +78,50 @@ def _choice(log_weights: Array, rng: np.random.Generator) -> Array:
 def hops(vectors: Sequence[Conditionals], natural: Array) -> list[Hops]:
     """The moves that are needed near a point, which has the natural values end to end."""
     y = vectors[0].plain.unconstrain(natural)
-    return [found for each in vectors for x in each.colours if (found := _needed(each, y, x))]
+    found = (
+        _needed(each, y, runs)
+        for each in vectors
+        for runs in (*each.colours, *each.coloured(patches(each.links, _by_own_data(each, y))))
+    )
+    return [each for each in found if each]
 
 
-def _needed(conditionals: Conditionals, y: Array, runs: Array) -> Hops | None:
-    """For those runs of one colour that have mass at an anchor beyond a valley."""
-    here, (run, residual) = y[conditionals.start + runs[0]], conditionals.residuals_of(runs)
+def _by_own_data(conditionals: Conditionals, y: Array) -> Array:
+    """Each element's best anchor, by the terms that read no other. NaN if those say little."""
+    every = np.arange(conditionals.links.shape[0])
+    own = (x.multiply(x.sum(0) == 1) for x in (conditionals.in_parts, conditionals.in_residuals))
+    if not (found := _anchored(conditionals, y, every[None], *own)):
+        return np.full(every.size, np.nan)
+    best = found.anchors[found.heights(y, found.anchors).argmax(0), every]
+    there, far = found.heights(y, np.array([best, best + np.nanmax(best) - np.nanmin(best)]))
+    return np.where(there - far > VALLEY, best, np.nan)
+
+
+def _anchored(
+    conditionals: Conditionals, y: Array, runs: Array, parts: Sparse, residuals: Sparse
+) -> Hops | None:
+    """The hops between the zeros of some of these residuals."""
+    here, (run, residual) = y[conditionals.start + runs[0]], residuals.nonzero()
     if not run.size:
         return None
-    order = np.random.default_rng(0).permutation(run.size)  # so that the first few are varied
+    # At random, but with about as many steps as data among a run's first few.
+    kind = 2 * run + (conditionals.in_residuals.sum(0)[residual] > 1)
+    order = np.argsort(np.random.default_rng(0).random(run.size) * np.bincount(kind)[kind])
     at = grouped(run[order], here.size)[:, :MOST_ANCHORS].T
-    step = STEP * (abs(here).mean() or 1)
-    found = Hops(conditionals, runs, residual[order][at], np.where(at < 0, np.nan, here), step)
+    step, anchors = STEP * (abs(here).mean() or 1), np.where(at < 0, np.nan, here)
+    found = Hops(conditionals, runs, parts.tocsr(), residual[order][at], anchors, step)
     for _ in range(NEWTON_STEPS):
         found, before = replace(found, anchors=found.improved(y)), found.anchors
         if not (abs(found.anchors - before) > STEP * step).any():
             break
+    return found
+
+
+def _needed(conditionals: Conditionals, y: Array, runs: Array) -> Hops | None:
+    """For those runs of one colour that have mass at an anchor beyond a valley."""
+    parts, here = conditionals.parts_of(runs), y[conditionals.start + runs[0]]
+    if not (found := _anchored(conditionals, y, runs, parts, conditionals.residuals_of(runs))):
+        return None
     places = np.vstack([here, found.anchors])  # the search may have stopped in a valley
     heights = found.heights(y, places)
     best = places[heights.argmax(0), np.arange(here.size)]
@@ -105,4 +130,5 @@ def _needed(conditionals: Conditionals, y: Array, runs: Array) -> Hops | None:
     if not (depths > VALLEY).any():
         return None
     kept = depths > 0  # a further run costs little, and its valley may deepen
-    return Hops(conditionals, runs[:, kept], found.residuals[:, kept], found.anchors[:, kept], step)
+    residuals, anchors = found.residuals[:, kept], found.anchors[:, kept]
+    return Hops(conditionals, runs[:, kept], parts[kept], residuals, anchors, found.step)
