@@ -2,8 +2,9 @@
 
 A sample that was measured twice, once with a gross error, may lie at either reading. With k such
 samples there are 2^k modes, too many to map. But each lies near *anchors*: the values of the effect
-at which a residual is zero. A hop keeps the effect's offset from an anchor, and draws which anchor
-that is. This is a Gibbs step, and the anchors follow the other unknowns, so it needs no tuning.
+at which a residual is zero. A hop keeps the effect's offset from an anchor, in units of the width
+there, and draws which anchor that is. This is a Gibbs step, and the anchors and widths follow the
+other unknowns, so it needs no tuning.
 
 A blip in a series may be outliers or two large steps. There a *run* of states hops as one, and its
 value is that of its first state. So does any patch of a map whose data stand out.
@@ -22,7 +23,9 @@ from ppl.optimise.patches import patches
 
 MOST_ANCHORS = 16  # of one run; more would mostly lie in the same few modes
 NEWTON_STEPS, STEP = 6, 1e-5  # to find the anchors, and the relative step of their slopes
+CHANGE = (0.05, 4)  # the limits of a step in a width, where the density is far from normal
 VALLEY = 2.5  # of log density: a chain crosses a shallower one by itself
+_WAY = np.array([1, 4, 8, 12, 15]) / 16  # shares of the way between two anchors, to look for one
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Hops:
     parts: Sparse  # a row for each run, which is 1 at the parts that read it
     residuals: Array  # where each is, among the outputs of the kernel
     anchors: Array  # as at the search's best point, padded with NaN
+    widths: Array  # likewise
     step: float  # for a residual's slope
 
     @np.errstate(all="ignore")
@@ -41,10 +45,12 @@ class Hops:
         """Change y by a hop of each run, and return whether any changed its anchor."""
         anchors, slots = self.improved(y), self.conditionals.start + self.runs
         here, columns = y[slots[0]], np.arange(slots.shape[1])
-        old = _choice(np.log(_nearness(here, anchors)), rng)
-        values = anchors + (here - anchors[old, columns])
-        # The chance that each anchor is chosen from its own value, but for a factor that all share.
-        chances = -np.log(_nearness(values, anchors[:, None]).sum(0))
+        widths = self.widths_at(y, anchors)
+        old = _choice(np.log(_nearness(here, anchors, widths)), rng)
+        values = anchors + widths * ((here - anchors) / widths)[old, columns]
+        # The chance that each anchor is chosen from its own value, times the Jacobian, but for a
+        # factor that all share.
+        chances = -np.log(_nearness(values, anchors[:, None], widths[:, None]).sum(0))
         new = _choice(self.heights(y, values) + chances, rng)
         moved = (new != old) & np.isfinite(chosen := values[new, columns])
         y[slots[:, moved]] = (chosen + (y[slots] - here))[:, moved]
@@ -58,15 +64,22 @@ class Hops:
         found = values - step * before / (after - before)
         return np.where(np.isfinite(found), found, np.nan)
 
+    def widths_at(self, y: Array, anchors: Array) -> Array:
+        """The widths after a step towards a mean fall of 1/2, which is exact for a normal law."""
+        values = np.vstack([anchors, anchors - self.widths, anchors + self.widths])
+        middle, left, right = np.split(self.heights(y, values), 3)
+        fall = 2 * middle - left - right
+        return self.widths * np.where(fall > 0, np.clip(fall**-0.5, *CHANGE), 1)
+
     def heights(self, y: Array, values: Array) -> Array:
         """The log density of each of those values, up to a constant for its run."""
         found = (self.parts @ self.conditionals.at(PARTS, y, self.runs, values).T).T
         return np.where(np.isnan(values + found), -np.inf, found)
 
 
-def _nearness(values: Array, anchors: Array) -> Array:
+def _nearness(values: Array, anchors: Array, widths: Array) -> Array:
     """How likely a value is to count as offset from each anchor, in no particular units."""
-    return np.asarray(np.fmax(1 / (values - anchors) ** 2, 0))
+    return np.asarray(np.fmax(widths / (widths**2 + (values - anchors) ** 2), 0))
 
 
 def _choice(log_weights: Array, rng: np.random.Generator) -> Array:
@@ -109,7 +122,7 @@ def _anchored(
     order = np.argsort(np.random.default_rng(0).random(run.size) * np.bincount(kind)[kind])
     at = grouped(run[order], here.size)[:, :MOST_ANCHORS].T
     step, anchors = STEP * (abs(here).mean() or 1), np.where(at < 0, np.nan, here)
-    found = Hops(conditionals, runs, parts.tocsr(), residual[order][at], anchors, step)
+    found = Hops(conditionals, runs, parts.tocsr(), residual[order][at], anchors, anchors, step)
     for _ in range(NEWTON_STEPS):
         found, before = replace(found, anchors=found.improved(y)), found.anchors
         if not (abs(found.anchors - before) > STEP * step).any():
@@ -123,12 +136,26 @@ def _needed(conditionals: Conditionals, y: Array, runs: Array) -> Hops | None:
     if not (found := _anchored(conditionals, y, runs, parts, conditionals.residuals_of(runs))):
         return None
     places = np.vstack([here, found.anchors])  # the search may have stopped in a valley
-    heights = found.heights(y, places)
-    best = places[heights.argmax(0), np.arange(here.size)]
-    halfway = found.heights(y, (best + places) / 2)
-    depths = np.where(heights > heights.max(0) - NEGLIGIBLE, heights - halfway, 0).max(0)
-    if not (depths > VALLEY).any():
+    reach = np.nanmax(places, 0) - np.nanmin(places, 0) + found.step
+    found = replace(found, widths=np.broadcast_to(reach, places.shape))
+    for _ in range(NEWTON_STEPS):
+        found = replace(found, widths=found.widths_at(y, places))
+    if not ((depths := _depths(found, y, places)) > VALLEY).any():
         return None
     kept = depths > 0  # a further run costs little, and its valley may deepen
-    residuals, anchors = found.residuals[:, kept], found.anchors[:, kept]
-    return Hops(conditionals, runs[:, kept], parts[kept], residuals, anchors, found.step)
+    rest = (x[:, kept] for x in (found.residuals, found.anchors, found.widths[1:]))
+    return Hops(conditionals, runs[:, kept], parts[kept], *rest, found.step)
+
+
+def _depths(found: Hops, y: Array, places: Array) -> Array:
+    """For each run, about the log of the time that a chain takes to fill its slowest place.
+
+    That is the place's mass over the flow to it from the heaviest: the least density on the way,
+    times the smaller width. So a wide shelf beside a spike is slow even with no valley between.
+    """
+    heights, sizes = found.heights(y, places), np.log(found.widths)
+    masses = heights + sizes
+    best = masses.argmax(0), np.arange(places.shape[1])
+    way = (found.heights(y, places + share * (places[best] - places)) for share in _WAY)
+    flows = np.min([heights, *way], 0) + np.minimum(sizes, sizes[best])
+    return np.asarray(np.where(masses > masses[best] - NEGLIGIBLE, masses - flows, 0).max(0))
