@@ -6,6 +6,7 @@ import itertools
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -68,7 +69,8 @@ def host_lanes() -> int:
 def prepared(text: str, machine: Any) -> Any:
     """The module, with its variables in registers. It is already fused and vectorised."""
     llvm = _llvm()
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text, context := llvm.create_context())
+    weakref.finalize(module, id, context)  # in a cycle of garbage, the context could be freed first
     passes = llvm.create_new_function_pass_manager()
     passes.add_sroa_pass()
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0))

@@ -86,3 +86,42 @@ def test_blas_for_compiled_samplers():
     assert status == 0
     np.testing.assert_allclose(values, np.linalg.eigvalsh(a @ a.T))
     np.testing.assert_allclose(rotated @ rotated.T, np.diag(values), atol=1e-12)
+
+
+def test_a_task_is_done_once_whether_or_not_anything_is_compiled():
+    x, done = variable("x", (23,)), []
+
+    def task():
+        done.append(native([x], [np.cos(x) - 7], [np.zeros(23)])[0][0])
+
+    link.link.cache_clear()
+    for _ in range(2):
+        with link.meanwhile(task):
+            assert native([x], [np.exp(x) + 7], [np.zeros(23)])[0][0] == 8
+            done.append("end")
+    assert done == [-6, "end", "end", -6]
+    with pytest.raises(KeyError), link.meanwhile(task):
+        raise KeyError
+    native([x], [np.sin(x) + 7], [np.zeros(23)])
+    assert len(done) == 4
+
+
+def test_a_module_that_a_traceback_kept_is_collected_safely():
+    script = """
+        import gc, numpy as np
+        from ppl.graph import variable
+        from ppl.native import Kernel, link
+
+        def keep_the_frames():
+            try:
+                raise KeyError
+            except KeyError as error:
+                cycle = error
+
+        for n in range(20, 40):
+            with link.meanwhile(keep_the_frames):
+                Kernel([x := variable("x", (n,))], [np.exp(x)])
+            gc.collect()
+        print("done")
+    """
+    assert output_of(start_python(script))[0].strip() == "done"

@@ -1,6 +1,7 @@
 """Elements that share no term are independent given the rest, so one pass can update them all."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,15 +35,17 @@ class Elements:
 
 def elements_of(block: ppl.Block, count: int) -> Elements:
     """How to update `count` slots, or so many vectors with fixed totals, in few passes."""
-    return block.once("elements", lambda: _split(block, count))
+    if len(block.names) > 1:
+        return Elements(np.arange(count))
+    densities = [term.log_density for term in (*block.unknowns, *block.children)]
+    return block.once("elements", lambda: split(block.unknowns[0], densities, count))
 
 
-def _split(block: ppl.Block, count: int) -> Elements:
-    alone, unknown = Elements(np.arange(count)), block.unknowns[0]
-    support = unknown.support
-    if len(block.names) > 1 or count < 2 or not (support.elementwise or support.discrete):
+def split(unknown: ppl.Unknown, densities: Sequence[Expr], count: int) -> Elements:
+    """The same for one unknown, given the densities that read it."""
+    alone, support = Elements(np.arange(count)), unknown.support
+    if count < 2 or not (support.elementwise or support.discrete):
         return alone
-    densities = (term.log_density for term in (unknown, *block.children))
     terms = [part for density in densities for part in summands(density, [unknown.value])]
     parts, shared = [], []
     for term in terms:

@@ -17,6 +17,7 @@ from ppl_samplers.gibbs.interweaving import effects_of, interweave
 from ppl_samplers.gibbs.joint import is_linked, joint, with_consequences
 from ppl_samplers.gibbs.proposals import components, jump, transfer
 from ppl_samplers.gibbs.slicing import slice_step
+from ppl_samplers.gibbs.switching import switch, switched_by
 
 MOST_VALUES = 2000  # to enumerate for one element
 MOST_DENSE = 200  # values in a joint Normal draw, whose cost is cubic in them
@@ -68,7 +69,11 @@ def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any], target_accept: float |
         if name not in taken and unknown.value.size
     }
     discrete = [name for name, block in blocks.items() if block.unknowns[0].support.discrete]
-    rows = _for_discrete(chain, [blocks.pop(name) for name in discrete])
+    labels = [blocks.pop(name) for name in discrete]
+    rows = _for_discrete(chain, labels)
+    for block in labels:
+        if (effects := switched_by(block)) and taken.isdisjoint(effects):
+            rows.append(Row((*block.names, *effects), "switch", switch))
     for name in stepwise(chain.model):
         if blocks.pop(name, None):
             rows.append(Row((name,), "slice", slice_step, "the density depends on it by jumps"))
