@@ -189,7 +189,7 @@ def _checked(model: Model, tree: xr.DataTree, known: Sequence[str] = ()) -> xr.D
 
 def _automatic(model: Model, options: Mapping[str, Any], widening: int) -> str:
     """The default sampler: NUTS if a gradient can guide all that is left after summing out."""
-    if stepwise(model):
+    if options.keys() <= {"steps", "explain", "target_accept"} and stepwise(model):
         return "gibbs"
     if not any(unknown.support.discrete for unknown in model.unknowns.values()):
         return "nuts" if model.compile(centring=True).differentiable else "mh"

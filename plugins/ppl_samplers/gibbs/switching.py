@@ -48,7 +48,10 @@ def _moved(block: ppl.Block, uniforms: Expr) -> tuple[list[Expr], int]:
         form, e = effect.dist.location_scale(), variable(("standard", effect.name), effect.shape)
         assert form is not None
         x, old = form.loc + form.scale * e, ops.log(effect.value) if form.log else effect.value
-        carried[effect.value], fixed[e] = ops.exp(x) if form.log else x, (old - form.loc) / form.scale
+        carried[effect.value], fixed[e] = (
+            ops.exp(x) if form.log else x,
+            (old - form.loc) / form.scale,
+        )
         standard.append(as_expr(form.standard.logp(e)))
     terms = label, *block.children
     found = split(label, [*standard, *substitute([t.log_density for t in terms], carried)], z.size)

@@ -1,0 +1,85 @@
+"""Labels that choose a prior, and change points with a jump, against sums over every case."""
+
+import itertools
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from scipy import special, stats
+
+import ppl
+from ppl import Normal, observe, prior
+from ppl.target import stepwise
+
+pytestmark = pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
+
+
+def assert_means(draws, truths):
+    draws = np.asarray(draws, float).reshape(4, 1000, -1)
+    for column, truth in zip(np.moveaxis(draws, -1, 0), np.ravel(truths), strict=True):
+        assert abs(column.mean() - truth) < 4.5 * array_stats.mcse(column, method="mean")
+
+
+@pytest.mark.parametrize(
+    "group", [np.arange(4), np.array([0, 0, 1, 1]), np.zeros(4, int)], ids=["own", "pairs", "one"]
+)
+@pytest.mark.parametrize("separate", [True, False], ids=["means", "regression"])
+def test_a_narrow_spike_has_its_true_share(group, separate):
+    rng = np.random.default_rng(0)
+    design = 2 * np.eye(4) if separate else rng.normal(size=(8, 4))
+    y, count = design @ [1, 0.5, 0, 0.7] + rng.normal(size=len(design)), group.max() + 1
+
+    def body():
+        z = prior("z", ppl.Bernoulli(0.4), shape=count)[group]
+        b = prior("b", Normal(0.3 * z, np.where(z, 1, 1e-4)))
+        observe("y", Normal(2 * b if separate else design @ b, 1), y)
+
+    def log_mass(z):
+        cov = np.eye(y.size) + design * np.where(z[group], 1, 1e-8) @ design.T
+        law = stats.multivariate_normal(design @ (0.3 * z[group]), cov)
+        return law.logpdf(y) + stats.bernoulli(0.4).logpmf(z).sum()
+
+    cases = np.array(list(itertools.product([0, 1], repeat=count)))
+    trace = ppl.sample(ppl.model(body)(), seed=0)
+    assert_means(trace.posterior["z"], special.softmax([log_mass(z) for z in cases]) @ cases)
+
+
+def test_labels_that_take_turns_keep_the_law_of_lognormal_effects():
+    """The outcome ties 20 labels of three values together, and says next to nothing."""
+    chances, centres = np.array([0.2, 0.3, 0.5]), np.array([-3.0, 0, 2])
+
+    def body():
+        z = prior("z", ppl.Categorical(chances), shape=20)
+        x = prior("x", ppl.LogNormal(ppl.constant(centres)[z], ppl.constant([0.01, 0.1, 0.03])[z]))
+        observe("y", Normal(x.sum(), 1e6), 0)
+
+    found = ppl.sample(ppl.model(body)(), seed=0).posterior
+    z, x = found["z"].values, np.log(found["x"].values)
+    assert_means((z[..., None] == [0, 1, 2]).mean(2), chances)
+    assert_means(((x - centres[z]) ** 2).mean(2), chances @ [1e-4, 1e-2, 9e-4])
+
+
+YEARS = np.arange(1950, 2020.0)
+FLOW = np.where(YEARS > 1987, 1.2, 0) + np.random.default_rng(1).normal(size=70)
+
+
+@ppl.model
+def change(jump):
+    at, slope = prior("at", ppl.Uniform(1950, 2019)), prior("slope", Normal(0, 0.05))
+    after = slope * (YEARS - at) + (prior("jump", Normal(0, 1)) if jump else 0)
+    observe("y", Normal(np.where(at < YEARS, after, 0), 1), FLOW)
+
+
+def test_a_change_point_with_a_jump_and_a_slope():
+    grid = np.arange(1950.05, 2019, 0.1)
+    designs = ((at < YEARS) * np.array([np.ones(70), 0.05 * (YEARS - at)]) for at in grid)
+    masses = [stats.multivariate_normal(cov=np.eye(70) + x.T @ x).logpdf(FLOW) for x in designs]
+    trace = ppl.sample(change(True), seed=0)
+    assert trace.attrs["sampler"] == "gibbs"
+    assert_means(trace.posterior["at"], special.softmax(masses) @ grid)
+
+
+def test_a_hinge_keeps_its_gradient_and_so_does_a_run_with_options_for_nuts():
+    assert not stepwise(change(False))
+    trace = ppl.sample(change(True), max_treedepth=3, tune=5, draws=5, check=False)
+    assert trace.attrs["sampler"] == "nuts"
