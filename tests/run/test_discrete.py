@@ -190,6 +190,34 @@ def test_a_sum_that_was_widened_stays_so_in_a_resumed_run():
     assert parts.posterior.equals(whole.posterior)
 
 
+@pytest.mark.parametrize("labels", [False, True])
+def test_a_sum_reaches_past_a_gap_in_the_prior(labels):
+    y = np.array([[3, 4, 2], [1, 5, 2], [6, 1, 4], [0, 4, 1], [3, 2, 5], [2, 1, 6]])
+
+    def model():
+        law = ppl.Mixture([0.3, 0.7], ppl.Poisson([5, 150]))
+        if labels:
+            law = ppl.Poisson(np.where(prior("z", ppl.Bernoulli(0.7), shape=6), 150, 5))
+        n = prior("n", law, shape=6)
+        observe("y", ppl.Binomial(n[:, None], prior("p", ppl.Beta(1, 1))), y)
+
+    n, p = np.arange(300), np.arange(0.001, 1, 0.002)
+    chances = stats.poisson([5, 150]).pmf(n[:, None]) @ [0.3, 0.7]
+    masses = (stats.binom.pmf(y[..., None], n, p[:, None, None, None]).prod(2) @ chances).prod(1)
+    assert_mean(run(model).posterior["p"], np.average(p, weights=masses))
+
+
+def test_weights_on_rows_with_labels_of_their_own_are_explained(caplog):
+    def model(weights):
+        z = prior("z", ppl.Bernoulli(0.5), shape=3)
+        observe("y", ppl.Binomial(4, 0.5 * z), [0, 1, 2], weights=weights)
+
+    ppl.model(model)([1, 0, 1])
+    assert not caplog.text
+    ppl.model(model)([60, 6, 14])
+    assert "share one value of z" in caplog.text
+
+
 def test_calibration():
     def model(y=None):
         stay, gap = prior("stay", ppl.Beta(4, 2)), prior("gap", ppl.Normal(2, 0.5))

@@ -1,7 +1,7 @@
 """The pass that sums discrete unknowns out, and draws them again for each kept draw."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,11 +62,13 @@ class Summed:
         neglected = None
         if cut:  # one more value stands for the rest, with their prior mass and its own likelihood
             ranges = ranges_of(unknowns, reach + 1, least)
+            wider = {value: ranges[value] for value in own}
             lumped = {u.name: _lumped(u, ranges[u.value][1]) for u in cut}
-            densities = [lumped.get(term.name, term.log_density) for term in terms]
-            wider = sum_over(densities, {value: ranges[value] for value in own})
-            more, less = (add_all(x.sum() for _, x in each.totals) for each in (wider, found))
-            neglected, last = more - less, max(own[u.value][1].max() for u in cut)
+            beyond = _log_mass(terms, lumped, wider) - _total(found)
+            # Past a gap in the prior, the other unknowns may have a mode that no draw comes near.
+            far = {u.name: _past_a_gap(u, lumped[u.name], ranges[u.value][1]) for u in cut}
+            unseen = _log_mass(discrete, far, wider) - _log_mass(discrete, {}, own)
+            neglected, last = ops.maximum(beyond, unseen), max(own[u.value][1].max() for u in cut)
             plan += f" Summed {_names(cut)} up to {last:.0f}, and checked the mass beyond."
             if neglected.value is not None:  # it needs no draws to check it at
                 if not neglected.value <= NEGLIGIBLE:
@@ -152,6 +154,20 @@ def _lumped(unknown: Unknown, last: Array) -> Expr:
     except ModelError:  # it has no formula, so suppose as many values again, all as likely
         tail = unknown.log_density + math.log(max(last.max(), 2))
     return ops.where(unknown.value < last, unknown.log_density, tail)
+
+
+def _past_a_gap(unknown: Unknown, lumped: Expr, last: Array) -> Expr:
+    """The same, without that mass unless it is more than a level prior has within any reach."""
+    kept = (unknown.value < last) | (lumped > unknown.log_density + math.log(MOST_REACH))
+    return ops.where(kept, lumped, -np.inf)
+
+
+def _log_mass(terms: Sequence[Term], instead: Mapping[str, Expr], ranges: Any) -> Expr:
+    return _total(sum_over([instead.get(term.name, term.log_density) for term in terms], ranges))
+
+
+def _total(found: Elimination) -> Expr:
+    return add_all(x.sum() for _, x in found.totals)
 
 
 def _names(unknowns: Sequence[Unknown]) -> str:
