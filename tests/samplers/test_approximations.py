@@ -198,3 +198,22 @@ def test_laplace_fits_its_coordinates_at_the_top():
     for seed in range(3):
         found = sample(model_of(body), "laplace", seed=seed).posterior.s
         assert abs(found.mean() - exact.mean()) < 0.2 * exact.std()
+
+
+def test_pathfinder_warns_unless_it_has_the_length_of_a_ridge():
+    years = 2020 + np.arange(600) / 365
+    y = 20 + 0.01 * np.arange(600) + np.random.default_rng(0).normal(0, 0.3, 600)
+
+    def body():
+        a, b = ppl.prior("a", ppl.Flat()), ppl.prior("b", ppl.Flat())
+        ppl.observe("y", ppl.Normal(a + b * years, ppl.prior("s", ppl.HalfFlat())), y)
+
+    model, narrow = model_of(body), 0
+    for seed in range(12):
+        try:
+            slopes = sample(model, "pathfinder", seed=seed).posterior["b"]
+        except ppl.ConvergenceWarning as warning:
+            narrow += "too narrow" in str(warning)
+        else:
+            assert slopes.std() == pytest.approx(stats.linregress(years, y).stderr, rel=0.2)
+    assert narrow

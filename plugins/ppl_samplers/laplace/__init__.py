@@ -71,7 +71,7 @@ def _at(target: ppl.Target, peak: ppl.Basin, slots: np.ndarray) -> importance.Ap
         name = next(name for name, own in target.slices.items() if own.start <= worst < own.stop)
         raise ppl.SamplingError(
             f"The posterior has no rounded peak for 'laplace' to fit: it is flat, or ends, along "
-            f"{name}. Use 'nuts'."
+            f"{name}. Centre any predictor that is far from zero, or use 'nuts'."
         )
     return importance.Approximation(peak.x, widths, basis.T @ vectors, values**-0.5)
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,11 @@ STEPS = 200  # of a climb
 PLACES, TRIAL_DRAWS = 20, 16  # approximations that are tried along a path, and draws to judge each
 REACH = 4  # in widths: how far from a basin's top a path starts
 POOR = 5  # an approximation whose lower bound is this far below the best one's is dropped
+TESTED = 4000  # proposals, which show one lost direction among some dozens
+NARROW = (
+    "The draws cannot be trusted: they are too narrow in some direction, as along a ridge. Centre "
+    "the predictors, or use the sampler 'nuts'."
+)
 
 
 def pathfinder(
@@ -46,7 +52,22 @@ def pathfinder(
 
     bounds, parts = zip(*run.map(best_along_path, enumerate(run.rng.spawn(paths))), strict=True)
     kept = np.flatnonzero(np.array(bounds) >= max(bounds) - POOR)
-    return weighted_draws(run, [parts[k] for k in kept], np.array(bounds)[kept], pool)
+    draws = weighted_draws(run, [parts[k] for k in kept], np.array(bounds)[kept], pool)
+    return replace(draws, problems=[NARROW] * _lacks_a_direction(target, draws))
+
+
+def _lacks_a_direction(target: ppl.Target, draws: ppl.Draws) -> bool:
+    """Draws far too narrow along a ridge have even weights, so test them by Stein's identity.
+
+    Under a density with no wall, (x - mean) · gradient has a mean of -1 for each direction.
+    """
+    points, log_weights = draws.points[:TESTED], np.asarray(draws.log_weights)[:TESTED]
+    if not np.isfinite(log_weights).all():
+        return False
+    weights = np.asarray(ppl.softmax(log_weights))
+    pulls = np.vecdot(points - weights @ points, target.logp_and_grad(points)[1])
+    error = np.linalg.norm(weights * (pulls - weights @ pulls))
+    return bool(target.dim + weights @ pulls > max(0.5, 5 * error))
 
 
 def _from_steps(points: Array, gradients: Array, widths: Array) -> Approximation:
