@@ -1,16 +1,16 @@
 """What an outcome may have besides its values: censoring, and weights."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
 from ppl.distributions import Distribution
 from ppl.distributions.bounded import just_below, log_mass
 from ppl.distributions.wrapping import guarded
-from ppl.errors import ModelError
+from ppl.errors import ModelError, listed, say
 from ppl.graph import Array, Expr, as_expr, broadcast, const, ops, reshape, take
 from ppl.graph.data import element, subscript
-from ppl.statements import Between
+from ppl.statements import Between, Observed, Unknown
 
 
 def checked_ends(name: str, dist: Distribution, lower: Array, upper: Array) -> Between:
@@ -97,3 +97,15 @@ def checked_weights(name: str, weights: Array, present: Array) -> Array:
             "must be finite and not negative. To leave a row out, give it 0."
         )
     return weights
+
+
+def report_shared_labels(outcomes: Iterable[Observed], unknowns: Collection[Unknown]) -> None:
+    """Weights that count repeats do not repeat a row's own label, as one might expect."""
+    for item in outcomes:
+        if item.weights is not None and (item.weights > 1).any():
+            rows = (u for u in unknowns if u.shape and u.shape[:1] == item.shape[:1])
+            if own := [u.name for u in rows if u.support.discrete and u.value in item.inputs]:
+                say(
+                    f"The repeats of a weighted row of {item.name} share one value of "
+                    f"{listed(own)}. To give each its own, repeat the rows with np.repeat."
+                )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.dsl import checks, ordering, pairing
+from ppl.dsl import checks, ordering, outcomes, pairing
 from ppl.dsl.ambiguity import Ambiguities
 from ppl.dsl.axes import Call, noted_calls
 from ppl.dsl.deferring import containers_defer
@@ -29,6 +29,10 @@ RESERVED = ("chain", "draw", "sample")  # ArviZ's own dimensions
 
 class _NameNeeded(BaseException):
     """The function uses a name that was given out as spare, so it must be called again."""
+
+
+class LabelsNeeded(BaseException):
+    """Rows to predict have new labels in a later `ppl.index`, so it must be called again."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class Draft:
     arguments: dict[str, Array]
     replay: Replay
     avoid: set[str]  # the names that the function is known to use further on
+    further: dict[str, Labels]  # and the labels that it is known to look up
+    indexed: set[str] = field(default_factory=set)  # the dimensions that `ppl.index` declared
     derived: set[str] = field(default_factory=set)  # the names that `spare` has given out
     statements: dict[str, Term | Deterministic] = field(default_factory=dict)
     optional: set[Expr] = field(default_factory=set)  # unknowns that exist only if they are used
@@ -146,7 +152,8 @@ class Draft:
                 self.claim(dim)
                 self.coords[dim] = Labels(dim, np.arange(length))
             if (declared := len(self.coords[dim].values)) != length:
-                raise ModelError(
+                few = declared < length and dim in self.indexed
+                raise (TooFewEntries if few else ModelError)(
                     f"{name} has shape {shape}, but dimension {dim!r} has {declared} labels."
                 )
         return names
@@ -199,6 +206,7 @@ def _build(function: Callable[..., Any], args: tuple[Any, ...], options: dict[st
             fate = f"inferred as {name}" if used else "left out of the likelihood"
             say(f"{item.name}: {item.missing} of {item.absent.size} values missing, {fate}.")
     ordering.report_skips(result)
+    outcomes.report_shared_labels(result.observed.values(), result.unknowns.values())
     return result
 
 
@@ -211,8 +219,9 @@ def trace(
     """Call the function on copies of its arguments, so that it can be called again later."""
     arguments = inspect.signature(function).bind(*args, **options).arguments
     avoid: set[str] = set()
+    further: dict[str, Labels] = {}
     while True:
-        draft = Draft(_numeric(arguments), replay or Replay(), avoid)
+        draft = Draft(_numeric(arguments), replay or Replay(), avoid, further)
         try:
             _record(draft, function, args, options)
             if replay is None:
@@ -221,6 +230,8 @@ def trace(
             ordering.require_own_order(draft)
         except _NameNeeded as needed:
             avoid.update(needed.args)
+        except LabelsNeeded as needed:
+            further |= needed.args[0]
         except TooFewEntries as error:
             error.labelled = bool(draft.coords)
             raise

@@ -11,7 +11,7 @@ from ppl.dsl.gaps import density_of_the_rest, filled, offer_gaps, variable_for_g
 from ppl.dsl.labels import Labels, distinct, has_other_order
 from ppl.dsl.ordering import is_arbitrary
 from ppl.dsl.outcomes import censored_density, checked_ends, checked_weights, stand_ins
-from ppl.dsl.tracing import Draft, current
+from ppl.dsl.tracing import Draft, LabelsNeeded, current
 from ppl.errors import ModelError, TooFewEntries
 from ppl.graph import Array, Expr, Shape, as_array, as_expr, const, ops, variable
 from ppl.graph.expr import holds_expr
@@ -205,7 +205,9 @@ def index(name: str, values: Any) -> Array:
     if new := name not in draft.coords:
         draft.claim(name)
         own, as_text = distinct(name, values)
-        draft.coords[name] = draft.replay.labels.get(name, own).followed_by(own)
+        known = draft.further.get(name) or draft.replay.labels.get(name, own)
+        draft.coords[name] = known.followed_by(own)
+        draft.indexed.add(name)
         fitted = len(draft.replay.labels[name].values) if name in draft.replay.labels else 0
         if as_text and is_arbitrary(draft.coords[name].values, fitted):
             draft.alphabetical.add(name)
@@ -214,6 +216,10 @@ def index(name: str, values: Any) -> Array:
     if new and has_other_order(own, codes):
         draft.resorted.add(name)
     if (codes < 0).any():
+        if name in draft.indexed and (name in draft.replay.labels or draft.replay.later):
+            wider = draft.coords[name].followed_by(distinct(name, values)[0])
+            if len(wider.values) > len(draft.coords[name].values):
+                raise LabelsNeeded({name: wider})
         raise TooFewEntries(
             f"{given.index[codes < 0][0]!r} is not a label of dimension {name!r}. Declare all of "
             "its labels first, with ppl.dim."

@@ -67,6 +67,7 @@ def read(given: Model, fit: Fit, names: Sequence[str], check: bool) -> Reading:
             raise
         return _unchecked(given, fit, "These rows cannot be joined to the fitted ones")
     comparison.require_same_history(reading)
+    comparison.report_changed_priors(reading)
     if check:
         series.require_even_steps(comparison.base, old)
     entries.require_drawable(comparison.base, given, fit, comparison.alignment.fresh)
@@ -368,3 +369,22 @@ class _Comparison:
                     f"{name} is drawn given its fitted rows, and the changed arguments alter its "
                     f"{key} there. Give them as columns, with a value for each row."
                 )
+
+    def report_changed_priors(self, reading: Reading) -> None:
+        """A change to the prior of what was fitted does nothing, though it may be meant to."""
+        names = [n for n, u in self.old.unknowns.items() if u.inputs - {u.value}]
+        if not (names and (self.of or self.join.settings)):
+            return
+        then, now = (self._view(x, names=names) for x in (self.old, reading.shown))
+        changed = {
+            key[0]: None
+            for key, same in self.alignment.matches(then, now, False).items()
+            if self.alignment.fresh.keys().isdisjoint(then.entries[key].dims)
+            if (~same & np.isfinite(self.alignment.part(then, now, key, False))).any()
+        }
+        if changed:
+            say(
+                f"The new values{self.of} change the prior of {listed(changed)}, whose fitted "
+                "draws stay as they are. For a counterfactual that moves them, fit mean + effect, "
+                "with a prior for the effect alone."
+            )

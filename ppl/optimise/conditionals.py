@@ -34,6 +34,9 @@ class Conditionals:
     in a series with heavy-tailed steps, several in a row. `links` joins those that share a part.
     """
 
+    in_parts: Sparse
+    in_residuals: Sparse
+
     def __init__(self, target: Target, name: str) -> None:
         self.plain, self.name, self.start = target, name, target.slices[name].start
         self.colours: list[Array] = []

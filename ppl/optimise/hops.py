@@ -143,8 +143,8 @@ def _needed(conditionals: Conditionals, y: Array, runs: Array) -> Hops | None:
     if not ((depths := _depths(found, y, places)) > VALLEY).any():
         return None
     kept = depths > 0  # a further run costs little, and its valley may deepen
-    rest = (x[:, kept] for x in (found.residuals, found.anchors, found.widths[1:]))
-    return Hops(conditionals, runs[:, kept], parts[kept], *rest, found.step)
+    at, anchors, widths = (x[:, kept] for x in (found.residuals, found.anchors, found.widths[1:]))
+    return Hops(conditionals, runs[:, kept], parts[kept], at, anchors, widths, found.step)
 
 
 def _depths(found: Hops, y: Array, places: Array) -> Array:

@@ -134,8 +134,36 @@ def test_one_match_between_fitted_teams():
         3,
         1,
     )
-    with pytest.raises(ppl.ModelError, match="'D' is not a label"):
-        ppl.predict(match(["B"], ["D"]), trace)
+    away, at_home = means(match(["B"], ["D"]), trace), means(match(["D"], ["B"]), trace)
+    np.testing.assert_allclose(away, -at_home)
+
+
+def test_rows_may_lack_labels_that_a_statement_has_entries_for():
+    @ppl.model
+    def arms(arm, y=None):
+        arm = ppl.index("arm", arm)
+        effect = np.append(0, ppl.prior("b", ppl.Normal(0, 1), shape=2))
+        effect = ppl.deterministic("effect", effect, dims="arm")
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", effect[arm]), 1), y)
+
+    trace = fit(arms(list("abc"), [1, 1, 0]))
+    np.testing.assert_allclose(means(arms(["c"]), trace), trace["posterior"]["b"][..., 1:])
+
+
+def test_a_change_that_reaches_only_the_prior_of_fitted_effects_is_named(caplog):
+    @ppl.model
+    def areas(name, x, y=None):
+        at = ppl.index("area", name)
+        level = ppl.prior("level", ppl.Normal(ppl.prior("b", ppl.Normal(0, 1)) * x, 1), dims="area")
+        ppl.observe("y", ppl.Normal(ppl.deterministic("m", level[at]), 1), y)
+
+    names = [f"area {i:02}" for i in range(21)]
+    trace = fit(areas(names[:20], X, Y))
+    for rows in slice(20), slice(20, 21):
+        means(areas(names[rows], np.append(X, 1)[rows]), trace)
+    assert "change the prior" not in caplog.text
+    np.testing.assert_allclose(means(areas(names[:20], X + 1), trace), trace["posterior"]["m"])
+    assert "change the prior of level" in caplog.text
 
 
 @pytest.mark.parametrize("fitted", [range(20), range(1, 21), range(1, 41, 2)])

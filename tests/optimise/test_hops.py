@@ -163,3 +163,22 @@ def test_effects_with_one_mode_get_no_hops():
 
     assert not hops(candidates(ppl.model(body)(), ()), Y.reshape(30, 2).mean(1))
     assert not candidates(assays(errors=lambda mean: observe("y", Normal(mean, NOISE), Y)), ())
+
+
+@pytest.mark.parametrize("kind", ["mixture", "t"])
+def test_a_vague_outlier_lies_in_the_spike_or_on_the_shelf_in_its_true_share(kind):
+    y, error = np.append(np.zeros(9), 11 if kind == "mixture" else 16), np.append([0.1] * 9, 3)
+    grid = np.arange(-20, 50, 0.005)
+    law, density = StudentT(3, 0, 0.1), stats.t(3, 0, 0.1).pdf(grid)
+    if kind == "mixture":
+        law = ppl.Mixture([0.98, 0.02], Normal(0, [0.1, 5]))
+        density = stats.norm(0, [0.1, 5]).pdf(grid[:, None]) @ [0.98, 0.02]
+
+    def body():
+        observe("y", Normal(prior("effect", law, shape=10), error), y)
+
+    trace = ppl.sample(ppl.model(body)(), tune=400, thin=1, seed=0, check=False)
+    apart = 1.0 * (trace.posterior["effect"].values[..., -1] > 3)
+    truth = np.average(grid > 3, weights=density * stats.norm(y[-1], 3).pdf(grid))
+    assert 0.1 < truth < 0.9 and (ess := array_stats.ess(apart, method="mean")) > 400
+    assert abs(apart.mean() - truth) < 4.5 * np.sqrt(truth * (1 - truth) / ess)
