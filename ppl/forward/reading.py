@@ -315,6 +315,8 @@ class _Comparison:
             dims = set(given.coords)
         dims = dims & self.fit.labels.keys() - {*self.join.stacked, *self.alignment.fresh}
         labels = {dim: self.fit.labels[dim] for dim in dims}
+        # One row of a table that has a row for each label would be broadcast to them all.
+        labels = {d: x for d, x in labels.items() if (len(x.values), 1) not in self.join.sizes}
         lacking = any(
             not x.index.equals(given.coords[d].index[: len(x.values)]) for d, x in labels.items()
         )
