@@ -110,6 +110,11 @@ def _terms(posterior: Posterior) -> list[Term]:
     return [*posterior.unknowns.values(), *posterior.children]
 
 
+def has_bent_squares(terms: Iterable[Term]) -> bool:
+    """Whether these terms could give any element modes of its own."""
+    return bool(_bent_squares(term.log_density for term in terms))
+
+
 def _bent_squares(densities: Iterable[Expr]) -> list[Expr]:
     bent = [node for node in walk(densities) if node.op in _BENDS]
     return [node for node in walk(bent) if node.op in _SQUARES]

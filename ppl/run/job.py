@@ -17,6 +17,7 @@ from ppl.optimise.exchanges import exchanges
 from ppl.optimise.starts import find_start
 from ppl.optimise.survey import Survey, survey
 from ppl.process import one_blas_thread
+from ppl.run.auxiliary import with_variances
 from ppl.run.machine import require_memory
 from ppl.run.registry import NEEDS, Entry
 from ppl.statements import Deterministic
@@ -100,10 +101,13 @@ class Job:
             target = self.model.compile(False, centring="centring" in needs, passes=passes)
         else:
             usual = AUTOMATIC if "centring" in needs else UNCONSTRAINED
+            model = (
+                with_variances(self.model) if "auxiliary" in needs and not passes else self.model
+            )
             passes = with_budget(
                 (*self._summing, *(usual if passes is None else passes)), self.budget
             )
-            target = self.model.compile(passes=passes)
+            target = model.compile(passes=passes)
         target.vectorise = not self.sampler.markov
         return target
 

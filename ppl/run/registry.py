@@ -17,7 +17,7 @@ from ppl.errors import ModelError
 from ppl.target import Pass
 
 OWN_PACKAGE = "pluggable-ppl"
-NEEDS = {"gradient", "continuous", "natural", "centring", "jumps", "stages"}
+NEEDS = {"gradient", "continuous", "natural", "centring", "auxiliary", "jumps", "stages"}
 
 hookspec = pluggy.HookspecMarker("ppl")
 hookimpl = pluggy.HookimplMarker("ppl")

@@ -30,7 +30,7 @@ def register_samplers(register: Any) -> None:
         "nuts",
         nuts,
         tune=400,
-        needs=("gradient", "continuous", "centring", "jumps", "stages"),
+        needs=("gradient", "continuous", "centring", "auxiliary", "jumps", "stages"),
         passes=_passes,
     )
 
