@@ -73,6 +73,16 @@ def test_value_and_gradient(name, shape):
     np.testing.assert_allclose(native, flat, 1e-8, 1e-11)
 
 
+@pytest.mark.parametrize("shape", [(6, 6), (2, 20, 20)])
+def test_a_factor_has_second_derivatives(shape):
+    rng, a = np.random.default_rng(0), variable("a", shape)
+    value, weights, step = rng.normal(size=(3, *shape))
+    [slope] = gradient(np.sin(la.cholesky(spd(a))), [a])
+    [bend] = evaluate(gradient(slope * weights, [a]), {a: value})
+    up, down = (evaluate([slope], {a: value + x * step})[0] for x in (1e-6, -1e-6))
+    assert (bend * step).sum() == pytest.approx(((up - down) * weights).sum() / 2e-6, rel=1e-6)
+
+
 def both_ways(a, outputs, value):
     numpy = np.concatenate([x.ravel() for x in evaluate(outputs, {a: value})])
     return numpy, Kernel([a], outputs)(value.ravel())[1]

@@ -23,6 +23,7 @@ from ppl.graph.functions.reductions import slices, sum_
 FEW_COLUMNS = 12  # X @ b is written out column by column, so that it joins the loop over rows
 TINY = 3  # the largest order that is written out
 MANY_PRODUCTS = 500  # from this many multiplications a matrix, a product goes to BLAS
+BLOCK = 16  # the adjoint of a larger factor goes so many columns at a time, in a sixth of the work
 BLAS_COST = 0.6  # of one multiplication in a matrix product
 SYMMETRY = 10**6  # mirrored entries must agree to one part in this many of their diagonal entries
 
@@ -206,10 +207,22 @@ def _product_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list
 
 def _cholesky_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr]:
     """Half of L⁻ᵀ M L⁻¹, where M mirrors the lower triangle of Lᵀ L̄ (Murray, 2016)."""
+    if node.shape[-1] > BLOCK:
+        return [if_used(adjoint, make(_CHOLESKY_ADJOINT, [node, adjoint], node.shape))]
     inner = outer_sum(node, ops.where(np.tri(node.shape[-1]), adjoint, 0))
     index = positions(node.shape)
     half = solve_rows(node, take(inner, np.maximum(index, index.mT)), lower=True, transposed=True)
     return [if_used(adjoint, 0.5 * solve_rows(node, transpose(half), lower=True, transposed=True))]
+
+
+def _adjoint_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr]:
+    """That of the last formula in its turn."""
+    lower = np.tri(node.shape[-1])
+    factor, given = (ops.where(lower, x, 0) for x in node.args)
+    half = solve_rows(factor, adjoint + transpose(adjoint), lower=True)
+    inner = solve_rows(factor, transpose(half), lower=True) * (lower - np.eye(len(lower)) / 2) / 2
+    shares = given @ transpose(inner) - node @ half, factor @ inner
+    return [if_used(adjoint, ops.where(lower, share, 0)) for share in shares]
 
 
 def _solve_gradient(node: Expr, adjoint: Expr, wanted: Sequence[bool]) -> list[Expr | None]:
@@ -249,6 +262,12 @@ def _cholesky(node: Expr, a: Array) -> Array:
     return np.where((skew | ~np.isfinite(factor)).any((-2, -1), keepdims=True), np.nan, factor)
 
 
+def _cholesky_adjoint(node: Expr, factor: Array, adjoint: Array) -> Array:
+    inner = np.tril(factor.mT @ np.tril(adjoint))
+    half = _substitute(factor, inner + np.tril(inner, -1).mT, True)
+    return 0.5 * _substitute(factor, half.mT, True)
+
+
 def _substitute(factor: Array, rows: Array, transposed: bool) -> Array:
     x = np.array(rows)
     for i in range(x.shape[-1])[:: -1 if transposed else 1]:
@@ -278,6 +297,11 @@ def lapack_routine(
     count = math.prod(node.args[0].shape[:-2])
     addresses = map(routines.address_of, calls.split())
     return Routine(getattr(routines, name)(), [count, *sizes, *addresses], scratch)
+
+
+def _reverse_routine(node: Expr) -> Routine:
+    n = node.shape[-1]  # past some hundreds, wider blocks make better use of the cache
+    return lapack_routine(node.op.name, node, [n, BLOCK * (1 + n // 300)], "dgemm dtrsm dtrmm")
 
 
 def _solve_routine(node: Expr) -> Routine:
@@ -317,11 +341,20 @@ CHOLESKY = Op(
     core_axes=(2,),
     cost=cubic_cost,
 )
+_CHOLESKY_ADJOINT = Op(
+    "cholesky_adjoint",
+    _cholesky_adjoint,
+    _adjoint_gradient,
+    _reverse_routine,
+    core_axes=(2, 2),
+    linear=linear_in([1]),
+    cost=lambda node: 2 * cubic_cost(node),
+)
 CHOLESKY_INVERSE = Op(
     "cholesky_inverse",
     _cholesky_inverse,
     _inverse_gradient,
-    lambda node: lapack_routine("cholesky_inverse", node, [node.shape[-1]], "dpotri"),
+    _reverse_routine,
     core_axes=(2,),
     cost=cubic_cost,
 )

@@ -13,7 +13,7 @@ from ppl.caching import c_function, jit
 from ppl.native.jitted.blas import address_of as address_of
 from ppl.native.jitted.blas import fortran
 
-N, T, U, V, LEFT, LOWER = map(ord, "NTUVLL")
+N, T, U, V, LEFT, RIGHT, LOWER = map(ord, "NTUVLRL")
 TAYLOR = tuple(1 / math.factorial(k) for k in range(17))
 TAYLOR_RADIUS = 0.78  # within which those terms of exp are exact to rounding
 routine = c_function("void(CPointer(CPointer(float64)), CPointer(int64))")
@@ -44,19 +44,57 @@ def cholesky(buffers: Any, sizes: Any) -> None:
 
 
 @routine
+def cholesky_adjoint(buffers: Any, sizes: Any) -> None:
+    """The matrix's adjoint, from the factor and its own."""
+    shape = sizes[0], sizes[1], sizes[1]
+    given, result = carray(buffers[1], shape), carray(buffers[2], shape)
+    for k in range(sizes[0]):
+        for i in range(sizes[1]):
+            for j in range(sizes[1]):
+                result[k, i, j] = given[k, i, j] if j <= i else 0.0
+        _reverse(carray(buffers[0], shape)[k], result[k], sizes)
+
+
+@routine
 def cholesky_inverse(buffers: Any, sizes: Any) -> None:
-    """The inverse of L Lᵀ, given L."""
-    count, n, potri = sizes[0], sizes[1], sizes[2]
-    for k in range(count):
-        factor, x = carray(buffers[0], (count, n, n))[k], carray(buffers[1], (count, n, n))[k]
-        for i in range(n):
-            for j in range(i + 1):
-                x[i, j] = factor[i, j]
-        if fortran(potri, (U, n, x, n, 0)):
-            x[:] = math.nan
-        for i in range(n):
-            for j in range(i):
-                x[j, i] = x[i, j]
+    """The inverse of L Lᵀ, given L, which is the gradient of its log determinant."""
+    shape = sizes[0], sizes[1], sizes[1]
+    factors, result = carray(buffers[0], shape), carray(buffers[1], shape)
+    for k in range(sizes[0]):
+        for i in range(sizes[1]):
+            for j in range(sizes[1]):
+                result[k, i, j] = 2 / factors[k, i, i] if j == i else 0.0
+        _reverse(factors[k], result[k], sizes)
+
+
+@jit
+def _reverse(factor: Any, adjoint: Any, sizes: Any) -> None:
+    """Turn the factor's adjoint into the matrix's, by the blocks of Murray (arXiv:1602.07527).
+
+    Columns j to k of the factor are a triangle D with C below it, and R and B are left of those.
+    """
+    n, block, gemm, trsm, trmm = sizes[1], sizes[2], sizes[3], sizes[4], sizes[5]
+    x, bar = factor.reshape(-1), adjoint.reshape(-1)
+    for k in range(n, 0, -block):
+        j = max(k - block, 0)
+        size, below, r, b, c, d = k - j, n - k, j * n, k * n, k * n + j, j * n + j
+        fortran(trsm, (LEFT, U, N, N, size, below, 1.0, x[d:], n, bar[c:], n))
+        fortran(gemm, (N, N, j, below, size, -1.0, x[r:], n, bar[c:], n, 1.0, bar[b:], n))
+        fortran(gemm, (N, T, k, size, below, -1.0, x[b:], n, bar[c:], n, 1.0, bar[r:], n))
+        fortran(trmm, (RIGHT, U, T, N, size, size, 1.0, x[d:], n, bar[d:], n))
+        _mirror(adjoint, j, k, 1.0)
+        fortran(trsm, (LEFT, U, N, N, size, size, 1.0, x[d:], n, bar[d:], n))
+        fortran(trsm, (RIGHT, U, T, N, size, size, 1.0, x[d:], n, bar[d:], n))
+        fortran(gemm, (N, N, j, size, size, -1.0, x[r:], n, bar[d:], n, 1.0, bar[r:], n))
+    _mirror(adjoint, 0, n, 0.5)
+
+
+@jit
+def _mirror(a: Any, first: int, last: int, factor: float) -> None:
+    """Set a block on the diagonal to a multiple of its lower triangle, mirrored."""
+    for i in range(first, last):
+        for j in range(first, i + 1):
+            a[j, i] = a[i, j] = factor * a[i, j]
 
 
 @jit
