@@ -15,24 +15,29 @@ from ppl.forward.reading import Reading
 from ppl.forward.simulation import completion, outcome
 from ppl.graph import Array, Expr, as_expr, ops, pick, variable
 from ppl.target.summing import reach_past
-from ppl.target.summing.pointwise import integrated_rows
+from ppl.target.summing.pointwise import given_the_others, integrated_rows
 
 
 class Outputs:
     """Expressions of a model's variables, and of the `extra` ones that only they need."""
 
-    def __init__(self, reading: Reading, posterior: Mapping[Any, Any] = {}) -> None:
+    def __init__(
+        self, reading: Reading, posterior: Mapping[Any, Any] = {}, fitted: bool = False
+    ) -> None:
+        self._fitted = fitted  # whether all the data is what was fitted
         self.reading, self.extra, self._posterior = reading, list[Unknown](), posterior
         self.model: Model = reading.model
 
     @cached_property
     def _rows(self) -> dict[str, Expr]:
-        """Each term's log density, with every row summed over its own discrete unknowns."""
+        """Each term's log density, with every row summed over its discrete unknowns."""
         unknowns = [*self.model.unknowns.values()]
         outcomes = [item for item in self.model.observed.values() if not item.to_predict]
         draws = [self._posterior.get(u.name) for u in unknowns if u.support.discrete]
         reach = np.inf if any(x is None for x in draws) else reach_past(draws)
-        return integrated_rows(unknowns, [*outcomes, *self.model.factors.values()], reach)
+        arguments = unknowns, [*outcomes, *self.model.factors.values()], reach
+        shared = given_the_others(*arguments) if self._fitted else None
+        return shared or integrated_rows(*arguments)
 
     def _places(self, name: str) -> Array:
         return self.reading.alignment.places(self.reading.shown, self.model, name)

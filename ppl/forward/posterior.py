@@ -95,7 +95,9 @@ def log_likelihood(
         raise ModelError("The model has no data, so it has no likelihood. Give it the outcomes.")
     names = [term.name for term in terms]
     reading = read(model, fit, names, check)
-    shown, model, outputs = reading.shown, reading.model, Outputs(reading, fit.posterior)
+    shown, model = reading.shown, reading.model
+    unseen = any(map(fit.lacks_data_of, model.observed.values())) or not reading.has_history
+    outputs = Outputs(reading, fit.posterior, fitted=not unseen)
     nodes, masks = zip(*map(outputs.densities, names), strict=True)
     priors = _priors(reading, fit, names)
     roots = [*nodes, *priors.values()]

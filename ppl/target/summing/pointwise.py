@@ -8,13 +8,27 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ppl.graph import Array, Expr, ops, pick, scatter, sources, take
+from ppl.errors import ModelError
+from ppl.graph import (
+    Array,
+    Expr,
+    add_all,
+    gradient,
+    ops,
+    pick,
+    scatter,
+    sources,
+    substitute,
+    take,
+    variable,
+)
 from ppl.graph.arrays import end_to_end
 from ppl.statements import Term, Unknown, ranges_of
 from ppl.target.summing.factors import Tangled
 from ppl.target.summing.sums import sum_over
 
 NO_ROW, SEVERAL = -1, -2
+FLOOR = 150  # log ε is this far below the row's log density at the draw, so it changes no sum
 
 
 def integrated_rows(
@@ -39,6 +53,40 @@ def integrated_rows(
         return found
     sums = scatter([(x, owner[at]) for at, x in totals], (sum(x.size for x in rows.values()),))
     return {k: ops.where(np.isin(at, owner), take(sums, at), found[k]) for k, at in rows.items()}
+
+
+def given_the_others(
+    unknowns: Sequence[Unknown], terms: Sequence[Term], reach: float
+) -> dict[str, Expr] | None:
+    """The same for the fitted rows, each given the others, with every discrete unknown summed out.
+
+    A shared element needs that: a site's only detection rules out its absence in every draw.
+    With ε added to one row's likelihood, the slope of the log of the sum in ε is one over that
+    row's density given the others. None if no element is shared, or the sum costs too much.
+    """
+    discrete = [u for u in unknowns if u.support.discrete]
+    values, found = {u.value for u in discrete}, {term.name: term.log_density for term in terms}
+    rows = dict(zip(found, end_to_end(x.shape for x in found.values()), strict=True))
+    owners = _owners(unknowns, terms, rows) if discrete else {}
+    if not any((owners[u] == SEVERAL).any() for u in discrete):
+        return None
+    readers = [term for term in (*unknowns, *terms) if term.inputs & values]
+    scored = [term for term in readers if not term.prior]
+    floors = [variable(("floor", term.name), term.log_density.shape) for term in scored]
+    parts = [term.log_density for term in readers if term.prior]
+    parts += [
+        ops.logaddexp(ops.where(x == x, x, -np.inf), floor)
+        for x, floor in zip((term.log_density for term in scored), floors, strict=True)
+    ]
+    ranges = ranges_of(unknowns, reach)
+    try:
+        totals = sum_over(parts, {u.value: ranges[u.value] for u in discrete}).totals
+        shares = gradient(add_all(x.sum() for _, x in totals), floors)
+    except (Tangled, ModelError):
+        return None
+    low = {floor: term.log_density - FLOOR for floor, term in zip(floors, scored, strict=True)}
+    each = substitute([x - ops.log(share) for x, share in zip(floors, shares, strict=True)], low)
+    return found | {term.name: x for term, x in zip(scored, each, strict=True)}
 
 
 def _owners(
