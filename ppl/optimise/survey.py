@@ -77,16 +77,20 @@ def survey(
     exchanges: Sequence[Exchange],
     vectors: Sequence[Conditionals] = (),
     cores: int = 1,
+    terraced: bool = False,
 ) -> Survey:
-    """Search a continuous, unconstrained target. `inits` are the user's starts, if any."""
+    """Search a continuous, unconstrained target. `inits` are the user's starts, if any.
+
+    On `terraced` ground each step is a peak, so the search only gives the chains their starts.
+    """
     search = Search(target, rng, inits or [None], gradient, cores)
-    countless = any(sum(map(bool, each.chances)) > MANY_SIMILAR for each in exchanges)
+    countless = terraced or any(sum(map(bool, each.chances)) > MANY_SIMILAR for each in exchanges)
     basins = heavy(search.run(most=BRIEF if countless or vectors else MOST_SHARES))
     hopping = hops(vectors, target.recover(basins[0].x[None], rng)[0]) if vectors else []
     if vectors and search.shares == BRIEF and not (countless or hopping):
         basins = heavy(search.go_on())
     gradient = search.climber.exact
-    peaks, jumps, problems = [basin for basin in basins if basin.peak], None, []
+    peaks, jumps, problems = [basin for basin in basins if basin.peak and not terraced], None, []
     swapped = _relabelled(target, peaks[:MOST_MODES])
     if len(peaks) > 1 and not (swapped and inits):  # the user's start picks a labelling
         scales = scales_of(target, mapped := peaks[:MOST_MODES], gradient)

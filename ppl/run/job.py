@@ -21,7 +21,7 @@ from ppl.run.auxiliary import with_variances
 from ppl.run.machine import require_memory
 from ppl.run.registry import NEEDS, Entry
 from ppl.statements import Deterministic
-from ppl.target import AUTOMATIC, UNCONSTRAINED, Summed
+from ppl.target import AUTOMATIC, UNCONSTRAINED, Summed, stepwise
 from ppl.target.pipeline import with_budget
 from ppl.target.summing import TooNarrow, require_wide_enough
 
@@ -195,7 +195,8 @@ class Job:
             moves = exchanges(self.model) if "jumps" in self.needs else []
             vectors = candidates(self.model, self._summing) if "jumps" in self.needs else []
             rng, cores = self.rng(SEARCH_STREAM), 1 if self.calls_python else cores
-            found = survey(target, rng, distinct, gradient, moves, vectors, cores)
+            terraced = "natural" in self.needs and bool(stepwise(self.model))
+            found = survey(target, rng, distinct, gradient, moves, vectors, cores, terraced)
         require_wide_enough(target, found.basins[0].x[None])  # before any warm-up is spent
         return replace(self, survey=found)
 

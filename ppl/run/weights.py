@@ -47,7 +47,8 @@ def repeats(points: Array) -> list[str]:
         return []
     return [
         f"The draws cannot be trusted: {len(first):,} of them hold only {len(copies)} distinct "
-        "points. A sampler that resamples should return ppl.Draws(points, log_weights=) instead."
+        "points. Use the sampler 'nuts'. A plugin that resamples should return "
+        "ppl.Draws(points, log_weights=) instead."
     ]
 
 

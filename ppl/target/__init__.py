@@ -6,6 +6,7 @@ from ppl.target.pipeline import AUTOMATIC, NATURAL, UNCONSTRAINED
 from ppl.target.posterior import Pass, Posterior
 from ppl.target.stepwise import stepwise
 from ppl.target.summing import Summed, joint_draw
+from ppl.target.switches import switched_off
 from ppl.target.target import Target
 from ppl.target.transforms import rounded, unconstrained
 
@@ -22,5 +23,6 @@ __all__ = [
     "joint_draw",
     "rounded",
     "stepwise",
+    "switched_off",
     "unconstrained",
 ]

@@ -1,4 +1,4 @@
-"""Labels that choose a prior, and change points with a jump, against sums over every case."""
+"""Labels that choose a prior or a model, and change points, against sums over every case."""
 
 import itertools
 
@@ -57,6 +57,61 @@ def test_labels_that_take_turns_keep_the_law_of_lognormal_effects():
     z, x = found["z"].values, np.log(found["x"].values)
     assert_means((z[..., None] == [0, 1, 2]).mean(2), chances)
     assert_means(((x - centres[z]) ** 2).mean(2), chances @ [1e-4, 1e-2, 9e-4])
+
+
+@pytest.mark.parametrize("count", [1, 2, 20])
+def test_an_indicator_times_a_coefficient_with_a_vague_prior(count):
+    rng = np.random.default_rng(0)
+    design = 10 * np.linalg.qr(rng.normal(size=(60, count)))[0]
+    t = np.resize([4.4, 3.2], count)
+
+    def body():
+        z = prior("z", ppl.Bernoulli(0.5), shape=count)
+        observe("y", Normal(design @ (z * prior("b", Normal(0, 100), shape=count)), 1), y)
+
+    y = design @ t / 10
+    found = ppl.sample(ppl.model(body)(), seed=0).posterior["z"][..., :2]
+    assert_means(found, special.expit(t[:2] ** 2 / 2 / (1 + 1e-6) - np.log1p(1e6) / 2))
+
+
+def test_a_choice_between_two_models_with_vague_priors():
+    y, grid = np.array([0, 0, 1, 0, 2, 5, 1, 0, 3, 4, 0, 1]), np.arange(-8, 8, 0.01)
+
+    def body():
+        rate, odds = prior("rate", ppl.LogNormal(0, 30)), prior("odds", Normal(0, 50))
+        choices = ppl.Poisson(rate).logp(y), ppl.Binomial(8, logits=odds).logp(y)
+        ppl.factor("y", np.where(prior("m", ppl.Bernoulli(0.8)), *choices[::-1]))
+
+    poisson = stats.poisson(np.exp(grid)).pmf(y[:, None]).prod(0) @ stats.norm(0, 30).pdf(grid)
+    binomial = stats.binom(8, special.expit(grid)).pmf(y[:, None]).prod(0)
+    binomial = binomial @ stats.norm(0, 50).pdf(grid)
+    trace = ppl.sample(ppl.model(body)(), seed=0)
+    assert_means(trace.posterior["m"], 0.8 * binomial / (0.8 * binomial + 0.2 * poisson))
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_two_change_points_visit_each_pair_of_three_changes(discrete):
+    y, t = np.repeat([4, 12, 4, 12], 15), np.arange(60) + 0.5
+
+    def body():
+        if discrete:
+            first = prior("first", ppl.DiscreteUniform(1, 58))
+            second = prior("second", ppl.DiscreteUniform(first + 1, 59))
+        else:
+            first, second = prior("at", ppl.Uniform(0, 60), shape=2, ordered=True)
+        rates = prior("rates", ppl.Gamma(2, rate=0.25), shape=3)
+        rate = np.where(t < first, rates[0], np.where(t < second, rates[1], rates[2]))
+        observe("y", ppl.Poisson(rate), y)
+        ppl.deterministic("outer", np.stack([first > 22.5, second < 37.5]))
+
+    def segment(a, b):
+        shape = 2 + np.append(0, y.cumsum())[b] - np.append(0, y.cumsum())[a]
+        return special.gammaln(shape) - shape * np.log(0.25 + b - a)
+
+    i, j = np.array(np.triu_indices(59, 1)) + 1
+    masses = segment(0, i) + segment(i, j) + segment(j, 60) - discrete * np.log(59 - i)
+    trace = ppl.sample(ppl.model(body)(), "gibbs", seed=0, thin=8, check=False)
+    assert_means(trace.posterior["outer"], np.array([i > 22, j < 38]) @ special.softmax(masses))
 
 
 YEARS = np.arange(1950, 2020.0)

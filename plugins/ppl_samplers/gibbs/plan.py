@@ -16,6 +16,7 @@ from ppl_samplers.gibbs.gaussian import is_diagonal
 from ppl_samplers.gibbs.interweaving import effects_of, interweave
 from ppl_samplers.gibbs.joint import is_linked, joint, with_consequences
 from ppl_samplers.gibbs.proposals import components, jump, transfer
+from ppl_samplers.gibbs.refitting import followers_of, refit
 from ppl_samplers.gibbs.slicing import slice_step
 from ppl_samplers.gibbs.switching import switch, switched_by
 
@@ -74,9 +75,11 @@ def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any], target_accept: float |
     for block in labels:
         if (effects := switched_by(block)) and taken.isdisjoint(effects):
             rows.append(Row((*block.names, *effects), "switch", switch))
-    for name in stepwise(chain.model):
-        if blocks.pop(name, None):
-            rows.append(Row((name,), "slice", slice_step, "the density depends on it by jumps"))
+    jumpy = [blocks.pop(name) for name in stepwise(chain.model) if name in blocks]
+    rows += [Row(b.names, "slice", slice_step, "the density depends on it by jumps") for b in jumpy]
+    for block in labels + jumpy:
+        if (followers := followers_of(block)) and taken.isdisjoint(followers):
+            rows.append(Row((*block.names, *followers), "refit", refit))
     rows += _for_continuous(chain, blocks)
     for name, block in blocks.items():
         names = (name, *effects_of(block))
