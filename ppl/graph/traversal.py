@@ -29,9 +29,11 @@ def walk(
         for node in unvisited[-1]:
             if node not in seen and node not in skip:
                 seen.add(node)
-                path.append(node)
-                unvisited.append(iter(below(node)))
-                break
+                if arguments := below(node):
+                    path.append(node)
+                    unvisited.append(iter(arguments))
+                    break
+                order.append(node)
         else:
             unvisited.pop()
             if path:

@@ -10,6 +10,7 @@ from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.graph.blackbox import raise_pending
 from ppl.optimise.basins import Basin
+from ppl.optimise.curvature import density_of
 from ppl.process import on_threads
 
 PROBES = 7  # gradients that measure the widths at a point
@@ -42,8 +43,7 @@ class Climber:
     def heights(self, points: Array) -> Array:
         """With the kernel that the climbs use, so that no other is compiled."""
         self.evaluations[0] += len(points)
-        found = self.target.logp_and_grad(points)[0] if self.exact else self.target(points)
-        return np.asarray(found)
+        return np.asarray(density_of(self.target, self.exact)(points))
 
     def rounding_error(self, basin: Basin) -> float:
         """The scatter of the log density over steps too short for any bend to show.

@@ -1,5 +1,8 @@
 """The shape of a density around a point."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from ppl.dsl import Target
@@ -7,6 +10,8 @@ from ppl.graph import Array
 
 LOCAL = 1e-2  # in widths: a difference over this step is the second derivative
 STEPS = 2.0 ** np.arange(-6, 4)
+
+type Density = Callable[[Array], Any]
 
 
 @np.errstate(all="ignore")
@@ -40,20 +45,26 @@ def principal_axes(target: Target, x: Array, widths: Array, gradient: bool = Tru
         values, vectors = np.linalg.eigh(bends)
         axes = (vectors / np.sqrt(np.maximum(abs(values), 1e-6))).T @ axes
     # Curvature misleads at a kink, on a flat top, and far from the top. A Gaussian falls by a half.
-    falls = np.fmin(*(abs(target.logp(x) - target.logp(x + sign * axes)) for sign in (1, -1)))
+    logp = density_of(target, gradient)
+    falls = np.fmin(*(abs(logp(x) - logp(x + sign * axes)) for sign in (1, -1)))
     for i in np.flatnonzero(~((falls > 0.15) & (falls < 1.5))):
-        axes[i] *= min(reach(target, x, axes[i]), 1e6 / abs(axes[i] / widths).max())
+        axes[i] *= min(reach(logp, x, axes[i]), 1e6 / abs(axes[i] / widths).max())
     scale[:, moving] = axes.T
     return scale
 
 
-def reach(target: Target, x: Array, direction: Array) -> float:
+def density_of(target: Target, gradient: bool) -> Density:
+    """By the gradient's kernel if that is in use, so that a few points compile no other."""
+    return (lambda x: target.logp_and_grad(x)[0]) if gradient and target.differentiable else target
+
+
+def reach(logp: Density, x: Array, direction: Array) -> float:
     """How many steps it takes for the log density to change by a half, on its gentler side."""
-    here, found = target.logp(x), []
+    here, found = logp(x), []
     for sign in (1, -1):
         length = 1.0
         for _ in range(12):
-            near = abs(target.logp(x + np.outer(sign * length * STEPS, direction)) - here) < 0.5
+            near = abs(logp(x + np.outer(sign * length * STEPS, direction)) - here) < 0.5
             if near[0] and not near.all():
                 found.append(1.4 * length * STEPS[near.argmin() - 1])
                 break

@@ -12,7 +12,7 @@ import numpy as np
 from ppl.dsl import Target
 from ppl.graph import Array, softmax
 from ppl.optimise.basins import Basin
-from ppl.optimise.curvature import principal_axes
+from ppl.optimise.curvature import Density, principal_axes
 
 MOST_DENSE = 200  # slots; with more, a mode's shape is only its widths
 DEGREES = 7  # of the Student t that says which mode a point belongs to
@@ -48,15 +48,15 @@ class Jumps:
         centres, heights = np.array([p.x for p in peaks]), np.array([p.logp for p in peaks])
         return Jumps(centres[kept], scales[kept], inverses, heights[kept], chances, interval)
 
-    def move(self, target: Target, x: Array, rng: np.random.Generator) -> Array | None:
+    def move(self, logp: Density, x: Array, rng: np.random.Generator) -> Array | None:
         """Where x jumps to; None if it stays."""
         standard, membership = self._placed(x)
         old, new = _choice(np.exp(membership), rng), _choice(self.chances, rng)
         if new == old:
             return None
         y = self.centres[new] + _times(self.scales[new], standard[old])
-        forth = target.logp(x) + membership[old] + self._log_volume(old) + np.log(self.chances[new])
-        back = target.logp(y) + self._placed(y)[1][new] + self._log_volume(new)
+        forth = logp(x) + membership[old] + self._log_volume(old) + np.log(self.chances[new])
+        back = logp(y) + self._placed(y)[1][new] + self._log_volume(new)
         log_ratio = back + np.log(self.chances[old]) - forth
         return y if -rng.standard_exponential() < log_ratio < np.inf else None
 

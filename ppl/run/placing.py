@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl.dsl import Target
 from ppl.graph import Array
+from ppl.optimise.curvature import density_of
 from ppl.optimise.starts import find_start
 from ppl.process import one_blas_thread
 from ppl.run.contract import Chain
@@ -58,10 +59,12 @@ def with_jumps(job: Job, chain: Chain, draws: Iterator[Any], new: bool) -> Itera
     if not survey or "jumps" not in job.needs:
         yield from draws
         return
+    seldom = "gradient" in job.needs and not (survey.jumps and survey.jumps.interval == 1)
+    logp, surveyed = density_of(target, seldom), density_of(survey.target, seldom)
 
     def place(y: Array | None) -> None:
         if y is not None and np.isfinite(y := _translated(y, survey.target, target)).all():
-            x[:] = y if np.isfinite(target.logp(y)) else x
+            x[:] = y if np.isfinite(logp(y)) else x
 
     if new and chain.tune > 1 and job.inits[chain.index]:  # an init far from the mass lasts a draw
         chain.room = 1
@@ -73,7 +76,7 @@ def with_jumps(job: Job, chain: Chain, draws: Iterator[Any], new: bool) -> Itera
 
         @np.errstate(all="ignore")
         def jump() -> None:
-            place(jumps.move(survey.target, _translated(x, target, survey.target), chain.rng))
+            place(jumps.move(surveyed, _translated(x, target, survey.target), chain.rng))
 
         chain.attrs["modes"] = len(jumps.centres)
         draws = _with_move(chain, draws, jump, jumps.interval)
