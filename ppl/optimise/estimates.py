@@ -1,5 +1,6 @@
 """Point estimates, and the search for a density's separate modes."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,13 +11,19 @@ from ppl.dsl.models import require_model
 from ppl.errors import ModelError, SamplingError
 from ppl.graph import Array
 from ppl.optimise.basins import Basin
-from ppl.optimise.polishing import Mode, Summit, approach, polish
+from ppl.optimise.polishing import Mode, Summit, approach, on_a_ridge, polish
 from ppl.optimise.search import Search
 from ppl.optimise.starts import find_start
 from ppl.process import one_blas_thread
+from ppl.target.gaussian import without_gaps
 from ppl.target.gaussian.principal import with_known_factors
 from ppl.target.summing import Summed
-from ppl.target.transforms import unconstrained, unconstrained_without_jacobian, without_priors
+from ppl.target.transforms import (
+    gaps_of,
+    unconstrained,
+    unconstrained_without_jacobian,
+    without_priors,
+)
 
 __all__ = ["Mode", "find_map", "find_mle", "find_modes"]
 
@@ -31,7 +38,8 @@ def find_map(model: Model, *, init: Mapping[str, Any] | None = None) -> dict[str
 
     This is the highest peak found from many starts, or with `init`, the peak above that point.
     A maximum may lie on a bound. If none is finite, or the search fails, that is a SamplingError.
-    Discrete unknowns are summed out, and left out of the result.
+    Discrete unknowns are summed out, and left out of the result. Missing data is integrated out
+    where it is Gaussian, and the result has its mean.
     """
     return _maximum(model, "map", init)
 
@@ -51,19 +59,27 @@ def _maximum(model: Model, form: str, init: Mapping[str, Any] | None) -> dict[st
             *[without_priors] * (form == "mle"),
             with_known_factors,
             unconstrained_without_jacobian,
+            without_gaps,
         ]
     )
-    names = [name for name, u in model.unknowns.items() if u.support.discrete]
+    discrete = [name for name, u in model.unknowns.items() if u.support.discrete]
     if (
         target.discrete.any()
         or target.posterior.neglected is not None
-        or (names and not target.dim)
+        or (discrete and not target.dim)
     ):
         raise ModelError(
-            f"find_{form} cannot maximise over the discrete {', '.join(names)}. Use ppl.sample."
+            f"find_{form} cannot maximise over the discrete {', '.join(discrete)}. Use ppl.sample."
         )
     if not target.dim:
         raise ModelError("The model has no unknowns to estimate. Declare one with ppl.prior.")
+    if gaps := gaps_of(target.posterior):
+        warnings.warn(
+            f"find_{form} maximises over {', '.join(gaps)} too, as only Gaussian gaps can be "
+            "integrated out. That biases the other estimates, and scales most. Use ppl.sample.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
     used = {value for term in target.children for value in term.inputs}
     if form == "mle" and (
         names := [n for n in target.names if model.unknowns[n].value not in used]
@@ -73,11 +89,17 @@ def _maximum(model: Model, form: str, init: Mapping[str, Any] | None) -> dict[st
             "Use ppl.find_map or ppl.sample, or leave it out of the model."
         )
     rng = np.random.default_rng(0)
-    x = _polished(target, [find_start(target, rng, init)] if init else _starts(target, rng))[0].x
+    best = _polished(target, [find_start(target, rng, init)] if init else _starts(target, rng))[0]
+    if names := on_a_ridge(target, best):
+        raise SamplingError(
+            f"No single maximum was found: the density never falls off along a ridge in "
+            f"{', '.join(names)}. The data cannot tell those apart. Fix one, or use ppl.sample."
+        )
+    x = best.x
     for slot in np.flatnonzero(abs(x) > 10):  # a bound is infinitely far away: try the bound itself
         moved = np.where(np.arange(len(x)) == slot, 800 * np.sign(x), x)
         x = moved if target.logp(moved) >= target.logp(x) - 1e-13 and abs(x[slot]) < 800 else x
-    return {name: value for name, value in target.constrain(x).items() if name in target.names}
+    return {name: value for name, value in target.constrain(x).items() if name not in discrete}
 
 
 def find_modes(
@@ -103,7 +125,8 @@ def _starts(target: Target, rng: np.random.Generator) -> list[Array]:
     """
     starts = _tops(basins := Search(target, rng, [None], True).run(EFFORT))
     if sum(basin.peak for basin in basins) > 1:
-        posterior = target.model.compile(passes=[Summed(), with_known_factors, unconstrained])
+        passes = Summed(), with_known_factors, unconstrained, without_gaps
+        posterior = target.model.compile(passes=passes)
         starts += _tops(Search(posterior, rng, [None], True).run(EFFORT))
     return sorted(starts, key=lambda x: -target.logp(x))
 

@@ -13,7 +13,7 @@ import numpy as np
 from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.optimise.climbing import Climber
-from ppl.optimise.curvature import STEPS, principal_axes, reach
+from ppl.optimise.curvature import LOCAL, STEPS, curvature, principal_axes, reach
 from ppl.optimise.funnels import spread_slots
 from ppl.target.gaussian.effects import is_real
 
@@ -24,6 +24,7 @@ FEW_SLOTS = 10  # up to here, scans alone are quick
 LEGS, LEG_STEPS = 20, 200  # of a native climb, which measures its widths afresh for each leg
 NUDGE, THINNEST = 1e-13, 1e-50  # relative and absolute widths that only a collapsed spread gives
 COLLAPSE = 10  # e-folds: what is no nearer than this to its bound has not collapsed
+LEVEL = 0.05  # of a normal's curvature: along a bent ridge, a straight line falls as a fourth power
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def _bounded(target: Target) -> Array:
     return found
 
 
-def _on_bounds(target: Target, summit: Summit) -> Array:
+def _on_bounds(target: Target, summit: Mode) -> Array:
     """The slots that have all but reached a finite bound, where the transform leaves no slope."""
     x, found = summit.x, np.zeros(target.dim, bool)
     for slot in np.flatnonzero(_bounded(target) & (abs(x) > COLLAPSE)):
@@ -219,3 +220,22 @@ def _checked(target: Target, summit: Summit, widths: Array) -> Summit:
         if slots.any():
             return Summit(x, summit.logp + 1e-6, summit.scale, "never falls off", slots)
     return summit
+
+
+@np.errstate(all="ignore")
+def on_a_ridge(target: Target, top: Mode) -> list[str]:
+    """The unknowns that move along a level ridge that bends, as two factors of a product do."""
+    if target.dim > MOST_TURNED or not target.differentiable:
+        return []
+    inside = ~_on_bounds(target, top)
+    axes = top.scale.T
+    bends = np.diag(curvature(target, top.x, LOCAL * axes)) / LOCAL**2
+    for k in np.flatnonzero(abs(bends) < LEVEL)[:FEW_SLOTS]:
+        for x in top.x + axes[k] / 2, top.x - axes[k] / 2:
+            if not -np.inf < target.logp(x) < top.logp - 1e-3:
+                continue  # a straight way, as to a bound or across an interval of medians
+            x = _optimised(target, x, np.delete(axes, k, 0).T)
+            moved = inside & (abs(x - top.x) > 1e-3 * abs(x - top.x).max())
+            if target.logp(x) > top.logp - 1e-7:
+                return [name for name, own in target.slices.items() if moved[own].any()]
+    return []

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ppl.graph import Expr, as_expr, broadcast, ops, total, variable
-from ppl.statements import Unknown
+from ppl.statements import Observed, Unknown
 from ppl.target.posterior import Posterior
 
 
@@ -27,8 +27,16 @@ def unconstrained_without_jacobian(posterior: Posterior) -> Posterior:
 
 
 def without_priors(posterior: Posterior) -> Posterior:
-    """The likelihood alone."""
-    return replace(posterior, prior=dict.fromkeys(posterior.prior, as_expr(0.0)))
+    """The likelihood alone, of which the law of an outcome's gaps is part."""
+    gaps = {name for item in gaps_of(posterior) for name in (item, f"{item}_prior")}
+    prior = {k: posterior.prior[k] if k in gaps else as_expr(0.0) for k in posterior.prior}
+    return replace(posterior, prior=prior)
+
+
+def gaps_of(posterior: Posterior) -> list[str]:
+    """The unknowns that stand for missing entries of an outcome."""
+    names = (term.gaps.params for term in posterior.children if isinstance(term, Observed))
+    return [name for name in names if name in posterior.free]
 
 
 def _transformed(posterior: Posterior, jacobian: bool) -> Posterior:

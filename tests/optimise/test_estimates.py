@@ -273,3 +273,42 @@ def test_a_known_covariance_times_an_unknown_variance():
         ppl.observe("y", ppl.MvNormal(np.zeros(30), cov=ppl.prior("v", ppl.HalfFlat()) * K), y)
 
     assert ppl.find_mle(model_of(body))["v"] == pytest.approx(y @ np.linalg.solve(K, y) / 30)
+
+
+@pytest.mark.parametrize("find", [ppl.find_mle, ppl.find_map])
+def test_gaussian_gaps_are_integrated_out(find):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    y, gaps = 2 * x + rng.normal(size=200), rng.random(200) < 0.4
+
+    def body():
+        filled = ppl.observe("x", ppl.Normal(0, 1), np.where(gaps, np.nan, x))
+        slope, scale = ppl.prior("b", ppl.Flat()), ppl.prior("s", ppl.HalfFlat())
+        ppl.observe("y", ppl.Normal(slope * filled, scale), y)
+
+    def loss(point):
+        b, s = point
+        return -stats.norm(b * x * ~gaps, np.hypot(s, b * gaps)).logpdf(y).sum()
+
+    b, s = optimize.minimize(loss, [2, 1]).x
+    found = find(model_of(body))
+    assert [found["b"], found["s"]] == pytest.approx([b, s], rel=1e-5)
+    assert found["x_missing"] == pytest.approx(b * y[gaps] / (b * b + s * s), rel=1e-4)
+
+
+def test_other_gaps_are_warned_of():
+    def body():
+        x = ppl.observe("x", ppl.Normal(0, 1), [0.5, np.nan, -1, 2])
+        ppl.observe("y", ppl.Poisson(log_rate=ppl.prior("b", ppl.Flat()) * x), [2, 3, 0, 9])
+
+    with pytest.warns(RuntimeWarning, match="maximises over x_missing"):
+        ppl.find_mle(model_of(body))
+
+
+def test_a_ridge_that_bends_has_no_single_maximum():
+    def body():
+        psi, p = (ppl.prior(name, ppl.Beta(1, 1)) for name in ("psi", "p"))
+        ppl.observe("y", ppl.Binomial(50, psi * p), 20)
+
+    with pytest.raises(ppl.SamplingError, match="never falls off"):
+        ppl.find_mle(model_of(body))

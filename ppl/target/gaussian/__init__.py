@@ -15,13 +15,13 @@ from ppl.graph import Expr, broadcast, ops, variable
 from ppl.graph.analysis.pieces import joined, parted
 from ppl.target.centring import centred
 from ppl.target.gaussian.choice import Choice, choose
-from ppl.target.gaussian.effects import hierarchical, select
+from ppl.target.gaussian.effects import hierarchical, is_real, select
 from ppl.target.gaussian.principal import on_principal_axes, with_known_factors
 from ppl.target.gaussian.shear import sheared
 from ppl.target.gaussian.states import in_states, vector_steps
 from ppl.target.gaussian.walls import with_soft_walls
 from ppl.target.posterior import Posterior
-from ppl.target.transforms import rounded, unconstrained
+from ppl.target.transforms import gaps_of, rounded, unconstrained
 
 LAYERS = 3  # effects that scale other effects wait for a layer of their own
 
@@ -51,6 +51,15 @@ def gaussian_coordinates(posterior: Posterior, budget: float = 0) -> Posterior:
         standardised = [name for name in standardised if not (choice and name in names)]
     plan = [f"Non-centred {listed(standardised, 8)}."] if standardised else []
     return replace(posterior, plan=[*posterior.plan, *plan])
+
+
+def without_gaps(posterior: Posterior) -> Posterior:
+    """An unconstrained posterior with its missing data integrated out, if that is Gaussian."""
+    names = [name for name in gaps_of(posterior) if is_real(posterior.unknowns[name])]
+    if names and len(names) < len(posterior.free):
+        choice = choose(posterior, names, [], math.inf)
+        return _integrated_out(posterior, choice) if choice and choice.exact else posterior
+    return posterior
 
 
 def _prepared(
