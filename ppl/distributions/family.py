@@ -37,7 +37,7 @@ NUMBER = Rule("a number", finite=False)
 ABOVE_ZERO = Rule("positive and finite", lambda x: [x > 0])
 NOT_NEGATIVE = Rule("finite and not negative", lambda x: [x >= 0])
 PROBABILITY = Rule("between 0 and 1", lambda p: [p >= 0, p <= 1])
-INSIDE_UNIT = Rule("above 0 and below 1", lambda p: [p > 0, p < 1])
+INSIDE_UNIT = Rule("above 0 and below 1", lambda p: [p > 0, 1 - p > 0])  # exact under expit
 WHOLE = Rule("a whole number", lambda n: [n == np.floor(n)])
 COUNT = Rule("a whole number, 0 or more", lambda n: [n >= 0, n == np.floor(n)])
 WEIGHTS = Rule(

@@ -1,7 +1,7 @@
 """Continuous distributions on an interval, or on the circle."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from ppl.distributions.special import (
     log_sum,
 )
 from ppl.distributions.supports import UNIT, Support
-from ppl.distributions.variates import Draw, Primitive
+from ppl.distributions.variates import ALMOST_ONE, Draw, Primitive
 from ppl.errors import ModelError
 from ppl.graph import Array, Expr, Shape, broadcast, ops
 from ppl.graph.expr import common_shape
@@ -96,6 +96,14 @@ class Beta(Family):
 
     def _draw(self, draw: Draw) -> Any:
         return draw(Primitive.BETA, self.alpha, self.beta)
+
+    def over_draws(self, values: Callable[[Expr], Array], shape: Shape) -> Self:
+        """A mean from a large logit has been rounded to 1."""
+
+        def inside(node: Expr) -> Array:
+            return np.minimum(values(node), ALMOST_ONE) if node is self.mean_ else values(node)
+
+        return super().over_draws(inside, shape)
 
     def _own_faults(self, data: Array) -> Iterator[Fault]:
         yield from on_edge(data, 0, self.alpha)

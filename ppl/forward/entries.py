@@ -1,7 +1,7 @@
 """New entries of an unknown: whether they can be drawn, with the fitted ones left as they are."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -109,6 +109,20 @@ def require_uninformed(
                     f"from the prior, whatever the data for {item.name} says of them. To use that "
                     f"data, fit the model with these rows too, and NaN where {target.name} is to "
                     "be predicted. To ignore it, pass check=False."
+                )
+
+
+def report_shared(model: Model, fit: Fit, fitted: Mapping[Expr, Fitted]) -> None:
+    """Say if two outcomes with new data share new entries, as neither is scored given the other."""
+    given = [item for item in model.observed.values() if fit.lacks_data_of(item)]
+    for unknown in (u for u in model.unknowns.values() if u.value in fitted):
+        new = np.flatnonzero(fitted[unknown.value].new)
+        for a, b in combinations(given, 2) if new.size else ():
+            both = np.intersect1d(read_by(a.log_density, unknown), read_by(b.log_density, unknown))
+            if np.isin(new, both).any():
+                say(
+                    f"{a.name} and {b.name} share new entries of {unknown.name}, and neither is "
+                    "scored given the other. For that, fit with these rows too, and NaN in one."
                 )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.distributions import Normal
 from ppl.dsl import Model, Observed, Unknown
 from ppl.dsl.gaps import filled
-from ppl.errors import ModelError
+from ppl.errors import ModelError, say
 from ppl.forward.reading import Reading
 from ppl.forward.simulation import completion, outcome
 from ppl.graph import Array, Expr, as_expr, ops, pick, variable
@@ -98,6 +98,11 @@ class Outputs:
             elif (each := item.dist.leave_one_out(filled(item.data, item.gaps))) is not None:
                 each = each[known]
             if each is not None:
+                if item.dist.any_length:
+                    say(
+                        f"Each entry of {name} is scored given the later ones too. So do not "
+                        "compare it with a model that scores each row given its past alone."
+                    )
                 return each, known
         if self.reading.shown is self.model:
             return self._rows[name], item.present

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.dsl import Model, Observed
 from ppl.dsl.models import require_model
 from ppl.errors import ModelError, say
-from ppl.forward.entries import require_uninformed
+from ppl.forward.entries import report_shared, require_uninformed
 from ppl.forward.fit import Fit
 from ppl.forward.latent import latent
 from ppl.forward.outputs import Outputs
@@ -97,6 +97,7 @@ def log_likelihood(
     reading = read(model, fit, names, check)
     shown, model = reading.shown, reading.model
     unseen = any(map(fit.lacks_data_of, model.observed.values())) or not reading.has_history
+    report_shared(model, fit, _fitted(reading, fit)[0])
     outputs = Outputs(reading, fit.posterior, fitted=not unseen)
     nodes, masks = zip(*map(outputs.densities, names), strict=True)
     priors = _priors(reading, fit, names)

@@ -335,3 +335,24 @@ def test_effects_that_sum_to_zero_serve_a_subset_and_refuse_a_new_level():
     for rows in (["d"], list("de"), list("abcd")):
         with pytest.raises(ppl.ModelError, match="joint prior"):
             ppl.predict(contrasts(rows), trace)
+
+
+def test_scores_that_could_be_misread_are_explained(caplog):
+    @ppl.model
+    def noisy(x, y):
+        true = ppl.prior("true", ppl.Normal(0, ppl.prior("s", ppl.HalfNormal(1))), shape=len(x))
+        ppl.observe("x", ppl.Normal(true, 1), x)
+        ppl.observe("y", ppl.Normal(true, 1), y)
+
+    @ppl.model
+    def series(y):
+        ppl.observe("y", ppl.RandomWalk(ppl.prior("s", ppl.HalfNormal(1))), y)
+
+    x, options = np.linspace(-1, 1, 5), {"draws": 5, "tune": 20, "check": False}
+    trace = ppl.sample(noisy(x, -x), **options)
+    ppl.log_likelihood(noisy(x, -x), trace)
+    assert not caplog.text
+    ppl.log_likelihood(noisy(x[:3] + 2, x[:3]), trace)
+    assert "x and y share new entries of true" in caplog.text
+    ppl.log_likelihood(series(x), ppl.sample(series(x), **options))
+    assert "given the later ones too" in caplog.text

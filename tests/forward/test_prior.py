@@ -162,3 +162,11 @@ def test_a_skipped_factor_is_reported(caplog):
 def test_a_result_too_large_is_refused():
     with pytest.raises(ppl.ModelError, match=r"GB.*fewer draws"):
         drawn(lambda: ppl.prior("x", ppl.Normal(0, 1), shape=10_000), draws=10**9)
+
+
+def test_a_beta_regression_has_draws_where_its_mean_rounds_to_one():
+    def body():
+        mean = 1 / (1 + np.exp(-ppl.prior("logit", ppl.Normal(50, 1))))
+        ppl.observe("y", ppl.Beta(mean=mean, concentration=5), None)
+
+    assert (ppl.sample_prior(ppl.model(body)(), seed=0)["prior_predictive"]["y"] > 0.999).all()
