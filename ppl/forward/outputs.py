@@ -35,9 +35,8 @@ class Outputs:
         outcomes = [item for item in self.model.observed.values() if not item.to_predict]
         draws = [self._posterior.get(u.name) for u in unknowns if u.support.discrete]
         reach = np.inf if any(x is None for x in draws) else reach_past(draws)
-        arguments = unknowns, [*outcomes, *self.model.factors.values()], reach
-        shared = given_the_others(*arguments) if self._fitted else None
-        return shared or integrated_rows(*arguments)
+        summed = given_the_others if self._fitted else integrated_rows
+        return summed(unknowns, [*outcomes, *self.model.factors.values()], reach)
 
     def _places(self, name: str) -> Array:
         return self.reading.alignment.places(self.reading.shown, self.model, name)

@@ -27,8 +27,9 @@ from ppl.run.progress import Progress
 from ppl.run.records import Result
 from ppl.run.registry import registry
 from ppl.run.stages import Stages, left_open
-from ppl.target import AUTOMATIC, Summed, stepwise, switched_off
+from ppl.target import AUTOMATIC, Summed, stepwise
 from ppl.target.summing import TooNarrow
+from ppl.target.switches import has_shelves
 from ppl.trace import building, convergence
 from ppl.trace.fitted_data import record
 from ppl.trace.resuming import Earlier
@@ -189,11 +190,10 @@ def _checked(model: Model, tree: xr.DataTree, known: Sequence[str] = ()) -> xr.D
 
 def _automatic(model: Model, options: Mapping[str, Any], widening: int) -> str:
     """The default sampler: NUTS if a gradient can guide all that is left after summing out."""
-    labels = [unknown for unknown in model.unknowns.values() if unknown.support.discrete]
     open_to_gibbs = options.keys() <= {"steps", "explain", "target_accept"}
-    if open_to_gibbs and (stepwise(model) or any(switched_off(model, z) for z in labels)):
+    if open_to_gibbs and (stepwise(model) or has_shelves(model)):
         return "gibbs"
-    if not labels:
+    if not any(unknown.support.discrete for unknown in model.unknowns.values()):
         return "nuts" if model.compile(centring=True).differentiable else "mh"
     if {"steps", "explain"} & options.keys():
         return "gibbs"

@@ -10,7 +10,7 @@ from ppl.statements import Unknown
 
 _STEPS = {ops.less, ops.less_equal, ops.equal, ops.not_equal, ops.position}
 _STEPS |= {ops.floor, ops.ceil, ops.rint, ops.sign}
-FEW = 8  # a gradient copes with so few jumps, and a slice with so few elements
+FEW_JUMPS, FEW_ELEMENTS = 8, 8  # that a gradient copes with, and that a slice does
 REACH, HALVINGS = 30.0, 48  # in asinh: a switch within ±5e12 is found to 12 digits
 CONTINUOUS = 1e-6  # a change this small across a switch, beside the largest value, is no jump
 
@@ -24,7 +24,7 @@ def stepwise(model: Any) -> list[str]:
     roots += [x for unknown in model.unknowns.values() for x in unknown.dist.parameters.values()]
     hidden = set(walk(roots)) - set(walk(roots, below=_smooth_arguments))
     laws = [x for item in model.observed.values() for x in item.dist.parameters.values()]
-    tests = [x for x in walk(laws) if x.op in (ops.less, ops.less_equal) and x.size > FEW]
+    tests = [x for x in walk(laws) if x.op in (ops.less, ops.less_equal) and x.size > FEW_JUMPS]
     continuous = (u for u in model.unknowns.values() if not u.support.discrete)
     return [u.name for u in continuous if u.value in hidden or _jumps(u, tests, laws)]
 
@@ -40,7 +40,7 @@ def _jumps(unknown: Unknown, tests: list[Expr], laws: list[Expr]) -> bool:
     A hinge has such a comparison and no jump, so only the values can tell.
     """
     x = unknown.value
-    tests = [test for test in tests if x.size <= FEW and set(variables([test])) == {x}]
+    tests = [test for test in tests if x.size <= FEW_ELEMENTS and set(variables([test])) == {x}]
     moving = dependants(laws, tests) if tests else set()
     if not (laws := [law for law in laws if law in moving]) or has_blackbox(laws):
         return False
@@ -53,7 +53,7 @@ def _jumps(unknown: Unknown, tests: list[Expr], laws: list[Expr]) -> bool:
 
     low, high = -REACH, REACH
     first, last = at(low, tests), at(high, tests)
-    if (switches := np.sum(first != last)) <= FEW:
+    if (switches := np.sum(first != last)) <= FEW_JUMPS:
         return False
     for _ in range(HALVINGS):  # to the middle one, as the ends of the data may be special
         passed = np.sum(at(middle := (low + high) / 2, tests) != first) > switches / 2

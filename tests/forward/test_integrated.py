@@ -110,3 +110,14 @@ def test_a_shared_label_is_summed_out_given_the_other_rows(chain):
             for i, j in np.argwhere(~np.isnan(y))
         ]
         np.testing.assert_allclose(values, np.log(expected), atol=1e-9)
+
+
+def test_beside_a_gross_outlier_a_shared_label_stays_at_its_draws():
+    y = np.array([0, 0.1, 60])
+
+    def model():
+        mean = prior("shift", ppl.Normal(0, 0.01)) + 20 * prior("z", ppl.Bernoulli(0.5))
+        observe("y", ppl.Normal(mean, 1), y)
+
+    draws, found = pointwise(ppl.model(model)())
+    assert found == pytest.approx(stats.norm.logpdf(y, (draws["shift"] + 20 * draws["z"])[:, None]))

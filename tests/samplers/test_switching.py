@@ -138,3 +138,38 @@ def test_a_hinge_keeps_its_gradient_and_so_does_a_run_with_options_for_nuts():
     assert not stepwise(change(False))
     trace = ppl.sample(change(True), max_treedepth=3, tune=5, draws=5, check=False)
     assert trace.attrs["sampler"] == "nuts"
+
+
+@pytest.mark.parametrize(
+    ("law", "means"), [(ppl.Uniform(0, 21), [7, 14]), (ppl.Exponential(rate=0.1), [5, 15])]
+)
+def test_rows_of_ordered_change_points_keep_their_prior_if_the_data_say_nothing(law, means):
+    def body():
+        at = prior("at", law, shape=(2, 2), ordered=True)
+        passed = (at[..., None] < np.arange(20)).sum((0, 1))
+        observe("y", Normal(prior("b", Normal(0, 1)) * passed, 1e6), np.zeros(20))
+
+    trace = ppl.sample(ppl.model(body)(), seed=0)
+    assert "refit" in trace.attrs["plan"]
+    assert_means(trace.posterior["at"], means * 2)
+
+
+def test_a_black_box_is_not_called_outside_the_prior():
+    table = ppl.blackbox(lambda k: [1.0, 2.0, 4.0][int(k)])
+
+    def body():
+        factor = table(prior("k", ppl.DiscreteUniform(0, 2)))
+        observe("y", Normal(factor * prior("b", Normal(0, 1)), 1), 2.0)
+
+    trace = ppl.sample(ppl.model(body)(), "gibbs", tune=20, draws=20, seed=0, check=False)
+    assert "refit" in trace.attrs["plan"]
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_effects_for_each_row_with_a_learned_scale_stay_with_nuts(centred):
+    def body():
+        z, scale = prior("z", ppl.Bernoulli(0.5), shape=9), prior("scale", ppl.HalfNormal(1))
+        effect = prior("effect", Normal(0, scale if centred else 1), shape=9)
+        observe("y", ppl.Poisson(z * np.exp(effect if centred else scale * effect)), np.arange(9))
+
+    assert ppl.sample(ppl.model(body)(), tune=5, draws=5, check=False).attrs["sampler"] == "nuts"

@@ -2,7 +2,7 @@
 
 Those keep their standardised place in the Laplace approximation given the old value and given the
 new one. That is Green's automatic reversible jump (Highly Structured Stochastic Systems, 2003).
-Each approximation is found from one fixed point, so the move is exact however poor they are.
+Each approximation is found from where warm-up ended, so the move is exact however poor they are.
 """
 
 from typing import Any
@@ -19,8 +19,10 @@ MOST_CHOICES, MOST_FOLLOWERS = 8, 16  # elements; the work grows with the square
 WORK, TRIES = 500_000, (0.5, 16)  # for a Hessian at each of a sweep's proposals, and their limits
 NEWTON_STEPS, HALVINGS, SETTLED = 12, 20, 0.1  # the last is twice a step's gain in log density
 DIFFERENCE = 1e-6
-DENSITY, NATURAL, FREE = range(3)  # the kernels
-COUNT, ORDERED, DISCRETE, TRIED, HEADER = range(5)  # in the state; ranges and a point follow
+DENSITY, NATURAL, FREE, PRIOR = range(4)  # the kernels
+# The state has the choice's size, the length of its ordered rows, whether it is discrete, its range
+# and the proposals in a sweep. The point that approximations are found from follows.
+COUNT, ROW, DISCRETE, RANGE, TRIED, REFERENCE = range(6)
 
 
 def followers_of(block: ppl.Block) -> tuple[str, ...]:
@@ -49,8 +51,9 @@ def refit(block: ppl.Block) -> ppl.Update:
     kernels = block.once("refit", lambda: _kernels(block, choice, target))
     lower, upper = bounds(choice)
     tries = np.clip(WORK / (target.cost * target.dim + 1), *TRIES)
-    header = [lower.size, choice.ordered, choice.support.discrete, tries]
-    state = np.concatenate([header, upper - lower, np.zeros(target.dim)])
+    row = choice.shape[-1] if choice.ordered else 1
+    header = [lower.size, row, choice.support.discrete, (upper - lower).max(), tries]
+    state = np.concatenate([header, np.zeros(target.dim)])
     reason = f"moves {choice.name} far, and the others to their place given it"
     return ppl.Update(_update, target.attach(*kernels), state, reason)
 
@@ -69,6 +72,7 @@ def _kernels(block: ppl.Block, choice: ppl.Unknown, target: ppl.Target) -> list[
         target.kernel([density, *gradient(density, free)], inputs=inputs),
         target.kernel(substitute(natural, values), inputs=inputs),
         target.kernel(there, inputs=natural),
+        target.kernel(substitute([choice.total], values), inputs=inputs),
     ]
 
 
@@ -79,7 +83,7 @@ def _update(
     k, n, tries = int(state[COUNT]), x.size, int(state[TRIED] + rng.random())
     points, factors, found = np.empty((4, n)), np.empty((2, n, n)), np.empty(n - k + 1)
     here, there, old, new = points[0], points[1], points[2], points[3]
-    reference, fitted = state[HEADER + k :], False
+    reference, fitted = state[REFERENCE:], False
     target.evaluate(FREE, x, here)
     for i in range(n if tuning else 0):
         reference[i] = here[i]
@@ -88,7 +92,8 @@ def _update(
             new[i] = here[i] if i < k else reference[i]
             old[i] = old[i] if fitted else new[i]
         _propose(new[:k], state, rng)
-        if not _fit(target, k, new, factors[1]):
+        target.evaluate(PRIOR, new, found[:1])  # first, as a black box may fail outside it
+        if not (found[0] > -np.inf and _fit(target, k, new, factors[1])):
             continue
         if not (fitted := fitted or _fit(target, k, old, factors[0])):
             return
@@ -102,13 +107,17 @@ def _update(
 @ppl.jit(inline=True)
 def _propose(choice: Array, state: Array, rng: np.random.Generator) -> None:
     """A symmetric step in one element, which may pass its neighbours in an order."""
-    k, i = choice.size, int(rng.random() * choice.size)
-    step = state[HEADER + i] if state[HEADER + i] < np.inf else 1 + abs(state[HEADER + k + i])
+    i, row, step = int(rng.random() * choice.size), int(state[ROW]), state[RANGE]
+    if step == np.inf:  # one scale for all, or passing a neighbour would not be symmetric
+        step = 1.0
+        for j in range(choice.size):
+            step = max(step, abs(state[REFERENCE + j]))
     step *= rng.random() * 1000 ** -(rng.random() ** 2)  # often far, and at times near
     choice[i] += (np.ceil(step) if state[DISCRETE] else step) * (1 if rng.random() < 0.5 else -1)
-    for _ in range(k * int(state[ORDERED])):
-        for i in range(k - 1):
-            choice[i], choice[i + 1] = min(choice[i], choice[i + 1]), max(choice[i], choice[i + 1])
+    first = i - i % row
+    for _ in range(row - 1):
+        for j in range(first, first + row - 1):
+            choice[j], choice[j + 1] = min(choice[j], choice[j + 1]), max(choice[j], choice[j + 1])
 
 
 @ppl.jit(inner=True)
@@ -142,7 +151,7 @@ def _fit(target: ppl.Target, k: int, point: Array, factor: Array) -> bool:
     """
     n, work = point.size, np.empty((4, point.size + 1))
     at, nearby, step, trial = work[0, k:], work[1, k:], work[2, :n], work[3, :n]
-    slope, nearby_slope = work[0, 1:], work[1, 1:]
+    slope, nearby_slope = work[0, 1:], work[1, 1:]  # the same gradients, numbered as the slots are
     height = _density(target, point, at)
     if not abs(height) < np.inf:
         return False

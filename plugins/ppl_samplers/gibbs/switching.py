@@ -53,10 +53,12 @@ def switch(block: ppl.Block) -> ppl.Update:
 
 def _moved(block: ppl.Block, label: ppl.Unknown, uniforms: Expr) -> tuple[list[Expr], int]:
     """The block's values after one pass, and the number of passes in a sweep."""
-    z, (choice, threshold, lot) = label.value, uniforms
+    z, (for_value, for_acceptance, for_turn) = label.value, uniforms
     effects = [u for u in block.unknowns if u is not label]
     paired = next((u for u in effects if u.shape == z.shape), None)
-    # The paired effect is written as `own + z`, so that labels which share its terms take turns.
+    # `carried` has each effect in terms of the labels and its standardised value, and `now` has
+    # that value at present. The paired one's is written as `own + z`: a term that reads an effect
+    # then reads its label too, so that `split` keeps apart the labels whose effects share a term.
     own, carried, now, priors = variable(("own",), z.shape), {}, {}, []
     for effect in effects:
         form, e = effect.dist.location_scale(), variable(("standard", effect.name), effect.shape)
@@ -76,9 +78,11 @@ def _moved(block: ppl.Block, label: ppl.Unknown, uniforms: Expr) -> tuple[list[E
         density = found.density.reshape(z.shape)
 
     lower, upper = (x.reshape(z.shape) for x in slot_bounds([label]))
-    other = lower + ops.fmod(z - lower + 1 + ops.floor(choice * (upper - lower)), upper - lower + 1)
+    other = lower + ops.fmod(
+        z - lower + 1 + ops.floor(for_value * (upper - lower)), upper - lower + 1
+    )
     passes = int(found.groups.max()) + 1
-    turn = TURN if passes <= MOST_PASSES else ops.floor(passes * lot.reshape(-1)[0])
+    turn = TURN if passes <= MOST_PASSES else ops.floor(passes * for_turn.reshape(-1)[0])
     active = turn == found.groups.reshape(z.shape)
 
     def at(labels: Expr, e: Any) -> Expr:
@@ -96,7 +100,7 @@ def _moved(block: ppl.Block, label: ppl.Unknown, uniforms: Expr) -> tuple[list[E
 
     (mean, scale), (new_mean, new_scale) = conditional(z), conditional(other)
     moved = new_mean + new_scale / scale * (own + z - mean)
-    taken = active & (ops.log(threshold * scale / new_scale) < at(other, moved) - density)
+    taken = active & (ops.log(for_acceptance * scale / new_scale) < at(other, moved) - density)
     new = {z: ops.where(taken, other, z), own: ops.where(taken, moved - other, own)}
     values = substitute([carried.get(u.value, z) for u in block.unknowns], new)
     pairs = zip(substitute(values, now), block.unknowns, strict=True)

@@ -28,7 +28,8 @@ from ppl.target.summing.factors import Tangled
 from ppl.target.summing.sums import sum_over
 
 NO_ROW, SEVERAL = -1, -2
-FLOOR = 150  # log ε is this far below the row's log density at the draw, so it changes no sum
+FLOOR = 150  # log ε is this far below the row's log density at the draw
+FLOORED = 1e-6  # the share of the sum that ε may have, as it can beside a gross outlier
 
 
 def integrated_rows(
@@ -57,19 +58,20 @@ def integrated_rows(
 
 def given_the_others(
     unknowns: Sequence[Unknown], terms: Sequence[Term], reach: float
-) -> dict[str, Expr] | None:
+) -> dict[str, Expr]:
     """The same for the fitted rows, each given the others, with every discrete unknown summed out.
 
     A shared element needs that: a site's only detection rules out its absence in every draw.
     With ε added to one row's likelihood, the slope of the log of the sum in ε is one over that
-    row's density given the others. None if no element is shared, or the sum costs too much.
+    row's density given the others. Where that fails or costs too much, shared elements stay.
     """
+    alone = integrated_rows(unknowns, terms, reach)
     discrete = [u for u in unknowns if u.support.discrete]
     values, found = {u.value for u in discrete}, {term.name: term.log_density for term in terms}
     rows = dict(zip(found, end_to_end(x.shape for x in found.values()), strict=True))
     owners = _owners(unknowns, terms, rows) if discrete else {}
     if not any((owners[u] == SEVERAL).any() for u in discrete):
-        return None
+        return alone
     readers = [term for term in (*unknowns, *terms) if term.inputs & values]
     scored = [term for term in readers if not term.prior]
     floors = [variable(("floor", term.name), term.log_density.shape) for term in scored]
@@ -83,10 +85,13 @@ def given_the_others(
         totals = sum_over(parts, {u.value: ranges[u.value] for u in discrete}).totals
         shares = gradient(add_all(x.sum() for _, x in totals), floors)
     except (Tangled, ModelError):
-        return None
+        return alone
     low = {floor: term.log_density - FLOOR for floor, term in zip(floors, scored, strict=True)}
-    each = substitute([x - ops.log(share) for x, share in zip(floors, shares, strict=True)], low)
-    return found | {term.name: x for term, x in zip(scored, each, strict=True)}
+    exact = add_all(share.sum() for share in shares) < FLOORED
+    return alone | {
+        term.name: substitute([ops.where(exact, floor - ops.log(share), alone[term.name])], low)[0]
+        for term, floor, share in zip(scored, floors, shares, strict=True)
+    }
 
 
 def _owners(
