@@ -1,7 +1,7 @@
 """Climbs, as Python sees them. The first one loads the native code of `ascent`."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ppl.process import on_threads
 
 PROBES = 7  # gradients that measure the widths at a point
 MARKS = 2 << np.arange(9)  # steps that are looked back at; after the last, warm-up takes over
+WORTH_SHARING = 10**8  # operations, or some milliseconds
 _NO_VISITS = np.zeros(0)
 
 
@@ -43,7 +44,13 @@ class Climber:
     def heights(self, points: Array) -> Array:
         """With the kernel that the climbs use, so that no other is compiled."""
         self.evaluations[0] += len(points)
-        return np.asarray(density_of(self.target, self.exact)(points))
+        return np.concatenate(self.in_parts(density_of(self.target, self.exact), points))
+
+    def in_parts[T](self, function: Callable[[Array], T], points: Array) -> list[T]:
+        """A function of rows, shared among the cores if there is much work."""
+        shared = self.cores > 1 and self.exact and len(points) * self.target.cost > WORTH_SHARING
+        count = min(self.cores, len(points)) if shared else 1
+        return on_threads(function, np.array_split(points, count), count)
 
     def rounding_error(self, basin: Basin) -> float:
         """The scatter of the log density over steps too short for any bend to show.

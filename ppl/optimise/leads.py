@@ -28,7 +28,8 @@ def screened(climber: Climber, starts: Array, peaks: Sequence[Basin]) -> Array:
         return np.asarray(starts[[*dict.fromkeys(order.ravel())]])
     tops = np.array([peak.x for peak in peaks])
     if climber.exact:
-        heights, gradients = target.logp_and_grad(starts)
+        parts = climber.in_parts(target.logp_and_grad, starts)
+        heights, gradients = map(np.concatenate, zip(*parts, strict=True))
         slopes = tops @ gradients.T - np.einsum("ij,ij->i", starts, gradients)
     else:
         heights = target.logp(starts)

@@ -8,6 +8,7 @@ import numpy as np
 from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.run.job import Job
+from ppl.target.target import CACHED
 
 BATCHES = 10  # in each chain, for the batch means
 MOST_ELEMENTS = 2000  # of one unknown; more would cost memory, and mix much as these do
@@ -84,9 +85,25 @@ class Mixing:
 def mixing(pilots: Sequence[Pilot]) -> Mixing:
     """By batch means of coarse ranks, and of their distance from the middle, as R-hat has it."""
     draws = np.stack([np.hstack(pilot.batches) for pilot in pilots], axis=1)
-    size, chains, length = len(draws), len(pilots), draws.shape[2] // BATCHES
+    size, length = len(draws), draws.shape[2] // BATCHES
     steps, refined = np.sum([(x.steps, x.refined) for x in pilots], 0) / draws[0].size
-    draws = draws[..., -length * BATCHES :]
+    draws, count = draws[..., -length * BATCHES :], CACHED // draws[0].size + 1
+    parts = [_shares(draws[start : start + count], length) for start in range(0, size, count)]
+    overall, between = np.concatenate(parts, axis=-1).reshape(2, -1)
+    # Whole chains show a slow drift that batches miss, but with far more noise.
+    times = length * np.maximum(overall, BATCHES * between / DRIFT_DISCOUNT)
+    # Each unknown has its own allowance, so that a slow scale cannot hide among its effects.
+    sizes = np.array(pilots[0].sizes or [size])
+    beyond = times - QUICK_GROWTH * np.log(np.tile(sizes.repeat(sizes), 2) * sizes.size)
+    alone = length * ((overall - between) / np.maximum(1 - between, 0.01)).max()
+    stuck = (draws[..., -1] == draws[..., -length]).all(0)
+    time, alone, beyond = (float(np.max(x)) for x in (times, alone, beyond))
+    return Mixing(time, alone, beyond, length * BATCHES, stuck, steps, refined)
+
+
+def _shares(draws: Array, length: int) -> Array:
+    """The shares of variance between batches and between chains, of ranks and of folded ranks."""
+    size, chains = draws.shape[:2]
     some = np.sort(draws[..., :: max(length // 3, 1)].reshape(size, -1))
     edges = some[:, (_QUANTILES * some.shape[1]).astype(int)]
     ranks = (draws > edges.T[..., None, None]).sum(0, dtype=np.int8) - np.float32(len(edges.T) / 2)
@@ -97,12 +114,4 @@ def mixing(pilots: Sequence[Pilot]) -> Mixing:
     overall = np.einsum("ijk,ijk->i", means, means) / (chains * BATCHES) / variances
     chain_means = means.sum(2) / BATCHES
     between = np.einsum("ij,ij->i", chain_means, chain_means) / chains / variances
-    # Whole chains show a slow drift that batches miss, but with far more noise.
-    times = length * np.maximum(overall, BATCHES * between / DRIFT_DISCOUNT)
-    # Each unknown has its own allowance, so that a slow scale cannot hide among its effects.
-    sizes = np.array(pilots[0].sizes or [size])
-    beyond = times - QUICK_GROWTH * np.log(np.tile(sizes.repeat(sizes), 2) * sizes.size)
-    alone = length * ((overall - between) / np.maximum(1 - between, 0.01)).max()
-    stuck = (draws[..., -1] == draws[..., -length]).all(0)
-    time, alone, beyond = (float(np.max(x)) for x in (times, alone, beyond))
-    return Mixing(time, alone, beyond, length * BATCHES, stuck, steps, refined)
+    return np.reshape([overall, between], (2, 2, size))
