@@ -8,7 +8,6 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -107,11 +106,15 @@ def _object_code(module: Any, machine: Any) -> bytes:
     tasks, _waiting.tasks = _waiting.tasks, ()
     if not tasks:
         return _emit(module, machine)
-    with ThreadPoolExecutor(1) as pool:
-        code = pool.submit(_emit, module, machine)
+    code: list[bytes] = []  # a pool would refuse the work once the main thread has ended
+    thread = threading.Thread(target=lambda: code.append(_emit(module, machine)))
+    thread.start()
+    try:
         for task in tasks:
             task()
-        return code.result()
+    finally:
+        thread.join()
+    return code[0]
 
 
 @functools.lru_cache(maxsize=128)
