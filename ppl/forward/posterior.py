@@ -97,7 +97,8 @@ def log_likelihood(
     reading = read(model, fit, names, check)
     shown, model = reading.shown, reading.model
     unseen = any(map(fit.lacks_data_of, model.observed.values())) or not reading.has_history
-    report_shared(model, fit, _fitted(reading, fit)[0])
+    if unseen:
+        report_shared(model, fit, _fitted(reading, fit)[0])
     outputs = Outputs(reading, fit.posterior, fitted=not unseen)
     nodes, masks = zip(*map(outputs.densities, names), strict=True)
     priors = _priors(reading, fit, names)

@@ -1,30 +1,33 @@
 """The slots along which a climb would slide down the neck of a funnel, and leave the mass."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ppl.dsl import Target
 from ppl.graph import Array, Expr, variables
 from ppl.graph.analysis.affine import affine_nodes
-from ppl.statements import Observed
+from ppl.statements import Observed, Unknown
 from ppl.target.posterior import Posterior
 
 
 def spread_slots(target: Target) -> Array:
     """Which slots set a spread that can shrink to nothing, as the density grows without limit."""
-    return _slots(target, {*_of_effects(target.posterior), *_of_noise(target.posterior)})
+    spreads = {*_of_effects(target.posterior), *_of_noise(target.posterior)}
+    return slots_where(target, lambda unknown: unknown.value in spreads)
 
 
 def noise_slots(target: Target) -> Array:
     """Those of them that belong to an outcome."""
-    return _slots(target, {*_of_noise(target.posterior)})
+    spreads = {*_of_noise(target.posterior)}
+    return slots_where(target, lambda unknown: unknown.value in spreads)
 
 
-def _slots(target: Target, values: set[Expr]) -> Array:
+def slots_where(target: Target, test: Callable[[Unknown], bool]) -> Array:
+    """Which slots belong to the unknowns that pass a test."""
     found = np.zeros(target.dim, bool)
     for name, unknown in target.posterior.unknowns.items():
-        found[target.slices[name]] = unknown.value in values
+        found[target.slices[name]] = test(unknown)
     return found
 
 

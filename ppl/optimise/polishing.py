@@ -14,7 +14,7 @@ from ppl.dsl import Target
 from ppl.graph import Array
 from ppl.optimise.climbing import Climber
 from ppl.optimise.curvature import LOCAL, STEPS, curvature, principal_axes, reach
-from ppl.optimise.funnels import spread_slots
+from ppl.optimise.funnels import slots_where, spread_slots
 from ppl.target.gaussian.effects import is_real
 
 ROUNDS = 40
@@ -66,9 +66,8 @@ def _collapsed(target: Target, x: Array, widths: Array) -> Array:
     nudged = x * (1 + NUDGE * np.random.default_rng(0).standard_normal(x.size))
     thin = spreads.any() and widths.min() < THINNEST
     thin = thin or 1 < target.logp(x) - target.logp(nudged) < np.inf
-    suspects = spreads.copy()  # and whatever else has a bound to go to, as the noise has
-    for name, own in target.slices.items():
-        suspects[own] |= not is_real(target.posterior.unknowns[name])
+    # Beside the spreads, whatever else has a bound to go to, as the noise has.
+    suspects = spreads | ~slots_where(target, is_real)
     distances = abs(x - target.home[0]) * suspects
     return np.asarray(thin & suspects & (distances >= max(distances.max() / 2, COLLAPSE)))
 
@@ -104,11 +103,9 @@ def polish(target: Target, x: Array, widths: Array) -> Summit:
 
 
 def _bounded(target: Target) -> Array:
-    found = np.zeros(target.dim, bool)
-    for name, own in target.slices.items():
-        support = target.posterior.unknowns[name].support
-        found[own] = support.bounded and support.elementwise and not support.discrete
-    return found
+    return slots_where(
+        target, lambda u: u.support.bounded and u.support.elementwise and not u.support.discrete
+    )
 
 
 def _on_bounds(target: Target, summit: Mode) -> Array:

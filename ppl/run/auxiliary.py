@@ -16,7 +16,8 @@ from ppl.target.gaussian.approximation import LOW_RANK
 
 FEWEST = 64  # with fewer kinks, the larger target costs about as much as it saves
 
-_made: weakref.WeakKeyDictionary[Model, Model] = weakref.WeakKeyDictionary()
+# None for a model that stays as it is: as its own value, it would never be freed.
+_made: weakref.WeakKeyDictionary[Model, Model | None] = weakref.WeakKeyDictionary()
 
 
 def kinked(model: Model) -> list[str]:
@@ -36,12 +37,14 @@ def _suits(model: Model, unknown: Unknown) -> bool:
 
 def with_variances(model: Model) -> Model:
     """A model with the same posterior for this one's unknowns."""
-    if model not in _made and (names := kinked(model)):
+    if model not in _made:
+        names = kinked(model)
         unknowns = [
             new for u in model.unknowns.values() for new in (_mixed(u) if u.name in names else [u])
         ]
-        _made.setdefault(model, replace(model, unknowns={u.name: u for u in unknowns}))
-    return _made.get(model, model)
+        mixed = replace(model, unknowns={u.name: u for u in unknowns}) if names else None
+        _made.setdefault(model, mixed)
+    return _made[model] or model
 
 
 def _mixed(unknown: Unknown) -> list[Unknown]:

@@ -59,8 +59,9 @@ def with_jumps(job: Job, chain: Chain, draws: Iterator[Any], new: bool) -> Itera
     if not survey or "jumps" not in job.needs:
         yield from draws
         return
-    seldom = "gradient" in job.needs and not (survey.jumps and survey.jumps.interval == 1)
-    logp, surveyed = density_of(target, seldom), density_of(survey.target, seldom)
+    # Only a jump before every draw repays a kernel for the density alone.
+    by_gradient = "gradient" in job.needs and not (survey.jumps and survey.jumps.interval == 1)
+    logp, surveyed = density_of(target, by_gradient), density_of(survey.target, by_gradient)
 
     def place(y: Array | None) -> None:
         if y is not None and np.isfinite(y := _translated(y, survey.target, target)).all():

@@ -42,7 +42,7 @@ def settle(
 
     def begin() -> None:
         x[:] = _learned(posterior, parameters, x, compile)
-        _before_learned(posterior, x[:0], compile)
+        _before_learned(posterior, x[:0], compile)  # only to compile it while LLVM is busy
 
     with meanwhile(begin):
         logp_and_grad(x[:0])

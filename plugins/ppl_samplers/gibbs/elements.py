@@ -35,10 +35,12 @@ class Elements:
 
 def elements_of(block: ppl.Block, count: int) -> Elements:
     """How to update `count` slots, or so many vectors with fixed totals, in few passes."""
-    if len(block.names) > 1:
-        return Elements(np.arange(count))
-    densities = [term.log_density for term in (*block.unknowns, *block.children)]
-    return block.once("elements", lambda: split(block.unknowns[0], densities, count))
+
+    def find() -> Elements:
+        [unknown] = block.unknowns
+        return split(unknown, [term.log_density for term in (unknown, *block.children)], count)
+
+    return Elements(np.arange(count)) if len(block.names) > 1 else block.once("elements", find)
 
 
 def split(unknown: ppl.Unknown, densities: Sequence[Expr], count: int) -> Elements:

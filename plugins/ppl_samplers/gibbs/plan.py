@@ -75,10 +75,11 @@ def make_plan(chain: ppl.Chain, steps: Mapping[Any, Any], target_accept: float |
     for block in labels:
         if (effects := switched_by(block)) and taken.isdisjoint(effects):
             rows.append(Row((*block.names, *effects), "switch", switch))
-    jumpy = [blocks.pop(name) for name in stepwise(chain.model) if name in blocks]
+    by_jumps = stepwise(chain.model)
+    jumpy = [blocks.pop(name) for name in by_jumps if name in blocks]
     rows += [Row(b.names, "slice", slice_step, "the density depends on it by jumps") for b in jumpy]
     for block in labels + jumpy:
-        if (followers := followers_of(block)) and taken.isdisjoint(followers):
+        if (followers := followers_of(block, by_jumps)) and taken.isdisjoint(followers):
             rows.append(Row((*block.names, *followers), "refit", refit))
     rows += _for_continuous(chain, blocks)
     for name, block in blocks.items():

@@ -5,13 +5,13 @@ new one. That is Green's automatic reversible jump (Highly Structured Stochastic
 Each approximation is found from where warm-up ended, so the move is exact however poor they are.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 import ppl
 from ppl.graph import Array, add_all, as_expr, broadcast, gradient, substitute, variable
-from ppl.target import stepwise
 from ppl_samplers.gibbs.enumeration import value_count
 from ppl_samplers.supports import bounds
 
@@ -25,17 +25,20 @@ DENSITY, NATURAL, FREE, PRIOR = range(4)  # the kernels
 COUNT, ROW, DISCRETE, RANGE, TRIED, REFERENCE = range(6)
 
 
-def followers_of(block: ppl.Block) -> tuple[str, ...]:
-    """The smallest of the continuous unknowns that share a term with the block's one."""
+def followers_of(block: ppl.Block, by_jumps: Collection[str]) -> tuple[str, ...]:
+    """The smallest of the continuous unknowns that share a term with the block's one.
+
+    Those that act `by_jumps` have no gradient to fit them by.
+    """
     [choice], model = block.unknowns, block.model
     many = choice.value.size > (MOST_CHOICES if value_count(block) > MOST_CHOICES else 1)
     if many or not choice.dist.support.elementwise:
         return ()
-    shared, jumpy = {x for term in block.children for x in term.inputs}, stepwise(model)
+    shared = {x for term in block.children for x in term.inputs}
     near = [
         u
         for u in model.unknowns.values()
-        if u.value in shared and u.name not in jumpy and u.support.elementwise
+        if u.value in shared and u.name not in by_jumps and u.support.elementwise
         if not u.support.discrete
         if all(as_expr(end).value is not None for end in (u.support.lower, u.support.upper))
     ]

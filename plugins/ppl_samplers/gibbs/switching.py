@@ -26,19 +26,17 @@ def switched_by(block: ppl.Block) -> tuple[str, ...]:
     [label] = block.unknowns
     if not (label.support.elementwise and 1 < value_count(block) < float("inf")):
         return ()
-    priors = [term for term in block.children if isinstance(term, ppl.Unknown)]
     gated = switched_off(block.model, label) if label.value.size > 1 else []
-    others = [u.value for u in (*priors, *map(block.model.unknowns.__getitem__, gated))]
-    forms = {
-        name: (form.loc, form.scale)
-        for name, u in block.model.unknowns.items()
-        if any(u.value is x for x in others) and not u.ordered and (form := u.dist.location_scale())
-    }
+    names = {*gated, *(term.name for term in block.children if isinstance(term, ppl.Unknown))}
+    effects = [u for name, u in block.model.unknowns.items() if name in names]
+    values = [u.value for u in effects]
+    forms = {u.name: u.dist.location_scale() for u in effects if not u.ordered}
+    parts = {name: (form.loc, form.scale) for name, form in forms.items() if form}
     return tuple(
         name
-        for name, pair in forms.items()
+        for name, pair in parts.items()
         if name in gated or any(depends(x, [label.value]) for x in pair)
-        if not any(depends(x, others) for x in pair)
+        if not any(depends(x, values) for x in pair)
     )
 
 

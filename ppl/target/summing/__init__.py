@@ -64,7 +64,7 @@ class Summed:
             ranges = ranges_of(unknowns, reach + 1, least)
             wider = {value: ranges[value] for value in own}
             lumped = {u.name: _lumped(u, ranges[u.value][1]) for u in cut}
-            beyond = _log_mass(terms, lumped, wider) - _total(found)
+            beyond = _log_mass(terms, lumped, wider) - found.log_sum
             # Past a gap in the prior, the other unknowns may have a mode that no draw comes near.
             far = {u.name: _past_a_gap(u, lumped[u.name], ranges[u.value][1]) for u in cut}
             unseen = _log_mass(discrete, far, wider) - _log_mass(discrete, {}, own)
@@ -163,11 +163,7 @@ def _past_a_gap(unknown: Unknown, lumped: Expr, last: Array) -> Expr:
 
 
 def _log_mass(terms: Sequence[Term], instead: Mapping[str, Expr], ranges: Any) -> Expr:
-    return _total(sum_over([instead.get(term.name, term.log_density) for term in terms], ranges))
-
-
-def _total(found: Elimination) -> Expr:
-    return add_all(x.sum() for _, x in found.totals)
+    return sum_over([instead.get(term.name, term.log_density) for term in terms], ranges).log_sum
 
 
 def _names(unknowns: Sequence[Unknown]) -> str:

@@ -75,6 +75,10 @@ class Elimination:
         )
         self.totals += [(f.scopes[:, 0], x) for f, x in zip(self._factors, left, strict=True)]
 
+    @property
+    def log_sum(self) -> Expr:
+        return add_all(x.sum() for _, x in self.totals)
+
     def draw(self, uniforms: Expr) -> Expr:
         """An exact draw of the state, from one uniform number for each element."""
         parts: list[tuple[Expr, Array]] = []

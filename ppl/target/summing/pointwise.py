@@ -37,7 +37,7 @@ def integrated_rows(
 ) -> dict[str, Expr]:
     """The log density of each of these likelihood terms. Unbounded counts stop at `reach`."""
     found = {term.name: term.log_density for term in terms}
-    rows = dict(zip(found, end_to_end(x.shape for x in found.values()), strict=True))
+    rows = _numbered_rows(terms)
     owners = {u: x for u, x in _owners(unknowns, terms, rows).items() if (x >= 0).any()}
     if not owners:
         return found
@@ -67,9 +67,8 @@ def given_the_others(
     """
     alone = integrated_rows(unknowns, terms, reach)
     discrete = [u for u in unknowns if u.support.discrete]
-    values, found = {u.value for u in discrete}, {term.name: term.log_density for term in terms}
-    rows = dict(zip(found, end_to_end(x.shape for x in found.values()), strict=True))
-    owners = _owners(unknowns, terms, rows) if discrete else {}
+    values = {u.value for u in discrete}
+    owners = _owners(unknowns, terms, _numbered_rows(terms)) if discrete else {}
     if not any((owners[u] == SEVERAL).any() for u in discrete):
         return alone
     readers = [term for term in (*unknowns, *terms) if term.inputs & values]
@@ -82,8 +81,9 @@ def given_the_others(
     ]
     ranges = ranges_of(unknowns, reach)
     try:
-        totals = sum_over(parts, {u.value: ranges[u.value] for u in discrete}).totals
-        shares = gradient(add_all(x.sum() for _, x in totals), floors)
+        shares = gradient(
+            sum_over(parts, {u.value: ranges[u.value] for u in discrete}).log_sum, floors
+        )
     except (Tangled, ModelError):
         return alone
     low = {floor: term.log_density - FLOOR for floor, term in zip(floors, scored, strict=True)}
@@ -92,6 +92,11 @@ def given_the_others(
         term.name: substitute([ops.where(exact, floor - ops.log(share), alone[term.name])], low)[0]
         for term, floor, share in zip(scored, floors, shares, strict=True)
     }
+
+
+def _numbered_rows(terms: Sequence[Term]) -> dict[str, Array]:
+    numbers = end_to_end(term.log_density.shape for term in terms)
+    return dict(zip((term.name for term in terms), numbers, strict=True))
 
 
 def _owners(
